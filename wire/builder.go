@@ -1,0 +1,239 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// A record is a uvarint of its value's length times two, plus one if it has
+// fields; then a uvarint of the bits below and those fields, in this order; and
+// then the value. Text and bytes have a uvarint length before them. A time is
+// Unix seconds as a varint and nanoseconds as a uvarint.
+const (
+	fieldKey     = 1 << iota
+	fieldHeaders // their length in bytes, then name and value in turn
+	fieldLane
+	fieldNotBefore
+	fieldEventTime
+	fieldApp
+	fieldInstance
+	fieldRetries // varint
+
+	knownFields = fieldRetries<<1 - 1
+)
+
+// maxRecordOverhead bounds what a record takes beyond its key, value and headers.
+const maxRecordOverhead = MaxNameBytes + 80
+
+// BatchOptions apply to all the records of a batch.
+type BatchOptions struct {
+	// Producer and Sequence, if there is a Producer, make the batch safe to send
+	// again: a topic stores it at most once. A producer's sequences must rise
+	// from each batch to the next, by any step.
+	Producer string
+	Sequence uint64
+	// Headers are stored once, and read as the first headers of every record.
+	Headers []Header
+	// Compression is used if it makes the batch smaller.
+	Compression Compression
+	// Address, if not zero, is the id of the only subscription that delivers the
+	// batch. The engine sets it to redrive dead letters, and refuses it from others.
+	Address uint64
+}
+
+// Builder encodes records into a batch, and reuses its memory for the next.
+// The zero Builder is ready for a batch with no options. It is not safe for
+// concurrent use.
+type Builder struct {
+	buf         []byte // room for the header, the extensions, the records
+	records     int    // where in buf they start
+	scratch     []byte
+	count       int
+	flags       Flags
+	compression Compression
+}
+
+// Reset starts a new batch. On an error the batch has no options.
+func (b *Builder) Reset(o BatchOptions) error {
+	b.begin()
+	if o.Producer == "" && o.Headers == nil && o.Address == 0 && o.Compression == Uncompressed {
+		return nil
+	}
+	if err := o.check(); err != nil {
+		return err
+	}
+	b.compression = o.Compression
+	if b.scratch = appendExtensions(b.scratch[:0], &o); len(b.scratch) > 0 {
+		b.buf = appendBytes(b.buf, b.scratch)
+		b.records = len(b.buf)
+		b.flags |= flagExtended
+	}
+	if o.Address != 0 {
+		b.flags |= FlagAddressed
+	}
+	return nil
+}
+
+func (b *Builder) begin() {
+	if cap(b.buf) < HeaderBytes {
+		b.buf = make([]byte, 0, 512)
+	}
+	b.buf, b.records = b.buf[:HeaderBytes], HeaderBytes
+	b.count, b.flags, b.compression = 0, 0, Uncompressed
+}
+
+func (o *BatchOptions) check() error {
+	if n := headersLen(o.Headers); n > MaxHeaderBytes {
+		return tooLarge("shared header block", n, MaxHeaderBytes)
+	}
+	if o.Compression > S2 {
+		return fmt.Errorf("%w compression %d", ErrUnsupported, o.Compression)
+	}
+	if o.Producer != "" {
+		return CheckName("producer", o.Producer)
+	}
+	return nil
+}
+
+// Add copies r into the batch. An error leaves the batch as it was; if it is
+// [ErrTooLarge] and the batch is not empty, r may still fit in the next.
+func (b *Builder) Add(r *Record) error {
+	if b.buf == nil {
+		b.begin()
+	}
+	size := len(r.Key) + len(r.Value)
+	if size > MaxRecordBytes {
+		return tooLarge("record", size, MaxRecordBytes)
+	}
+	fields := fieldsOf(r)
+	if fields&^fieldKey != 0 {
+		n, err := checkFields(r, headersLen(r.Headers))
+		if err != nil {
+			return err
+		}
+		size += n
+	}
+	if size += len(b.buf) + maxRecordOverhead; size > MaxBatchBytes {
+		return tooLarge("batch", size, MaxBatchBytes)
+	}
+	if b.count == MaxBatchRecords {
+		return tooManyRecords()
+	}
+	b.count++
+	if fields == 0 {
+		b.buf = append(binary.AppendUvarint(b.buf, uint64(len(r.Value))<<1), r.Value...)
+		return nil
+	}
+	b.flags |= flagsOf(fields)
+	buf := binary.AppendUvarint(b.buf, uint64(len(r.Value))<<1|1)
+	b.buf = append(appendFields(buf, r, fields), r.Value...)
+	return nil
+}
+
+// Count returns the number of records added.
+func (b *Builder) Count() int { return b.count }
+
+// Size returns the batch's size so far, before compression.
+func (b *Builder) Size() int { return len(b.buf) }
+
+// Batch returns the records added so far, encoded. The bytes are valid until
+// the Builder's next call.
+func (b *Builder) Batch() Batch {
+	if b.buf == nil {
+		b.begin()
+	}
+	if b.compression != Uncompressed {
+		b.scratch = b.compression.compress(append(b.scratch[:0], b.buf[:b.records]...), b.buf[b.records:])
+		if len(b.scratch) < len(b.buf) {
+			return finishHeader(b.scratch, KindData, b.flags|b.compression.flag(), b.count, Stamp{})
+		}
+	}
+	return finishHeader(b.buf, KindData, b.flags, b.count, Stamp{})
+}
+
+func tooManyRecords() error {
+	return fmt.Errorf("%w: batch is over the limit of %d records", ErrTooLarge, MaxBatchRecords)
+}
+
+// checkFields applies the limits on a record's lane and headers, given the
+// size of the latter, and returns the size that counts as headers.
+func checkFields(r *Record, headerBytes int) (int, error) {
+	n := headerBytes + len(r.Meta.App) + len(r.Meta.Instance)
+	if n > MaxHeaderBytes {
+		return 0, tooLarge("header block", n, MaxHeaderBytes)
+	}
+	if r.Meta.Lane != "" {
+		return n, CheckName("lane", r.Meta.Lane)
+	}
+	return n, nil
+}
+
+func fieldsOf(r *Record) uint64 {
+	m := &r.Meta
+	return uint64(bit(len(r.Key) > 0, fieldKey) |
+		bit(len(r.Headers) > 0, fieldHeaders) |
+		bit(m.Lane != "", fieldLane) |
+		bit(!m.NotBefore.IsZero(), fieldNotBefore) |
+		bit(!m.EventTime.IsZero(), fieldEventTime) |
+		bit(m.App != "", fieldApp) |
+		bit(m.Instance != "", fieldInstance) |
+		bit(m.Retries != 0, fieldRetries))
+}
+
+func flagsOf(fields uint64) Flags {
+	return bit(fields&fieldKey != 0, FlagKeys) |
+		bit(fields&fieldLane != 0, FlagLanes) |
+		bit(fields&fieldNotBefore != 0, FlagDue)
+}
+
+func bit[T Flags | int](set bool, value T) T {
+	if set {
+		return value
+	}
+	return 0
+}
+
+func appendFields(dst []byte, r *Record, fields uint64) []byte {
+	dst = binary.AppendUvarint(dst, fields)
+	if fields&fieldKey != 0 {
+		dst = appendBytes(dst, r.Key)
+	}
+	if fields&fieldHeaders != 0 {
+		dst = appendHeaders(dst, r.Headers)
+	}
+	if fields&fieldLane != 0 {
+		dst = appendBytes(dst, r.Meta.Lane)
+	}
+	if fields&fieldNotBefore != 0 {
+		dst = appendTime(dst, r.Meta.NotBefore)
+	}
+	if fields&fieldEventTime != 0 {
+		dst = appendTime(dst, r.Meta.EventTime)
+	}
+	if fields&fieldApp != 0 {
+		dst = appendBytes(dst, r.Meta.App)
+	}
+	if fields&fieldInstance != 0 {
+		dst = appendBytes(dst, r.Meta.Instance)
+	}
+	if fields&fieldRetries != 0 {
+		dst = binary.AppendVarint(dst, int64(r.Meta.Retries))
+	}
+	return dst
+}
+
+func headersLen(hs []Header) int {
+	n := 0
+	for _, h := range hs {
+		n += uvarintLen(len(h.Key)) + len(h.Key) + uvarintLen(len(h.Value)) + len(h.Value)
+	}
+	return n
+}
+
+func appendHeaders(dst []byte, hs []Header) []byte {
+	dst = binary.AppendUvarint(dst, uint64(headersLen(hs)))
+	for _, h := range hs {
+		dst = appendBytes(appendBytes(dst, h.Key), h.Value)
+	}
+	return dst
+}

@@ -1,0 +1,276 @@
+package wire
+
+import "fmt"
+
+// Decoder reads the records of one batch after another, and allocates nothing
+// once warm. The zero Decoder is ready for Reset. It is not safe for concurrent use.
+//
+//	err := d.Reset(batch)
+//	for err == nil && d.More() {
+//		offset := d.Offset()
+//		err = d.Next(&record)
+//	}
+type Decoder struct {
+	in        scanner
+	next, end Offset
+	sparse    bool
+	shared    []Header
+	plain     []byte            // decompressed records
+	names     map[string]string // see intern
+}
+
+// Reset turns to b's first record, decompressing if need be. After an error
+// there are no more records.
+func (d *Decoder) Reset(b Batch) error {
+	offsets, flags := b.Offsets(), b.Flags()
+	d.next, d.end, d.shared = offsets.End, offsets.End, d.shared[:0]
+	d.in, d.sparse = scanner{p: b.b[HeaderBytes:]}, flags&flagSparse != 0
+	if b.Kind() != KindData {
+		return nil
+	}
+	if flags&(flagExtended|compressedFlags) != 0 {
+		if err := d.unwrap(b); err != nil {
+			return err
+		}
+	}
+	d.next = offsets.First
+	if d.sparse {
+		d.skipGap()
+	}
+	return nil
+}
+
+func (d *Decoder) unwrap(b Batch) error {
+	x, records, err := b.split()
+	if err != nil {
+		return err
+	}
+	if d.shared = d.appendHeaders(d.shared, x.headers); d.in.bad {
+		return corrupt("malformed shared headers")
+	}
+	if b.Flags()&compressedFlags != 0 {
+		limit := MaxBatchBytes - (len(b.b) - len(records))
+		if d.plain, err = decompress(d.plain, records, b.Flags(), limit); err != nil {
+			return err
+		}
+		records = d.plain
+	}
+	d.in.p = records
+	return nil
+}
+
+// More reports whether the batch has another record.
+func (d *Decoder) More() bool { return d.next < d.end }
+
+// Offset returns the offset of the next record.
+func (d *Decoder) Offset() Offset { return d.next }
+
+// Next decodes a record into r, reusing the room in r.Headers. The record's
+// bytes belong to the batch, or to the Decoder until its next Reset. Its strings
+// are safe to keep.
+func (d *Decoder) Next(r *Record) error {
+	_, err := d.record(r)
+	return err
+}
+
+// record is Next, and also returns which fields the record has.
+func (d *Decoder) record(r *Record) (fields uint64, err error) {
+	head := d.head()
+	r.Key, r.Headers, r.Meta = nil, r.Headers[:0], Metadata{}
+	if len(d.shared) > 0 {
+		r.Headers = append(r.Headers, d.shared...)
+	}
+	if head&1 != 0 {
+		fields = d.fields(r)
+	}
+	r.Value = d.in.take(head >> 1)
+	return fields, d.advance()
+}
+
+// Skip passes over a record.
+func (d *Decoder) Skip() error {
+	d.skipRecord()
+	return d.advance()
+}
+
+// head reads a record's first number, which nearly always has one byte or two.
+func (d *Decoder) head() uint64 {
+	if p := d.in.p; len(p) >= 2 && p[0]&p[1] < 0x80 {
+		if p[0] < 0x80 {
+			d.in.p = p[1:]
+			return uint64(p[0])
+		}
+		d.in.p = p[2:]
+		return uint64(p[0]&0x7f) | uint64(p[1])<<7
+	}
+	return d.in.uvarint()
+}
+
+func (d *Decoder) advance() error {
+	if d.in.bad || d.next >= d.end {
+		return d.malformed()
+	}
+	d.next++
+	if d.sparse {
+		d.skipGap()
+	}
+	return nil
+}
+
+func (d *Decoder) malformed() error {
+	at := d.next
+	d.next = d.end
+	return fmt.Errorf("%w: malformed record at offset %d", ErrCorrupt, at)
+}
+
+// skipGap reads how many offsets a sparse batch leaves out before its next record.
+func (d *Decoder) skipGap() {
+	if len(d.in.p) == 0 {
+		d.next = d.end
+		return
+	}
+	if gap := d.in.uvarint(); gap < uint64(d.end-d.next) {
+		d.next += Offset(gap)
+	} else {
+		d.next = d.end
+	}
+}
+
+func (d *Decoder) fields(r *Record) uint64 {
+	in := &d.in
+	fields := in.uvarint()
+	if fields&fieldKey != 0 {
+		r.Key = in.bytes()
+	}
+	if fields == fieldKey {
+		return fields
+	}
+	if fields&fieldHeaders != 0 {
+		r.Headers = d.appendHeaders(r.Headers, in.bytes())
+	}
+	if fields&fieldLane != 0 {
+		r.Meta.Lane = d.intern(in.bytes())
+	}
+	if fields&fieldNotBefore != 0 {
+		r.Meta.NotBefore = in.time()
+	}
+	if fields&fieldEventTime != 0 {
+		r.Meta.EventTime = in.time()
+	}
+	if fields&fieldApp != 0 {
+		r.Meta.App = d.intern(in.bytes())
+	}
+	if fields&fieldInstance != 0 {
+		r.Meta.Instance = d.intern(in.bytes())
+	}
+	if fields&fieldRetries != 0 {
+		r.Meta.Retries = int(in.varint())
+	}
+	if fields&^knownFields != 0 {
+		in.fail()
+	}
+	return fields
+}
+
+func (d *Decoder) skipRecord() {
+	in, head := &d.in, d.head()
+	if head&1 != 0 {
+		for fields := in.uvarint(); fields != 0; fields &= fields - 1 {
+			switch fields & -fields {
+			case fieldKey, fieldHeaders, fieldLane, fieldApp, fieldInstance:
+				in.bytes()
+			case fieldNotBefore, fieldEventTime:
+				in.time()
+			case fieldRetries:
+				in.uvarint()
+			default:
+				in.fail()
+			}
+		}
+	}
+	in.take(head >> 1)
+}
+
+func (d *Decoder) appendHeaders(dst []Header, encoded []byte) []Header {
+	in := scanner{p: encoded}
+	if len(encoded) > MaxHeaderBytes {
+		in.fail()
+	}
+	for len(in.p) > 0 {
+		dst = append(dst, Header{d.intern(in.bytes()), in.bytes()})
+	}
+	if in.bad {
+		d.in.fail()
+	}
+	return dst
+}
+
+// intern returns p as a string. Lanes, applications and header names repeat, so
+// remembering a few of them saves an allocation for each record.
+func (d *Decoder) intern(p []byte) string {
+	const maxNames = 2 * MaxLanes
+	if s, ok := d.names[string(p)]; ok {
+		return s
+	}
+	s := string(p)
+	if len(s) <= MaxNameBytes {
+		if d.names == nil || len(d.names) == maxNames {
+			d.names = make(map[string]string)
+		}
+		d.names[s] = s
+	}
+	return s
+}
+
+// Validate returns an error unless b is a batch that a producer may append: its
+// records are well formed and within the limits, and its header tells the truth
+// about them. It leaves the Decoder at the end of b.
+func (d *Decoder) Validate(b Batch) error {
+	if err := validateEnvelope(b); err != nil {
+		return err
+	}
+	if err := d.Reset(b); err != nil {
+		return err
+	}
+	var r Record
+	var all uint64
+	for d.More() {
+		fields, err := d.record(&r)
+		if err != nil {
+			return err
+		}
+		if n := len(r.Key) + len(r.Value); n > MaxRecordBytes {
+			return tooLarge("record", n, MaxRecordBytes)
+		}
+		if fields&^fieldKey != 0 {
+			if _, err := checkFields(&r, headersLen(r.Headers[len(d.shared):])); err != nil {
+				return err
+			}
+		}
+		all |= fields
+	}
+	if len(d.in.p) > 0 {
+		return corrupt("batch has bytes after its last record")
+	}
+	if flagsOf(all) != b.Flags()&recordFlags {
+		return corrupt("batch flags do not match its records")
+	}
+	return nil
+}
+
+func validateEnvelope(b Batch) error {
+	if len(b.b) < HeaderBytes || len(b.b) != int(le.Uint32(b.b[atLength:])) {
+		return fmt.Errorf("%w batch: it is not whole", ErrInvalid)
+	}
+	if b.Kind() != KindData || b.Flags()&(flagSparse|FlagAddressed) != 0 {
+		return fmt.Errorf("%w batch: only the engine makes this kind", ErrInvalid)
+	}
+	if b.Count() > MaxBatchRecords {
+		return tooManyRecords()
+	}
+	x, err := b.Extensions()
+	if err != nil || len(x.Producer) == 0 {
+		return err
+	}
+	return CheckName("producer", string(x.Producer))
+}

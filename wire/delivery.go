@@ -1,0 +1,58 @@
+package wire
+
+// Pass numbers, from 1, the stretches of one attachment's deliveries within an
+// epoch. Offsets rise within a pass, and going back starts the next. A pass and
+// an offset thus name one delivery, and order it among the others.
+type Pass uint32
+
+// AnyPass stands for whichever delivery of an offset is outstanding.
+const AnyPass Pass = 0
+
+// Ticket is what the messages of one delivery have in common.
+type Ticket struct {
+	// Attachment tells one attachment of a consumer from all others.
+	Attachment uint64
+	Epoch      Epoch
+	Pass       Pass
+	Partition  int32
+}
+
+// Receipt names one delivery of one message to one attachment. Receipts can be
+// compared, and mean nothing outside the process that received them.
+type Receipt struct {
+	ticket Ticket
+	offset Offset
+}
+
+// OpenReceipt returns what r stands for. It is for those who implement consumers.
+func OpenReceipt(r Receipt) (Ticket, Offset) { return r.ticket, r.offset }
+
+// Span is a range of messages that are all on the same attempt.
+type Span struct {
+	Range
+	Attempt int
+}
+
+// Delivery is a group of messages on their way to one consumer, still encoded.
+type Delivery struct {
+	Epoch Epoch
+	Pass  Pass
+	// Spans lists the messages that are being delivered, in rising order.
+	Spans []Span
+	// Batches is one or more whole batches, end to end. They hold every message
+	// of Spans and perhaps others, which must be left alone.
+	Batches []byte
+	// Suspect says that an earlier holder of these messages died. A consumer
+	// that prefetches must have its report of each hand-over saved before the
+	// application sees the message, or one that kills it would loop for ever.
+	Suspect bool
+}
+
+// Count returns the number of messages delivered.
+func (d *Delivery) Count() int {
+	n := 0
+	for _, s := range d.Spans {
+		n += int(s.Len())
+	}
+	return n
+}

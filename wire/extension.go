@@ -1,0 +1,79 @@
+package wire
+
+import "encoding/binary"
+
+// The extension area is its length and then entries, each a tag, a length and a
+// value, with all numbers as uvarints. A reader skips tags that it does not know.
+const (
+	extProducer = 1 // sequence, then the name
+	extHeaders  = 2 // as a record's headers
+	extAddress  = 3 // a subscription's id
+)
+
+// maxExtensionBytes leaves room beside the shared headers for entries to come.
+const maxExtensionBytes = 2 * MaxHeaderBytes
+
+// Extensions is what a batch says about all of its records.
+type Extensions struct {
+	// Producer and Sequence are those of [BatchOptions].
+	Producer []byte
+	Sequence uint64
+	// Address is that of [BatchOptions].
+	Address uint64
+
+	headers []byte
+}
+
+// Extensions decodes the extension area. The result refers to b's bytes.
+func (b Batch) Extensions() (Extensions, error) {
+	x, _, err := b.split()
+	return x, err
+}
+
+// split returns the two parts of a data batch's body.
+func (b Batch) split() (x Extensions, records []byte, err error) {
+	body := scanner{p: b.b[HeaderBytes:]}
+	if b.Flags()&flagExtended == 0 {
+		return x, body.p, nil
+	}
+	area := scanner{p: body.bytes()}
+	if len(area.p) > maxExtensionBytes {
+		return x, nil, tooLarge("extension area", len(area.p), maxExtensionBytes)
+	}
+	for len(area.p) > 0 {
+		tag, value := area.uvarint(), scanner{p: area.bytes()}
+		switch tag {
+		case extProducer:
+			x.Sequence = value.uvarint()
+			x.Producer = value.p
+		case extHeaders:
+			x.headers = value.p
+		case extAddress:
+			x.Address = value.uvarint()
+		}
+		if value.bad {
+			area.fail()
+		}
+	}
+	if body.bad || area.bad {
+		return Extensions{}, nil, corrupt("malformed batch extensions")
+	}
+	return x, body.p, nil
+}
+
+// appendExtensions appends the entries for o, without the area's length.
+func appendExtensions(dst []byte, o *BatchOptions) []byte {
+	var number [binary.MaxVarintLen64]byte
+	if o.Producer != "" {
+		sequence := binary.AppendUvarint(number[:0], o.Sequence)
+		dst = binary.AppendUvarint(append(dst, extProducer), uint64(len(sequence)+len(o.Producer)))
+		dst = append(append(dst, sequence...), o.Producer...)
+	}
+	if len(o.Headers) > 0 {
+		dst = appendHeaders(append(dst, extHeaders), o.Headers)
+	}
+	if o.Address != 0 {
+		dst = appendBytes(append(dst, extAddress), binary.AppendUvarint(number[:0], o.Address))
+	}
+	return dst
+}
