@@ -1,0 +1,62 @@
+package wire
+
+// LanePolicy says who gets a lane's messages while it has no consumers. The
+// zero LanePolicy means "not specified", and in the end stands for Fallback.
+type LanePolicy uint8
+
+const (
+	// Fallback gives them to base consumers if the lane never had its own, or has
+	// had none for a grace period.
+	Fallback LanePolicy = iota + 1
+	// Hold keeps them for the lane's own consumers, however long that takes.
+	Hold
+)
+
+var policyNames = []string{"", "fallback", "hold"}
+
+func (p LanePolicy) String() string { return enumName(policyNames, p) }
+
+// MarshalText returns "fallback" or "hold".
+func (p LanePolicy) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText reads what MarshalText writes.
+func (p *LanePolicy) UnmarshalText(text []byte) error {
+	return parseEnum(p, "lane policy", policyNames, text)
+}
+
+// LaneOptions are stored with a subscription, for one lane.
+type LaneOptions struct {
+	// Policy is the subscription's by default. The base lane has none.
+	Policy LanePolicy `json:"policy,omitzero"`
+	// Filter selects messages by their headers, in the language of [ParseFilter].
+	// The rest are acked unseen. A lane with none uses the base lane's.
+	Filter string `json:"filter,omitzero"`
+}
+
+// Disposal says what becomes of a retired lane's messages.
+type Disposal uint8
+
+const (
+	// ToBase gives them to base consumers.
+	ToBase Disposal = iota
+	// ToDeadLetter moves them to the dead-letter topic.
+	ToDeadLetter
+	// Discard acks them unseen.
+	Discard
+)
+
+var disposalNames = []string{"base", "dead-letter", "discard"}
+
+func (d Disposal) String() string { return enumName(disposalNames, d) }
+
+// MarshalText returns "base", "dead-letter" or "discard".
+func (d Disposal) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+// UnmarshalText reads what MarshalText writes.
+func (d *Disposal) UnmarshalText(text []byte) error {
+	return parseEnum(d, "disposal", disposalNames, text)
+}
+
+// Standing is a consumer's place in the history of its subscription's lanes. One
+// that reconnects presents it, and so stays promoted or retired. Zero is a newcomer's.
+type Standing uint64

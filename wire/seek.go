@@ -1,0 +1,66 @@
+package wire
+
+import "time"
+
+// Reset tells a consumer of a seek. Several seeks may merge into one Reset.
+type Reset struct {
+	Partition int   `json:"partition"`
+	Epoch     Epoch `json:"epoch"`
+	// Offset is the target of the latest seek.
+	Offset Offset `json:"offset"`
+	// Lowest is the lowest target of all the seeks that this stands for. What the
+	// application derived from messages below it is still good.
+	Lowest Offset `json:"lowest"`
+}
+
+// Then returns the one Reset that stands for r and next. The zero Reset stands
+// for no seek.
+func (r Reset) Then(next Reset) Reset {
+	if next.Epoch == 0 {
+		return r
+	}
+	if r.Epoch != 0 {
+		next.Lowest = min(next.Lowest, r.Lowest)
+	}
+	return next
+}
+
+// SeekOptions describe a seek in full.
+type SeekOptions struct {
+	To Position `json:"to"`
+	// Undo, in place of To, restores the cursor from before the last seek, holes
+	// included. It is itself a seek, with a new epoch, and can be undone.
+	Undo bool `json:"undo,omitzero"`
+	// DryRun reports what the seek would do, and changes nothing.
+	DryRun bool `json:"dry_run,omitzero"`
+	// IfEpoch, if set, gives ErrStaleEpoch unless it is the current epoch.
+	IfEpoch Epoch `json:"if_epoch,omitzero"`
+	// Wait bounds the wait for consumers to confirm. The default is one second.
+	Wait time.Duration `json:"wait_ns,omitzero"`
+}
+
+// SeekResult is the outcome of a seek on one partition.
+type SeekResult struct {
+	Partition int `json:"partition"`
+	// Epoch is the new epoch, or after a dry run the current one.
+	Epoch  Epoch  `json:"epoch"`
+	Offset Offset `json:"offset"`
+	// Unconfirmed names the consumers that may still hand out old messages. Their
+	// acks for those do not count.
+	Unconfirmed []string `json:"unconfirmed,omitempty"`
+	// Replayed counts acked messages that will come again, and Skipped unacked
+	// ones that will not come.
+	Replayed uint64 `json:"replayed"`
+	Skipped  uint64 `json:"skipped"`
+}
+
+// SeekRecord is an entry in a subscription's history of seeks.
+type SeekRecord struct {
+	// Epoch is the one that the seek began.
+	Epoch Epoch     `json:"epoch"`
+	Time  time.Time `json:"time"`
+	// From and To are the lowest unacked offset before and after.
+	From Offset `json:"from"`
+	To   Offset `json:"to"`
+	Undo bool   `json:"undo,omitzero"`
+}
