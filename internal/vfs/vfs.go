@@ -43,19 +43,22 @@ type File interface {
 	Size() (int64, error)
 	Truncate(size int64) error
 	// Allocate backs the range with disk space, and grows the file to hold it.
-	// New bytes read as zeros.
+	// New bytes read as zeros. After a failure the file may have grown part of
+	// the way. Do not write past the file's end meanwhile.
 	Allocate(off, n int64) error
 	// Sync makes the file's size and contents durable, including what was
-	// written through a Mapping. After a failure the unsynced bytes may still
+	// written through its Mappings. After a failure the unsynced bytes may still
 	// be readable, and yet never reach the disk, even if a later Sync succeeds.
 	Sync() error
 	// Map maps the first n bytes, shared. The mapping outlives Close. It may be
 	// longer than the file, but bytes past the file's end must not be touched.
+	// Windows cannot do that: it grows the file, or shortens the mapping if the
+	// file is open for reading only.
 	Map(n int, writable bool) (Mapping, error)
 }
 
 // Mapping is a file's contents in memory. Touching it can fault, so do that
-// only under Guard.
+// only under Guard. Close must not run beside any other use.
 type Mapping interface {
 	Bytes() []byte
 	// Populate faults a range in by system call, so that touching it does not
