@@ -1,0 +1,116 @@
+package auth
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/reel/reel/wire"
+)
+
+// minSecretBytes makes guessing hopeless without a limit on attempts.
+const minSecretBytes = 16
+
+// Load reads a token file. See [Parse].
+func Load(path string) (*Tokens, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read tokens: %w", err)
+	}
+	t, err := Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%q: %w", path, err)
+	}
+	return t, nil
+}
+
+// Parse reads tokens, one a line: a name, a secret, and one or more grants.
+//
+//	# name   secret                  grants
+//	billing  0f1e2d3c4b5a69788796a5  produce,consume:orders/*  "admin:my topic"
+//
+// In a pattern, * matches any text. A field may be quoted as in Go. An error
+// gives the line's number but none of its text, which could be a secret.
+func Parse(text []byte) (*Tokens, error) {
+	t := new(Tokens)
+	for i, line := range strings.Split(string(text), "\n") {
+		if err := t.addLine(line); err != nil {
+			return nil, fmt.Errorf("%w token file: line %d: %w", wire.ErrInvalid, i+1, err)
+		}
+	}
+	if len(t.tokens) == 0 {
+		return nil, fmt.Errorf("%w token file: it has no tokens", wire.ErrInvalid)
+	}
+	return t, nil
+}
+
+func (t *Tokens) addLine(line string) error {
+	fields, err := splitFields(line)
+	switch {
+	case err != nil || len(fields) == 0:
+		return err
+	case len(fields) < 3:
+		return errors.New("want NAME SECRET RIGHTS:PATTERN")
+	case wire.CheckName("token", fields[0]) != nil:
+		return errors.New("the name is empty, too long or not printable")
+	case len(fields[1]) < minSecretBytes:
+		return fmt.Errorf("the secret is shorter than %d bytes", minSecretBytes)
+	}
+	next := token{sha256.Sum256([]byte(fields[1])), &Principal{name: fields[0]}}
+	for i, field := range fields[2:] {
+		g, ok := parseGrant(field)
+		if !ok {
+			return fmt.Errorf("grant %d is not RIGHTS:PATTERN, with rights from %s", i+1, strings.Join(rightNames, ", "))
+		}
+		next.principal.grants = append(next.principal.grants, g)
+	}
+	if slices.ContainsFunc(t.tokens, func(t token) bool { return t.digest == next.digest }) {
+		return errors.New("an earlier line has the same secret")
+	}
+	t.tokens = append(t.tokens, next)
+	return nil
+}
+
+func parseGrant(field string) (g grant, ok bool) {
+	rights, text, _ := strings.Cut(field, ":")
+	for name := range strings.SplitSeq(rights, ",") {
+		i := slices.Index(rightNames, name)
+		if i < 0 {
+			return grant{}, false
+		}
+		g.rights |= 1 << i
+	}
+	g.pattern = compile(text)
+	return g, text != ""
+}
+
+// splitFields returns the fields of a line, up to one that starts with #.
+func splitFields(line string) ([]string, error) {
+	var fields []string
+	for {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
+			return fields, nil
+		}
+		field := line
+		if line[0] == '"' {
+			quoted, err := strconv.QuotedPrefix(line)
+			if err != nil {
+				return nil, errors.New("a quoted field is malformed")
+			}
+			field, _ = strconv.Unquote(quoted) // QuotedPrefix has checked it
+			line = line[len(quoted):]
+		} else {
+			if end := strings.IndexFunc(line, unicode.IsSpace); end >= 0 {
+				field = line[:end]
+			}
+			line = line[len(field):]
+		}
+		fields = append(fields, field)
+	}
+}
