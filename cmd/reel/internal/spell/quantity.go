@@ -1,0 +1,155 @@
+// Package spell reads positions, times, durations and sizes as people write
+// them. What could mean two things is refused, with a way to say each.
+package spell
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+const day = 24 * time.Hour
+
+var (
+	durationTerm = regexp.MustCompile(`^(\d+(?:\.\d*)?|\.\d+) ?([A-Za-zµμ]+)(?:, | and | )?`)
+	isoDuration  = regexp.MustCompile(`^P((?:[\d.]+[WD])*)(?:T((?:[\d.]+[HMS])+))?$`)
+	grouped      = regexp.MustCompile(`^(?:\d+|\d{1,3}(?:,\d{3})+|\d+(?:_\d+)+)$`)
+
+	errNoDuration = errors.New("want a duration such as 500ms, 15m, 1h30m or 7d")
+)
+
+// Duration reads a length of time such as "1h30m", "7d", "90 seconds" or "PT15M".
+// A day is 24 hours.
+func Duration(s string) (time.Duration, error) {
+	s = tidy(s)
+	if m := isoDuration.FindStringSubmatch(s); m != nil {
+		s = strings.ToLower(m[1] + m[2])
+	}
+	switch {
+	case s == "0":
+		return 0, nil
+	case s == "":
+		return 0, errNoDuration
+	case grouped.MatchString(s):
+		return 0, fmt.Errorf("it has no unit: write %[1]sms, %[1]ss, %[1]sm, %[1]sh or %[1]sd", s)
+	}
+	sum := new(big.Rat)
+	for s != "" {
+		m := durationTerm.FindStringSubmatch(s)
+		if m == nil {
+			return 0, errNoDuration
+		}
+		unit, err := durationUnit(m[2])
+		if err != nil {
+			return 0, err
+		}
+		n, _ := new(big.Rat).SetString(m[1]) // the pattern admits only decimals
+		sum.Add(sum, n.Mul(n, big.NewRat(int64(unit), 1)))
+		s = s[len(m[0]):]
+	}
+	ns := new(big.Int).Quo(sum.Num(), sum.Denom())
+	if !ns.IsInt64() {
+		return 0, errors.New("it is over the limit of 292 years")
+	}
+	return time.Duration(ns.Int64()), nil
+}
+
+func durationUnit(name string) (time.Duration, error) {
+	if name == "M" {
+		return 0, errors.New("M could be minutes or months: write m for minutes, or give days, as in 30d")
+	}
+	switch strings.ToLower(name) {
+	case "ns":
+		return time.Nanosecond, nil
+	case "us", "µs", "μs":
+		return time.Microsecond, nil
+	case "ms", "msec", "millisecond", "milliseconds":
+		return time.Millisecond, nil
+	case "s", "sec", "secs", "second", "seconds":
+		return time.Second, nil
+	case "m", "min", "mins", "minute", "minutes":
+		return time.Minute, nil
+	case "h", "hr", "hrs", "hour", "hours":
+		return time.Hour, nil
+	case "d", "day", "days":
+		return day, nil
+	case "w", "wk", "week", "weeks":
+		return 7 * day, nil
+	case "mo", "month", "months", "y", "yr", "year", "years":
+		return 0, errors.New("months and years vary in length: give days, as in 30d or 365d")
+	}
+	return 0, errNoDuration
+}
+
+// FormatDuration spells d exactly and briefly, in a way that [Duration] reads.
+func FormatDuration(d time.Duration) string {
+	var s string
+	for _, unit := range []struct {
+		length time.Duration
+		name   string
+	}{{day, "d"}, {time.Hour, "h"}, {time.Minute, "m"}} {
+		if d >= unit.length {
+			s += strconv.FormatInt(int64(d/unit.length), 10) + unit.name
+			d %= unit.length
+		}
+	}
+	if d != 0 {
+		s += d.String()
+	}
+	return cmp.Or(s, "0s")
+}
+
+// Size reads a number of bytes such as "4096", "64MiB" or "1.5 GB". K, M, G and
+// T are powers of 1,000, and Ki, Mi, Gi and Ti of 1,024.
+func Size(s string) (int64, error) {
+	s = tidy(s)
+	number := strings.TrimRightFunc(s, func(r rune) bool { return r < '0' || r > '9' })
+	if strings.Contains(number, ",") && (number != s || !grouped.MatchString(number)) {
+		return 0, errors.New("the comma could mark thousands or a fraction: write 1500MB or 1.5GB")
+	}
+	n, err := humanize.ParseBytes(s)
+	if err != nil || n > math.MaxInt64 || (number == s && strings.Contains(s, ".")) {
+		return 0, errors.New("want a size such as 4096, 500MB or 2GiB")
+	}
+	return int64(n), nil
+}
+
+// FormatSize spells n exactly and briefly, in a way that [Size] reads.
+func FormatSize(n int64) string {
+	for _, unit := range []struct {
+		bytes int64
+		name  string
+	}{
+		{1 << 40, "TiB"}, {1e12, "TB"}, {1 << 30, "GiB"}, {1e9, "GB"},
+		{1 << 20, "MiB"}, {1e6, "MB"}, {1 << 10, "KiB"}, {1e3, "kB"},
+	} {
+		if n != 0 && n%unit.bytes == 0 {
+			return strconv.FormatInt(n/unit.bytes, 10) + unit.name
+		}
+	}
+	return strconv.FormatInt(n, 10) + "B"
+}
+
+// Count reads a whole number in decimal, such as "1000", "1,000" or "1_000".
+func Count(s string) (uint64, error) {
+	if s = tidy(s); !grouped.MatchString(s) {
+		return 0, errors.New("want a whole number, 0 or more")
+	}
+	n, err := strconv.ParseUint(strings.NewReplacer(",", "", "_", "").Replace(s), 10, 64)
+	if err != nil {
+		return 0, errors.New("the number is too large")
+	}
+	return n, nil
+}
+
+// tidy turns each run of white space into one plain space. Pasted times often
+// hold no-break spaces.
+func tidy(s string) string { return strings.Join(strings.Fields(s), " ") }
