@@ -1,0 +1,93 @@
+package state
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+
+	"github.com/reel/reel/wire"
+)
+
+// Change is a list of mutations that take effect in order, all or none. The zero
+// Change is empty and ready for use. It copies the keys and values it is given.
+//
+// Its encoding is its mutations end to end, with each length a uvarint:
+//
+//	set           1 | length | key | length | value
+//	delete        2 | length | key
+//	delete range  3 | length | lo  | length | hi
+type Change struct{ buf []byte }
+
+type mutationKind byte
+
+const (
+	mutationSet mutationKind = 1 + iota
+	mutationDelete
+	mutationDeleteRange
+)
+
+type mutation struct {
+	kind mutationKind
+	key  []byte
+	arg  []byte // the value, or the end of the range
+}
+
+// ParseChange returns the Change that [Change.Bytes] encoded as b, in memory of
+// its own. Anything else gives [wire.ErrCorrupt].
+func ParseChange(b []byte) (*Change, error) {
+	c := &Change{buf: bytes.Clone(b)}
+	if err := c.each(func(mutation) error { return nil }); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Empty reports whether c has no mutations.
+func (c *Change) Empty() bool { return len(c.buf) == 0 }
+
+// Reset empties c and keeps its memory.
+func (c *Change) Reset() { c.buf = c.buf[:0] }
+
+// Bytes returns c's encoding, which is valid until c next changes.
+func (c *Change) Bytes() []byte { return c.buf }
+
+func (c *Change) set(key, value []byte) { c.add(mutationSet, key, value) }
+
+func (c *Change) delete(key []byte) { c.add(mutationDelete, key) }
+
+// deleteRange deletes the keys from lo up to, but not including, hi.
+func (c *Change) deleteRange(lo, hi []byte) { c.add(mutationDeleteRange, lo, hi) }
+
+func (c *Change) add(kind mutationKind, fields ...[]byte) {
+	c.buf = append(c.buf, byte(kind))
+	for _, f := range fields {
+		c.buf = append(binary.AppendUvarint(c.buf, uint64(len(f))), f...)
+	}
+}
+
+func (c *Change) each(f func(mutation) error) error {
+	for rest := c.buf; len(rest) > 0; {
+		at, m, ok := len(c.buf)-len(rest), mutation{kind: mutationKind(rest[0])}, false
+		if m.kind < mutationSet || m.kind > mutationDeleteRange {
+			return fmt.Errorf("%w: a change of state has a mutation of unknown kind %d at byte %d", wire.ErrCorrupt, m.kind, at)
+		}
+		if m.key, rest, ok = cutMutationField(rest[1:]); ok && m.kind != mutationDelete {
+			m.arg, rest, ok = cutMutationField(rest)
+		}
+		if !ok {
+			return fmt.Errorf("%w: a change of state ends inside the mutation at byte %d", wire.ErrCorrupt, at)
+		}
+		if err := f(m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func cutMutationField(b []byte) (field, rest []byte, ok bool) {
+	length, n := binary.Uvarint(b)
+	if n <= 0 || length > uint64(len(b)-n) {
+		return nil, nil, false
+	}
+	return b[n:][:length], b[n:][length:], true
+}

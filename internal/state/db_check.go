@@ -1,0 +1,142 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
+
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+// Check reads every file from the disk, past the cache, and gives
+// [wire.ErrCorrupt] if one is damaged. Commits may go on meanwhile.
+func (db *DB) Check() error {
+	if err := db.enter(); err != nil {
+		return err
+	}
+	defer db.leave()
+	if err := db.disk.witness.verify(); err != nil {
+		return db.failure.or(err)
+	}
+	tables, err := db.liveTables()
+	if err != nil {
+		return err
+	}
+	for _, name := range tables {
+		err := db.read(func() error { return db.checkTable(name) })
+		if errors.Is(err, fs.ErrNotExist) {
+			if live, _ := db.liveTables(); !slices.Contains(live, name) {
+				err = nil // a compaction has read it and removed it
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("checking %q: %w", db.disk.path(name), err)
+		}
+		if err := db.usable(); err != nil {
+			return err
+		}
+	}
+	return db.scan(nil, nil, func(_, _ []byte) (bool, error) { return true, nil })
+}
+
+func (db *DB) liveTables() (names []string, err error) {
+	err = db.read(func() error {
+		levels, err := db.pebble.SSTables()
+		for _, t := range slices.Concat(levels...) {
+			names = append(names, t.BackingSSTNum.String()+".sst")
+		}
+		return err
+	})
+	return names, err
+}
+
+func (db *DB) checkTable(name string) error {
+	f, err := db.disk.Open(name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }() // an error fails the DB, and closing twice is harmless
+	readable, err := sstable.NewSimpleReadable(f)
+	if err != nil {
+		return err
+	}
+	r, err := sstable.NewReader(context.Background(), readable, db.options.MakeReaderOptions())
+	if err != nil {
+		return err
+	}
+	return errors.Join(r.ValidateBlockChecksums(), r.Close())
+}
+
+// Checkpoint makes dir, which must not exist, a durable copy of the DB as it was
+// at one moment during the call. After a crash or an error dir is whole or
+// absent. Commits may go on meanwhile, and a fault in dir does not fail the DB.
+//
+// It copies rows and does not link files, so the copy is checked as it is made,
+// and shares no sector with the original.
+func (db *DB) Checkpoint(dir string) error {
+	if err := db.enter(); err != nil {
+		return err
+	}
+	defer db.leave()
+	fsys, dir := db.disk.fs, filepath.Clean(dir)
+	if _, err := fsys.Stat(dir); err == nil {
+		return fmt.Errorf("%w: %q exists", wire.ErrConflict, dir)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	temp := dir + vfs.TempSuffix
+	err := vfs.RemoveAll(fsys, temp)
+	if err == nil {
+		err = db.copyTo(temp)
+	}
+	if err == nil {
+		err = fsys.Rename(temp, dir)
+	}
+	if err != nil {
+		_ = vfs.RemoveAll(fsys, temp) // only to give its space back
+		return err
+	}
+	return fsys.SyncDir(filepath.Dir(dir))
+}
+
+func (db *DB) copyTo(dir string) error {
+	const batchBytes = 32 << 10
+	dest, destErr := Open(db.disk.fs, dir, Options{})
+	var err error
+	if destErr == nil {
+		var c Change
+		err = db.scan(nil, nil, func(key, value []byte) (bool, error) {
+			if len(c.Bytes()) >= batchBytes {
+				destErr = dest.writeChange(nil, &c, pebble.NoSync)
+				c.Reset()
+			}
+			c.set(key, value)
+			return destErr == nil, nil
+		})
+		if err == nil && destErr == nil {
+			destErr = dest.commit(nil, &c)
+		}
+		if closeErr := dest.Close(); destErr == nil {
+			destErr = closeErr
+		}
+	}
+	if err != nil || destErr == nil {
+		return err
+	}
+	return fmt.Errorf("copying the state to %q: %w", dir, withoutFailed(destErr))
+}
+
+// withoutFailed returns the cause of a failure, for a caller whose own DB is well.
+func withoutFailed(err error) error {
+	if f, ok := errors.AsType[*failedError](err); ok {
+		return f.cause
+	}
+	return err
+}
