@@ -1,0 +1,132 @@
+package commitlog
+
+import (
+	"fmt"
+
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	// A log that needs less than this made ready is too slow to be worth a goroutine.
+	minPopulateAhead = 128 << 10
+	populateChunk    = 1 << 20
+)
+
+// mappedWriter is a relaxed log's writable mapping of its active segment.
+type mappedWriter struct {
+	mapping  vfs.Mapping
+	size     int
+	borrowed bool // the pool has no room for it, so it goes after one write
+
+	// Pages are made writable ahead of the writer, since a fault for each would
+	// cost more than the writes that fill it.
+	populated, target int
+	populating        bool // a goroutine is at it, and closes the mapping if that is retired
+	retired           bool
+
+	scratch [512]byte
+}
+
+// write stores p, stamped, at pos.
+func (m *mappedWriter) write(pos int, p []byte, stamp wire.Stamp, place uint64) error {
+	head := m.scratch[:]
+	if len(p) > len(head) {
+		head = head[:wire.HeaderBytes]
+		if err := m.mapping.Write(pos+len(head), p[len(head):]); err != nil {
+			return err
+		}
+	}
+	head = head[:copy(head, p)]
+	stamp.Put(head, place)
+	return m.mapping.Write(pos, head)
+}
+
+// prepareMapping makes the active segment writable up to end, which is allocated.
+func (l *Log) prepareMapping(end int) error {
+	t := &l.tail
+	if l.mapped == nil || l.mapped.size < t.allocated {
+		l.unmapWriter()
+		m := &mappedWriter{size: mappingSize(t.allocated, int(l.segmentBytes.Load())), populated: t.end.pos}
+		file := t.file
+		var err error
+		l.unlocked(func() {
+			m.borrowed = !l.pool.addWriter()
+			err = l.pool.withFile(file, func(f vfs.File) (err error) {
+				m.mapping, err = f.Map(m.size, true)
+				return err
+			})
+		})
+		if err != nil {
+			l.pool.removeWriter()
+			return fmt.Errorf("log %q: %w", l.dir, err)
+		}
+		l.mapped = m
+	}
+
+	m, ahead := l.mapped, l.ahead()
+	m.target = min(end+ahead/2, t.allocated)
+	l.room = min(end+max(ahead/8, pageBytes), t.allocated)
+	switch {
+	case m.populating:
+	case ahead < minPopulateAhead || l.pool.Inline:
+		l.populate(m)
+	default:
+		m.populating = true
+		l.background++
+		go l.populateAhead(m)
+	}
+	return nil
+}
+
+func (l *Log) populate(m *mappedWriter) {
+	for !m.retired {
+		from := max(m.populated, l.tail.end.pos)
+		n := min(m.target-from, populateChunk)
+		if n <= 0 {
+			return
+		}
+		m.populated = from + n
+		// A page that cannot be made ready faults when it is written, which reports it.
+		l.unlocked(func() { _ = m.mapping.Populate(from, n) })
+	}
+}
+
+func (l *Log) populateAhead(m *mappedWriter) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.populate(m)
+	if m.populating = false; m.retired {
+		l.closeMapping(m)
+	}
+	l.background--
+	l.changed.Broadcast()
+}
+
+// unmapWriter gives up the writable mapping, if any. It may let go of l.mu.
+func (l *Log) unmapWriter() {
+	m := l.mapped
+	if m == nil {
+		return
+	}
+	l.mapped, l.room, m.retired = nil, 0, true
+	if !m.populating {
+		l.background++
+		l.closeMapping(m)
+		l.background--
+		l.changed.Broadcast()
+	}
+}
+
+func (l *Log) closeMapping(m *mappedWriter) {
+	l.unlocked(func() {
+		_ = m.mapping.Close() // its pages belong to the file, and a sync covers them
+		l.pool.removeWriter()
+	})
+}
+
+func (l *Log) awaitBackground() {
+	for l.background > 0 {
+		l.changed.Wait()
+	}
+}

@@ -1,0 +1,223 @@
+package commitlog
+
+import (
+	"cmp"
+	"container/list"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	defaultMaxFiles     = 96
+	defaultMaxMappings  = 16384 // a quarter of what Linux allows a process by default
+	defaultReserveBytes = 64 << 20
+)
+
+// PoolOptions configure a Pool. Zero means the default.
+type PoolOptions struct {
+	// MaxFiles caps open descriptors. The default is 96.
+	MaxFiles int
+	// MaxMappings caps mappings, apart from those that runs pin. The default is 16,384.
+	MaxMappings int
+	// ReserveBytes is the free space that writes leave alone. The default is
+	// 64 MiB, or a quarter of a smaller volume. Less than zero means none.
+	ReserveBytes int64
+	// Inline turns background work off, so that the same calls on the logs make
+	// the same calls on the disk.
+	Inline bool
+}
+
+// Pool is what the logs of an engine share: the disk, its reserve of free
+// space, and the caps on descriptors and mappings. It needs no Close.
+type Pool struct {
+	fs vfs.FS
+	PoolOptions
+
+	mu          sync.Mutex // guards the rest, and the handles
+	freed       sync.Cond  // a descriptor was closed, or its handle became idle
+	descriptors int
+	handles     list.List // of open *handle, least recently used first
+	views       list.List // of *view; see evictViews
+	writers     int       // writable mappings
+}
+
+// NewPool returns a Pool on a file system.
+func NewPool(fs vfs.FS, o PoolOptions) *Pool {
+	o.MaxFiles = cmp.Or(max(o.MaxFiles, 0), defaultMaxFiles)
+	o.MaxMappings = cmp.Or(max(o.MaxMappings, 0), defaultMaxMappings)
+	p := &Pool{fs: fs, PoolOptions: o}
+	p.freed.L = &p.mu
+	return p
+}
+
+// handle is a file that the pool keeps open while it has descriptors to spare.
+type handle struct {
+	path    string
+	file    vfs.File      // nil while closed
+	element *list.Element // in Pool.handles while open
+	users   int
+	opening bool
+}
+
+// withFile runs f on h's file. Like withDescriptor it may wait for a
+// descriptor, so f must call neither.
+func (p *Pool) withFile(h *handle, f func(vfs.File) error) error {
+	file, err := p.acquire(h)
+	if err != nil {
+		return err
+	}
+	defer p.release(h)
+	return f(file)
+}
+
+func (p *Pool) acquire(h *handle) (vfs.File, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for h.opening {
+		p.freed.Wait()
+	}
+	if h.file == nil {
+		h.opening = true
+		file, err := p.open(h.path)
+		h.opening = false
+		p.freed.Broadcast()
+		if err != nil {
+			return nil, err
+		}
+		h.file, h.element = file, p.handles.PushBack(h)
+	}
+	h.users++
+	p.handles.MoveToBack(h.element)
+	return h.file, nil
+}
+
+func (p *Pool) open(path string) (file vfs.File, err error) {
+	err = p.spendDescriptor(func() (err error) {
+		file, err = p.fs.OpenFile(path, os.O_RDWR)
+		return err
+	})
+	if err != nil {
+		p.descriptors--
+	}
+	return file, err
+}
+
+func (p *Pool) release(h *handle) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if h.users--; h.users == 0 {
+		p.freed.Broadcast()
+	}
+}
+
+// withDescriptor runs f, which may have one file or directory open at a time.
+// If the process is out of descriptors, f may be run again.
+func (p *Pool) withDescriptor(f func() error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	err := p.spendDescriptor(f)
+	p.descriptors--
+	p.freed.Broadcast()
+	return err
+}
+
+// spendDescriptor counts one more descriptor, and runs f without p.mu, which
+// the caller holds.
+func (p *Pool) spendDescriptor(f func() error) error {
+	for p.descriptors >= p.MaxFiles {
+		if !p.closeIdle() {
+			p.freed.Wait()
+		}
+	}
+	p.descriptors++
+	for {
+		p.mu.Unlock()
+		err := f()
+		p.mu.Lock()
+		if !errors.Is(err, syscall.EMFILE) || !p.closeIdle() {
+			return err
+		}
+	}
+}
+
+// closeIdle closes the least recently used file that nobody is using, if any.
+func (p *Pool) closeIdle() bool {
+	for e := p.handles.Front(); e != nil; e = e.Next() {
+		if h := e.Value.(*handle); h.users == 0 {
+			p.closeLocked(h)
+			return true
+		}
+	}
+	return false
+}
+
+// closeFile closes h, which may be nil and which nobody is using.
+func (p *Pool) closeFile(h *handle) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if h != nil && h.file != nil {
+		p.closeLocked(h)
+	}
+}
+
+func (p *Pool) closeLocked(h *handle) {
+	file := h.file
+	p.handles.Remove(h.element)
+	h.file, h.element = nil, nil
+	p.mu.Unlock()
+	_ = file.Close() // only Sync vouches for what was written
+	p.mu.Lock()
+	p.descriptors--
+	p.freed.Broadcast()
+}
+
+// withOpen runs f on a file that is opened just for it.
+func (p *Pool) withOpen(path string, flag int, f func(vfs.File) error) error {
+	return p.withDescriptor(func() error {
+		file, err := p.fs.OpenFile(path, flag)
+		if err != nil {
+			return err
+		}
+		err = f(file)
+		_ = file.Close() // as in closeLocked
+		return err
+	})
+}
+
+func (p *Pool) syncDir(dir string) error {
+	return p.withDescriptor(func() error { return p.fs.SyncDir(dir) })
+}
+
+// mkdir makes sure that dir exists. Its name need not be durable yet.
+func (p *Pool) mkdir(dir string) error {
+	err := p.fs.Mkdir(dir)
+	switch {
+	case errors.Is(err, os.ErrExist):
+		return nil
+	case errors.Is(err, os.ErrNotExist):
+		return p.withDescriptor(func() error { return vfs.MkdirAll(p.fs, dir) })
+	}
+	return err
+}
+
+// grant returns how many bytes a log in dir may allocate: at least need, and at
+// most want. Near the reserve it grants little, so that no log hoards the rest.
+func (p *Pool) grant(dir string, need, want int) (int, error) {
+	space, err := p.fs.Space(dir)
+	if err != nil {
+		return 0, err
+	}
+	reserve := cmp.Or(p.ReserveBytes, min(defaultReserveBytes, space.TotalBytes/4))
+	spare := space.FreeBytes - max(reserve, 0)
+	if spare < int64(need) {
+		return 0, fmt.Errorf("disk is %w: %d bytes are free, of which %d are reserved, and the write needs %d",
+			wire.ErrFull, space.FreeBytes, max(reserve, 0), need)
+	}
+	return max(need, int(min(int64(want), spare/8))), nil
+}

@@ -1,0 +1,177 @@
+package commitlog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"math/bits"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"sort"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/reel/reel/wire"
+)
+
+const (
+	logSuffix   = ".log"
+	indexSuffix = ".idx"
+
+	// maxFileBytes bounds what is read of a file, whatever its size or the names say.
+	maxFileBytes = MaxSegmentBytes + 2*wire.MaxBatchBytes
+	noEnd        = wire.Offset(math.MaxUint64)
+)
+
+// segmentID is all of a segment's metadata, and is kept in its file's name. The
+// file is nothing but batches, so it has no header to tear or damage, and a
+// listing gives every sealed segment's offsets and size.
+type segmentID struct {
+	base     wire.Offset
+	position int64  // bytes that the log stored before it
+	salt     uint64 // random; see place
+}
+
+func (id segmentID) stem() string {
+	return fmt.Sprintf("%020d-%d-%016x", uint64(id.base), id.position, id.salt)
+}
+
+func parseStem(stem string) (id segmentID, ok bool) {
+	parts := strings.Split(stem, "-")
+	if len(parts) != 3 {
+		return id, false
+	}
+	base, err1 := strconv.ParseUint(parts[0], 10, 63)
+	position, err2 := strconv.ParseUint(parts[1], 10, 62)
+	salt, err3 := strconv.ParseUint(parts[2], 16, 64)
+	id = segmentID{wire.Offset(base), int64(position), salt}
+	return id, cmp.Or(err1, err2, err3) == nil && id.stem() == stem
+}
+
+// place is what the batch at pos is sealed with. It is not linear in the salt,
+// so the seals that consumers see do not give the salt away.
+func (id segmentID) place(pos int) uint64 {
+	hi, lo := bits.Mul64(id.salt^uint64(pos), bits.RotateLeft64(id.salt, 32)|1)
+	return hi ^ lo
+}
+
+// spot is a boundary between the batches of a segment.
+type spot struct {
+	pos    int
+	offset wire.Offset
+}
+
+// segment is what is kept in memory of a segment that nobody is using.
+type segment struct {
+	segmentID
+	dir string
+
+	// These have their largest values until the segment is sealed.
+	endOffset atomic.Uint64
+	size      atomic.Int64
+
+	times   atomic.Pointer[timeRange] // of a sealed segment, once known
+	view    atomic.Pointer[view]      // changed under Pool.mu
+	retired bool                      // trimmed or closed; guarded by Pool.mu
+}
+
+func newSegment(dir string, id segmentID) *segment {
+	s := &segment{segmentID: id, dir: dir}
+	s.endOffset.Store(uint64(noEnd))
+	s.size.Store(maxFileBytes)
+	return s
+}
+
+// freshSegment returns a segment that has no file yet.
+func freshSegment(dir string, base wire.Offset, position int64) *segment {
+	return newSegment(dir, segmentID{base, position, rand.Uint64()})
+}
+
+// sealBefore ends s where next begins.
+func (s *segment) sealBefore(next *segment) {
+	s.size.Store(min(max(next.position-s.position, 0), maxFileBytes))
+	s.endOffset.Store(uint64(next.base))
+}
+
+func (s *segment) end() wire.Offset          { return wire.Offset(s.endOffset.Load()) }
+func (s *segment) sealed() bool              { return s.end() != noEnd }
+func (s *segment) holds(o wire.Offset) bool  { return s.base <= o && o < s.end() }
+func (s *segment) first() spot               { return spot{0, s.base} }
+func (s *segment) path(suffix string) string { return filepath.Join(s.dir, s.stem()+suffix) }
+
+// segmentOf returns the segment that holds o, or nil if o is before them all.
+func segmentOf(segments []*segment, o wire.Offset) *segment {
+	i := sort.Search(len(segments), func(i int) bool { return segments[i].base > o })
+	if i == 0 {
+		return nil
+	}
+	return segments[i-1]
+}
+
+// listing is what a log's directory holds.
+type listing struct {
+	// segments hold every offset from the start on. All but the last are sealed.
+	// If the oldest files are gone, a segment without a file stands for them.
+	segments []*segment
+	// leftovers are files that an interrupted trim would have removed.
+	leftovers []string
+}
+
+func (p *Pool) listSegments(dir string, start wire.Offset) (listing, error) {
+	var names []string
+	err := p.withDescriptor(func() (err error) {
+		names, err = p.fs.List(dir)
+		return err
+	})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return listing{}, err
+	}
+	var all []*segment
+	for _, name := range names {
+		if stem, ok := strings.CutSuffix(name, logSuffix); ok {
+			if id, ok := parseStem(stem); ok {
+				all = append(all, newSegment(dir, id))
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b *segment) int {
+		return cmp.Or(cmp.Compare(a.base, b.base), cmp.Compare(a.position, b.position))
+	})
+	if len(all) > 0 && all[0].base > start {
+		all = slices.Insert(all, 0, newSegment(dir, segmentID{base: start, position: all[0].position}))
+	}
+	for i := 1; i < len(all); i++ {
+		all[i-1].sealBefore(all[i])
+	}
+
+	var found listing
+	for len(all) > 0 && all[0].base < start && all[0].end() <= start {
+		found.leftovers = append(found.leftovers, all[0].path(logSuffix))
+		all = all[1:]
+	}
+	found.segments = all
+	for _, name := range names {
+		if stem, ok := strings.CutSuffix(name, indexSuffix); ok {
+			id, ok := parseStem(stem)
+			if ok && id.base < start && (len(all) == 0 || id != all[0].segmentID) {
+				found.leftovers = append(found.leftovers, filepath.Join(dir, name))
+			}
+		}
+	}
+	return found, nil
+}
+
+// remove removes files, some of which may not exist.
+func (p *Pool) remove(paths ...string) error {
+	var first error
+	for _, path := range paths {
+		if err := p.fs.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+			first = cmp.Or(first, err)
+		}
+	}
+	return first
+}
