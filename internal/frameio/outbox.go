@@ -1,0 +1,125 @@
+package frameio
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/reel/reel/wire"
+)
+
+// chunkBytes is the size past which queued frames start a new block, so that
+// adding to a long queue never copies it.
+const chunkBytes = 256 << 10
+
+// Outbox queues frames for a connection, so that no sender ever waits for it.
+// Frames queued while a write is under way go out together. It is safe for
+// concurrent use, and its lock is taken after all others.
+type Outbox struct {
+	queued atomic.Int64 // bytes not yet written
+
+	mu     sync.Mutex
+	wake   sync.Cond
+	blocks []*Block
+	closed bool
+}
+
+// NewOutbox returns an Outbox, which needs a goroutine to call Run.
+func NewOutbox() *Outbox {
+	o := new(Outbox)
+	o.wake.L = &o.mu
+	return o
+}
+
+// Put queues the frames that encode appends, which should take about size
+// bytes. It runs encode at once, under the lock, unless the Outbox is closed.
+func (o *Outbox) Put(size int, encode func(dst []byte) []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		return
+	}
+	b := o.room(size + wire.FrameHeaderBytes)
+	before := len(b.B)
+	b.B = encode(b.B)
+	o.queued.Add(int64(len(b.B) - before))
+	o.wake.Signal()
+}
+
+// Send queues a frame with a copy of body.
+func (o *Outbox) Send(kind wire.FrameKind, id uint32, body []byte) {
+	o.Put(len(body), func(dst []byte) []byte { return wire.AppendFrame(dst, kind, id, body) })
+}
+
+// room returns the last block, with space for size more bytes.
+func (o *Outbox) room(size int) *Block {
+	if n := len(o.blocks); n > 0 {
+		last := o.blocks[n-1]
+		need := len(last.B) + size
+		if need <= cap(last.B) {
+			return last
+		}
+		if need <= chunkBytes {
+			o.blocks[n-1] = NewBlock(need)
+			o.blocks[n-1].B = append(o.blocks[n-1].B[:0], last.B...)
+			last.Free()
+			return o.blocks[n-1]
+		}
+	}
+	b := NewBlock(max(size, 4<<10))
+	b.B = b.B[:0]
+	o.blocks = append(o.blocks, b)
+	return b
+}
+
+// Queued returns how many bytes have yet to be written.
+func (o *Outbox) Queued() int { return int(o.queued.Load()) }
+
+// Close drops frames from now on. Run returns once the earlier ones are written.
+func (o *Outbox) Close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.closed = true
+	o.wake.Signal()
+}
+
+// Run writes frames to conn until the Outbox is closed or a write fails, which
+// closes it. Unless timeout is zero, a write that takes longer fails. After
+// each write Run calls wrote, if that is not nil.
+func (o *Outbox) Run(conn net.Conn, timeout time.Duration, wrote func()) error {
+	defer o.Close()
+	var blocks []*Block
+	for {
+		if blocks = o.take(blocks[:0]); len(blocks) == 0 {
+			return nil
+		}
+		for i, b := range blocks {
+			if timeout > 0 {
+				// This fails only on a closed connection, which the write reports better.
+				_ = conn.SetWriteDeadline(time.Now().Add(timeout))
+			}
+			if _, err := conn.Write(b.B); err != nil {
+				return err
+			}
+			o.queued.Add(-int64(len(b.B)))
+			b.Free()
+			blocks[i] = nil
+			if wrote != nil {
+				wrote()
+			}
+		}
+	}
+}
+
+// take waits for blocks, and leaves spare in their place.
+func (o *Outbox) take(spare []*Block) []*Block {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for len(o.blocks) == 0 && !o.closed {
+		o.wake.Wait()
+	}
+	blocks := o.blocks
+	o.blocks = spare
+	return blocks
+}

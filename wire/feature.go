@@ -1,0 +1,89 @@
+package wire
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Feature names a part of the native protocol that both sides must offer
+// before either uses it.
+type Feature string
+
+const (
+	// FeatureResetNotify tells consumers of a seek in their own stream. Without
+	// it a seek detaches them, and they are outside the fence's guarantees.
+	FeatureResetNotify Feature = "reset-notify"
+	// FeatureRangeAcks lets an ack name many offsets in a row as one range.
+	FeatureRangeAcks Feature = "range-acks"
+	// FeatureLanes lets records and consumers name a lane, and lanes be managed.
+	FeatureLanes Feature = "lanes"
+	// FeatureFilters lets a lane be given a header filter.
+	FeatureFilters Feature = "filters"
+	// FeatureDecaton lets topics take that format, and consumers ask for its forms.
+	FeatureDecaton Feature = "decaton"
+	// FeatureZstd and FeatureS2 let batches travel compressed.
+	FeatureZstd Feature = "zstd"
+	FeatureS2   Feature = "s2"
+	// FeaturePartitionMap tells the client which node leads each partition.
+	// Without it, every partition seems to be at the address that it dialled.
+	FeaturePartitionMap Feature = "partition-map"
+)
+
+// FeatureSet is a sorted list of features.
+type FeatureSet []Feature
+
+// Features returns every feature of this build.
+func Features() FeatureSet {
+	return FeatureSet{
+		FeatureDecaton, FeatureFilters, FeatureLanes, FeaturePartitionMap,
+		FeatureRangeAcks, FeatureResetNotify, FeatureS2, FeatureZstd,
+	}
+}
+
+// FeaturesWithout returns the features of this build that are not disabled. A
+// name that it does not know is an error, as it is most likely a typo.
+func FeaturesWithout(disabled []Feature) (FeatureSet, error) {
+	all := Features()
+	for _, f := range disabled {
+		if !all.Has(f) {
+			return nil, fmt.Errorf("%w feature %q: choose from %v", ErrInvalid, f, all)
+		}
+	}
+	return all.Where(func(f Feature) bool { return !slices.Contains(disabled, f) }), nil
+}
+
+// Has reports whether f is in s.
+func (s FeatureSet) Has(f Feature) bool { return slices.Contains(s, f) }
+
+// Where returns a new set of the features that keep accepts.
+func (s FeatureSet) Where(keep func(Feature) bool) FeatureSet {
+	return slices.DeleteFunc(append(FeatureSet{}, s...), func(f Feature) bool { return !keep(f) })
+}
+
+// Require returns an [ErrUnsupported] that names the first needed feature that s lacks.
+func (s FeatureSet) Require(needed ...Feature) error {
+	for _, f := range needed {
+		if !s.Has(f) {
+			return fmt.Errorf("%w feature %.64q: the client and the broker must both offer it", ErrUnsupported, f)
+		}
+	}
+	return nil
+}
+
+// Avoid returns the compression flags that a peer with s cannot be sent.
+func (s FeatureSet) Avoid() Flags {
+	return bit(!s.Has(FeatureZstd), FlagZstd) | bit(!s.Has(FeatureS2), FlagS2)
+}
+
+// Admit returns an [ErrUnsupported] if publishing b needs a feature that s lacks.
+func (s FeatureSet) Admit(b Batch) error {
+	for _, need := range [...]struct {
+		flag    Flags
+		feature Feature
+	}{{FlagLanes, FeatureLanes}, {FlagZstd, FeatureZstd}, {FlagS2, FeatureS2}} {
+		if b.Flags()&need.flag != 0 && !s.Has(need.feature) {
+			return s.Require(need.feature)
+		}
+	}
+	return nil
+}
