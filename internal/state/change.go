@@ -67,10 +67,11 @@ func (c *Change) add(kind mutationKind, fields ...[]byte) {
 
 func (c *Change) each(f func(mutation) error) error {
 	for rest := c.buf; len(rest) > 0; {
-		at, m, ok := len(c.buf)-len(rest), mutation{kind: mutationKind(rest[0])}, false
+		at, m := len(c.buf)-len(rest), mutation{kind: mutationKind(rest[0])}
 		if m.kind < mutationSet || m.kind > mutationDeleteRange {
 			return fmt.Errorf("%w: a change of state has a mutation of unknown kind %d at byte %d", wire.ErrCorrupt, m.kind, at)
 		}
+		var ok bool
 		if m.key, rest, ok = cutMutationField(rest[1:]); ok && m.kind != mutationDelete {
 			m.arg, rest, ok = cutMutationField(rest)
 		}
