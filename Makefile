@@ -1,0 +1,36 @@
+GO            ?= go
+GOLANGCI_LINT ?= golangci-lint
+# How long to fuzz each target: a duration, or a count such as 1000x.
+FUZZTIME      ?= 1m
+# Which benchmarks to run, as a regular expression.
+BENCH         ?= .
+
+MODULES := $(patsubst %/go.mod,%,./go.mod $(wildcard */go.mod))
+
+.PHONY: test test-modules lint fuzz soak bench
+
+# The root module's tests, under the race detector.
+test:
+	$(GO) test -race ./...
+
+# The tests of the other modules, which fetch peers and stock clients.
+test-modules:
+	@set -ex; for m in $(filter-out .,$(MODULES)); do $(GO) -C $$m test ./...; done
+
+lint:
+	@set -ex; for m in $(MODULES); do (cd $$m && $(GO) vet ./... && $(GOLANGCI_LINT) run ./...); done
+
+# Every fuzz target in turn, since go test takes one at a time.
+fuzz:
+	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ target; do \
+		echo "$$target ($$file)"; \
+		$(GO) -C "$${file%/*}" test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 200x || exit; \
+	done
+
+# The long forms of the tests: more seeds, more crashes, more kills.
+soak:
+	REEL_SOAK=1 $(GO) test -count=1 -timeout 12h ./...
+
+# One package at a time, so that they do not compete.
+bench:
+	@set -ex; for m in $(MODULES); do $(GO) -C $$m test -p 1 -timeout 2h -run '^$$' -bench '$(BENCH)' -benchmem ./...; done
