@@ -190,6 +190,10 @@ func (p *Pool) withOpen(path string, flag int, f func(vfs.File) error) error {
 	})
 }
 
+func (p *Pool) create(path string, flag int) error {
+	return p.withOpen(path, os.O_RDWR|os.O_CREATE|flag, func(vfs.File) error { return nil })
+}
+
 func (p *Pool) syncDir(dir string) error {
 	return p.withDescriptor(func() error { return p.fs.SyncDir(dir) })
 }

@@ -128,7 +128,6 @@ func (r *Reader) read(from wire.Offset, count, maxBytes int) (Run, error) {
 	}
 	w.view.release()
 	if err != nil {
-		l.pool.forget(r.segment)
 		return Run{}, err
 	}
 	damage := w.damage(&first)

@@ -14,10 +14,10 @@ const copyBufferBytes = 1 << 20
 
 // survey is what a walk to the end of a segment finds.
 type survey struct {
-	end     spot    // of what is to be kept; a torn tail may follow
-	damage  []piece // before end
-	durable int     // everything before this is known to have been synced
-	time    int64   // of the last batch before end
+	end     spot      // of what is to be kept; a torn tail may follow
+	damage  []piece   // before end
+	durable int       // everything before this is known to have been synced
+	times   timeRange // of the batches before end; first is after last if there are none
 	index   index
 }
 
@@ -26,10 +26,10 @@ type survey struct {
 // synced: w.least, or a later header. The first that nothing vouches for is
 // where the tail tore, and all that follows it is unconfirmed too.
 //
-// Everything before w.at is durable, and x is the index up to there.
-func (w *walker) survey(x index) (survey, error) {
-	s := survey{durable: w.at.pos, time: math.MinInt64, index: x}
-	var timeBefore []int64 // for each bad piece
+// The bytes before durable are known to be synced, and x is the index up to w.at.
+func (w *walker) survey(x index, durable int) (survey, error) {
+	s := survey{durable: durable, times: timeRange{math.MaxInt64, math.MinInt64}, index: x}
+	var timesBefore []timeRange // for each bad piece
 	for w.more() {
 		p, err := w.nextChecked()
 		if err != nil {
@@ -37,13 +37,13 @@ func (w *walker) survey(x index) (survey, error) {
 		}
 		s.durable = max(s.durable, int(min(p.stamp.Synced, uint32(p.from.pos))))
 		if p.fault != nil {
-			s.damage, timeBefore = append(s.damage, p), append(timeBefore, s.time)
+			s.damage, timesBefore = append(s.damage, p), append(timesBefore, s.times)
 			continue
 		}
 		if p.from.offset < w.least {
 			s.durable = p.to.pos
 		}
-		s.time = p.stamp.Time
+		s.times = timeRange{min(s.times.first, p.stamp.Time), p.stamp.Time}
 		s.index.note(p.from, p.stamp.Time)
 	}
 	s.end = w.at
@@ -52,7 +52,7 @@ func (w *walker) survey(x index) (survey, error) {
 	}
 	for i, p := range s.damage {
 		if p.from.pos >= s.durable && p.from.offset >= w.least {
-			s.end, s.time, s.damage, s.index = p.from, timeBefore[i], s.damage[:i], s.index.before(p.from.pos)
+			s.end, s.times, s.damage, s.index = p.from, timesBefore[i], s.damage[:i], s.index.before(p.from.pos)
 			break
 		}
 	}
@@ -108,7 +108,7 @@ func (l *Log) startEmpty(m Mark) {
 	l.tail = tail{segment: s, end: s.first(), synced: s.first()}
 	if m.Synced > m.Start {
 		l.logger.Error("log has lost all of its files", "log", l.dir, "offsets", wire.Range{First: m.Start, End: m.Synced})
-		l.startSegment(spot{offset: m.Synced})
+		l.startSegment(spot{gapBytes(m.Start, m.Synced), m.Synced})
 	}
 }
 
@@ -126,13 +126,12 @@ func (l *Log) recoverTail(m Mark) error {
 		x, err := w.jump(loaded)
 		if err == nil {
 			sound = len(x)
-			found, err = w.survey(x)
+			found, err = w.survey(x, w.at.pos)
 		}
 		return err
 	})
 	size := len(w.data)
-	w.view.release()
-	l.pool.forget(s)
+	w.close()
 	if err != nil {
 		return err
 	}
@@ -142,7 +141,7 @@ func (l *Log) recoverTail(m Mark) error {
 		}
 	}
 
-	l.time = max(l.time, found.time)
+	l.time = max(l.time, found.times.last)
 	l.tail = tail{
 		segment: s, file: &handle{path: s.path(logSuffix)}, end: found.end, synced: found.end,
 		allocated: found.end.pos, index: found.index, saved: checkpoint{written: sound},
@@ -168,7 +167,8 @@ func (l *Log) recoverTail(m Mark) error {
 	// that a trim was about to remove.
 	end := found.end
 	if found.endsInDamage() {
-		end.pos = max(end.pos, found.damage[len(found.damage)-1].from.pos+wire.HeaderBytes)
+		lost := found.damage[len(found.damage)-1].from
+		end.pos = max(end.pos, lost.pos+gapBytes(lost.offset, end.offset))
 	} else if s.base >= m.Start || end.offset > m.Start {
 		return nil
 	}

@@ -35,10 +35,7 @@ func (l *Log) inspect(s *segment, f func(*walker) error) error {
 		return err
 	}
 	defer w.view.release()
-	if err = w.guard(func() error { return f(&w) }); err != nil {
-		l.pool.forget(s)
-	}
-	return err
+	return w.guard(func() error { return f(&w) })
 }
 
 // activeIndex returns s's index if s is active. Otherwise s is sealed, and a
@@ -70,9 +67,6 @@ func (l *Log) locate(s *segment, after func(entry) bool) (at spot, err error) {
 		_, err = w.jump(x[:sort.Search(len(x), func(i int) bool { return after(x[i]) })])
 		return err
 	})
-	if err != nil {
-		l.pool.forget(s)
-	}
 	return w.at, err
 }
 

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
 
@@ -117,7 +118,7 @@ type listing struct {
 	// segments hold every offset from the start on. All but the last are sealed.
 	// If the oldest files are gone, a segment without a file stands for them.
 	segments []*segment
-	// leftovers are files that an interrupted trim would have removed.
+	// leftovers are files that an interrupted trim or repair would have removed.
 	leftovers []string
 }
 
@@ -142,7 +143,8 @@ func (p *Pool) listSegments(dir string, start wire.Offset) (listing, error) {
 		return cmp.Or(cmp.Compare(a.base, b.base), cmp.Compare(a.position, b.position))
 	})
 	if len(all) > 0 && all[0].base > start {
-		all = slices.Insert(all, 0, newSegment(dir, segmentID{base: start, position: all[0].position}))
+		position := max(all[0].position-int64(gapBytes(start, all[0].base)), 0)
+		all = slices.Insert(all, 0, newSegment(dir, segmentID{base: start, position: position}))
 	}
 	for i := 1; i < len(all); i++ {
 		all[i-1].sealBefore(all[i])
@@ -155,11 +157,14 @@ func (p *Pool) listSegments(dir string, start wire.Offset) (listing, error) {
 	}
 	found.segments = all
 	for _, name := range names {
-		if stem, ok := strings.CutSuffix(name, indexSuffix); ok {
-			id, ok := parseStem(stem)
-			if ok && id.base < start && (len(all) == 0 || id != all[0].segmentID) {
-				found.leftovers = append(found.leftovers, filepath.Join(dir, name))
-			}
+		suffix := filepath.Ext(name)
+		if suffix == logSuffix {
+			continue
+		}
+		id, ok := parseStem(strings.TrimSuffix(name, suffix))
+		trimmed := id.base < start && (len(all) == 0 || id != all[0].segmentID)
+		if ok && (suffix == vfs.TempSuffix || (suffix == indexSuffix && trimmed)) {
+			found.leftovers = append(found.leftovers, filepath.Join(dir, name))
 		}
 	}
 	return found, nil

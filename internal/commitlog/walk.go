@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"strings"
 
@@ -23,6 +24,7 @@ const (
 // searches, recovery and repair all see a segment through it, so they agree.
 // Its methods touch the mapping, and must run under guard.
 type walker struct {
+	pool    *Pool
 	segment *segment
 	view    *view // pinned
 	data    []byte
@@ -61,7 +63,7 @@ func (p *Pool) walk(s *segment, size, want int, least wire.Offset) (walker, erro
 	}
 	most := s.end()
 	return walker{
-		segment: s, view: v, data: v.bytes[:min(size, len(v.bytes))], at: s.first(),
+		pool: p, segment: s, view: v, data: v.bytes[:min(size, len(v.bytes))], at: s.first(),
 		least: min(least, most), most: most, hot: math.MaxInt,
 	}, nil
 }
@@ -73,17 +75,27 @@ func (p *Pool) walkFile(s *segment, least wire.Offset) (walker, error) {
 		return p.walk(s, int(size), int(size), noEnd)
 	}
 	info, err := p.fs.Stat(s.path(logSuffix))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return p.walk(s, 0, 0, least)
+	} else if err != nil {
 		return walker{}, err
 	}
 	size = min(size, info.Size())
 	return p.walk(s, int(size), int(size), least)
 }
 
+// close ends a walk of a segment that nobody else is reading.
+func (w *walker) close() {
+	w.view.release()
+	w.pool.forget(w.segment)
+}
+
 // guard runs f, which touches the mapping, and names the file in its errors.
+// After one, the next walker looks at the file afresh: it may have shrunk.
 func (w *walker) guard(f func() error) error {
 	if err := vfs.Guard(f); err != nil {
-		return fmt.Errorf("read %q near byte %d: %w", w.segment.path(logSuffix), w.at.pos, err)
+		w.pool.forget(w.segment)
+		return fmt.Errorf("segment %q, near byte %d: %w", w.segment.path(logSuffix), w.at.pos, err)
 	}
 	return nil
 }

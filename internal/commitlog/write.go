@@ -3,7 +3,6 @@ package commitlog
 import (
 	"fmt"
 	"math"
-	"os"
 
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
@@ -179,7 +178,7 @@ func (l *Log) allocate(file *handle, size, need, want int) (*handle, int, error)
 	}
 	if file == nil {
 		path := l.tail.path(logSuffix)
-		if err := l.pool.withOpen(path, os.O_RDWR|os.O_CREATE, func(vfs.File) error { return nil }); err != nil {
+		if err := l.pool.create(path, 0); err != nil {
 			return nil, size, err
 		}
 		file = &handle{path: path}

@@ -1,0 +1,99 @@
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+// Backup makes a durable copy of the log in dir, on the pool's file system. The
+// copy runs from Start to the synced end, which must be at least upTo. Writes
+// may go on meanwhile, but the caller holds off Trim.
+//
+// It shares no file with the log, replaces none in dir, and leaves the volume
+// its reserve. Damage is copied as it is.
+func (l *Log) Backup(dir string, upTo wire.Offset) error {
+	if err := l.backup(dir, upTo); err != nil {
+		return fmt.Errorf("back up log %q to %q: %w", l.dir, dir, err)
+	}
+	return nil
+}
+
+func (l *Log) backup(dir string, upTo wire.Offset) error {
+	l.mu.Lock()
+	segments, synced, active := l.list(), l.tail.synced, l.tail.index
+	l.mu.Unlock()
+	if l.closed.Load() {
+		return wire.ErrClosed
+	}
+	if upTo > synced.offset {
+		return fmt.Errorf("offset %d is %w: the log is synced up to %d", upTo, wire.ErrOutOfRange, synced.offset)
+	}
+	p := l.pool
+	if err := p.mkdir(dir); err != nil {
+		return err
+	}
+	for i, s := range segments {
+		size, x := int64(synced.pos), active.before(synced.pos)
+		if i < len(segments)-1 {
+			size = s.size.Load()
+			x, _ = p.loadIndex(s)
+		}
+		if err := p.copySegment(s, newSegment(dir, s.segmentID), size, x); err != nil {
+			return err
+		}
+	}
+	if err := p.syncDir(dir); err != nil {
+		return err
+	}
+	return p.syncDir(filepath.Dir(dir))
+}
+
+func (p *Pool) copySegment(from, to *segment, size int64, x index) error {
+	info, err := p.fs.Stat(from.path(logSuffix))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil // not made yet, or lost, which the copy will show too
+	} else if err != nil {
+		return err
+	}
+	if err := p.copyFile(from.path(logSuffix), to.path(logSuffix), min(size, info.Size())); err != nil || len(x) == 0 {
+		return err
+	}
+	return p.saveIndex(to, x, 0, true)
+}
+
+// copyFile copies the first size bytes of a file to a new one, and syncs that.
+// It holds one descriptor at a time, and never for long.
+func (p *Pool) copyFile(from, to string, size int64) error {
+	if _, err := p.grant(filepath.Dir(to), int(min(size, maxFileBytes)), 0); err != nil {
+		return err
+	}
+	if err := p.create(to, os.O_EXCL); err != nil {
+		return err
+	}
+	buf := make([]byte, min(size, copyBufferBytes))
+	out := &handle{path: to}
+	defer p.closeFile(out)
+	for pos := int64(0); pos < size; pos += int64(len(buf)) {
+		buf = buf[:min(int64(len(buf)), size-pos)]
+		err := p.withOpen(from, os.O_RDONLY, func(f vfs.File) error {
+			_, err := io.ReadFull(io.NewSectionReader(f, pos, int64(len(buf))), buf)
+			return err
+		})
+		if err == nil {
+			err = p.withFile(out, func(f vfs.File) error {
+				_, err := f.WriteAt(buf, pos)
+				return err
+			})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return p.withFile(out, vfs.File.Sync)
+}
