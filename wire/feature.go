@@ -21,9 +21,10 @@ const (
 	FeatureFilters Feature = "filters"
 	// FeatureDecaton lets topics take that format, and consumers ask for its forms.
 	FeatureDecaton Feature = "decaton"
-	// FeatureZstd and FeatureS2 let batches travel compressed.
+	// FeatureZstd lets batches travel compressed with Zstandard.
 	FeatureZstd Feature = "zstd"
-	FeatureS2   Feature = "s2"
+	// FeatureS2 lets batches travel compressed with S2.
+	FeatureS2 Feature = "s2"
 	// FeaturePartitionMap tells the client which node leads each partition.
 	// Without it, every partition seems to be at the address that it dialled.
 	FeaturePartitionMap Feature = "partition-map"

@@ -11,6 +11,8 @@ const (
 	OpAttach  Op = "attach"
 	OpRead    Op = "read"
 	OpResolve Op = "resolve"
+	// OpLastSequence asks how far a producer has got.
+	OpLastSequence Op = "last-sequence"
 	// OpSyncSubscription makes earlier acks, nacks and hand-overs durable.
 	OpSyncSubscription Op = "subscription.sync"
 )
@@ -59,6 +61,7 @@ type Request struct {
 	Partition    *int   `json:"partition,omitempty"`
 	Subscription string `json:"subscription,omitzero"`
 	Lane         string `json:"lane,omitzero"`
+	Producer     string `json:"producer,omitzero"`
 	// MapEpoch is that of the map by which the request was routed.
 	MapEpoch uint64 `json:"map_epoch,omitzero"`
 
@@ -133,6 +136,7 @@ type Reply struct {
 	Seeks         []SeekResult       `json:"seeks,omitempty"`
 	History       [][]SeekRecord     `json:"history,omitempty"`
 	Offset        Offset             `json:"offset,omitzero"`
+	Sequence      *uint64            `json:"sequence,omitempty"`
 	Count         int                `json:"count,omitzero"`
 	Attached      Attached           `json:"attached,omitzero"`
 }

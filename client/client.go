@@ -1,0 +1,263 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/reel/reel/wire"
+)
+
+const defaultPort = "7650"
+
+// Options configure a [Client].
+type Options struct {
+	// Token is presented to the broker, which derives the client's rights from it.
+	Token string
+	// TLS, if set, secures every connection. ServerName defaults to the host dialled.
+	TLS *tls.Config
+	// Dial makes connections, over TCP by default. A broker's Dial method fits.
+	Dial func(ctx context.Context, addr string) (net.Conn, error)
+	// RetryFor is how long a call keeps trying while no broker will take it. The
+	// default is 30 seconds, and if it is negative a call is tried once. Attached
+	// consumers and Follow try for as long as they run.
+	RetryFor time.Duration
+	// Disable lists features not to offer.
+	Disable []Feature
+	// Logger hears of lost and regained connections. By default nothing does.
+	Logger *slog.Logger
+}
+
+// Client is a set of connections to a broker, or to the nodes of a cluster.
+type Client struct {
+	options Options
+	offered wire.FeatureSet
+	born    time.Time
+
+	// life ends at Close, and with it all work in the background.
+	life    context.Context
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup
+
+	mu        sync.Mutex // guards the rest
+	addrs     []string   // the seeds, then the leaders that maps have named
+	home      int        // which of addrs takes the requests that any node can serve
+	nodes     map[string]*node
+	conns     map[*conn]struct{} // draining ones too
+	routes    map[string]*route
+	consumers map[*Consumer]struct{}
+	features  wire.FeatureSet // of the connection that last said so
+	closing   bool
+}
+
+var errClientClosed = fmt.Errorf("client is %w", ErrClosed)
+
+// Dial connects to a broker. addrs is one "host:port", or several with commas
+// between; the port is 7650 if left out. Dial tries each once, and fails if none
+// answers.
+func Dial(ctx context.Context, addrs string, o Options) (*Client, error) {
+	offered, err := wire.FeaturesWithout(o.Disable)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		options:   o,
+		offered:   offered,
+		born:      time.Now(),
+		nodes:     make(map[string]*node),
+		conns:     make(map[*conn]struct{}),
+		routes:    make(map[string]*route),
+		consumers: make(map[*Consumer]struct{}),
+	}
+	for addr := range strings.SplitSeq(addrs, ",") {
+		if addr = strings.TrimSpace(addr); addr == "" {
+			return nil, fmt.Errorf("%w broker address %q: want host:port, or several with commas between", ErrInvalid, addrs)
+		}
+		if _, _, err := net.SplitHostPort(addr); err != nil && o.Dial == nil {
+			addr = net.JoinHostPort(strings.Trim(addr, "[]"), defaultPort)
+		}
+		c.addrs = append(c.addrs, addr)
+	}
+	c.options.RetryFor = cmp.Or(o.RetryFor, 30*time.Second)
+	c.options.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	c.life, c.end = context.WithCancelCause(context.Background())
+	if _, err := c.connect(ctx, ""); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Close closes the client's consumers, which first send their acks, and then
+// its connections. Records that a producer has not had confirmed fail with
+// [ErrClosed]. Closing again does nothing.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	c.closing = true
+	consumers := slices.Collect(maps.Keys(c.consumers))
+	c.mu.Unlock()
+	err := inParallel(len(consumers), func(i int) error { return consumers[i].Close() })
+
+	c.mu.Lock()
+	c.end(errClientClosed)
+	c.mu.Unlock()
+	for _, conn := range c.connections() {
+		conn.fail(errClientClosed)
+	}
+	c.workers.Wait()
+	return err
+}
+
+// spawn runs f on a goroutine, for which Close waits unless it has already begun to.
+func (c *Client) spawn(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		go f() // it finds the client closed, and tells whoever waits for it
+		return
+	}
+	c.workers.Go(f)
+}
+
+// now reads the monotonic clock, which is half the cost of time.Now.
+func (c *Client) now() time.Duration { return time.Since(c.born) }
+
+// Features returns the features that the client and its broker both offer, sorted.
+func (c *Client) Features() []Feature {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.features)
+}
+
+// Topic opens a topic of any number of partitions, or creates one with a single
+// partition. On one that exists, a set option that differs gives [ErrConflict].
+func (c *Client) Topic(ctx context.Context, name string, o TopicOptions) (*Topic, error) {
+	return c.TopicWith(ctx, name, o, Layout{})
+}
+
+// TopicWith is Topic with a say in the partitions.
+func (c *Client) TopicWith(ctx context.Context, name string, o TopicOptions, l Layout) (*Topic, error) {
+	if err := o.Validate(); err != nil {
+		return nil, err
+	}
+	return c.openTopic(ctx, &wire.Request{Op: wire.OpOpenTopic, Topic: name, TopicOptions: o, Layout: l})
+}
+
+// LookupTopic opens a topic, or gives [ErrNotFound].
+func (c *Client) LookupTopic(ctx context.Context, name string) (*Topic, error) {
+	return c.openTopic(ctx, &wire.Request{Op: wire.OpTopicMap, Topic: name})
+}
+
+func (c *Client) openTopic(ctx context.Context, req *wire.Request) (*Topic, error) {
+	if err := wire.CheckName("topic", req.Topic); err != nil {
+		return nil, err
+	}
+	r, _, err := c.askForMap(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return &Topic{scope{route: r}}, nil
+}
+
+// Topics returns, sorted, the names of the topics on which the client has some right.
+func (c *Client) Topics(ctx context.Context) ([]string, error) {
+	reply, err := c.ask(ctx, &wire.Request{Op: wire.OpListTopics})
+	return reply.Names, err
+}
+
+// DeleteTopic deletes a topic with its subscriptions. Its consumers get [ErrNotFound].
+func (c *Client) DeleteTopic(ctx context.Context, name string) error {
+	if err := wire.CheckName("topic", name); err != nil {
+		return err
+	}
+	_, err := c.askOnce(ctx, &wire.Request{Op: wire.OpDeleteTopic, Topic: name})
+	return err
+}
+
+// Sync makes durable the appends that were confirmed, and the acks and nacks that
+// were made, before it. [Consumer.Sync] also tells of acks lost with a connection.
+func (c *Client) Sync(ctx context.Context) error {
+	req := &wire.Request{Op: wire.OpSync}
+	conns := c.connections()
+	if len(conns) <= 1 {
+		_, err := c.ask(ctx, req)
+		return err
+	}
+	return inParallel(len(conns), func(i int) error {
+		_, err := conns[i].call(ctx, req)
+		return err
+	})
+}
+
+// Backup has the broker write a consistent copy of its directory to dest, which
+// is an absolute path on the broker's machine and must not exist or be empty.
+func (c *Client) Backup(ctx context.Context, dest string) error {
+	if err := checkText("backup path", dest); err != nil {
+		return err
+	}
+	_, err := c.askOnce(ctx, &wire.Request{Op: wire.OpBackup, Path: dest})
+	return err
+}
+
+// checkText refuses what JSON would silently change.
+func checkText(what, s string) error {
+	if !utf8.ValidString(s) {
+		return fmt.Errorf("%w %s %q: it is not UTF-8", ErrInvalid, what, s)
+	}
+	return nil
+}
+
+// inParallel runs f for 0 to n-1, a bounded number at a time, and joins the errors.
+func inParallel(n int, f func(i int) error) error {
+	if n == 1 {
+		return f(0)
+	}
+	errs := make([]error, n)
+	slots := make(chan struct{}, 256)
+	var wg sync.WaitGroup
+	for i := range n {
+		slots <- struct{}{}
+		wg.Go(func() {
+			errs[i] = f(i)
+			<-slots
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+// signal wakes those who wait for the state under a mutex to change. It costs
+// nothing while nobody waits.
+type signal struct{ changed chan struct{} }
+
+// wait unlocks mu until the next broadcast, or until ctx ends.
+func (s *signal) wait(ctx context.Context, mu *sync.Mutex) error {
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	changed := s.changed
+	mu.Unlock()
+	defer mu.Lock()
+	select {
+	case <-changed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *signal) broadcast() {
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}

@@ -1,0 +1,180 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"sync"
+
+	"github.com/reel/reel/internal/frameio"
+	"github.com/reel/reel/wire"
+)
+
+// Read yields the messages from one position up to, but not including, another,
+// with no subscription, one partition after the other. Their bytes are the
+// caller's. An error is the last thing yielded. A bare offset needs a handle with
+// one partition.
+func (t *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) {
+		ranges, err := t.scope.bounds(ctx, from, to)
+		first, _ := t.scope.partitions()
+		var u wire.Unpacker
+		for i := 0; i < len(ranges) && err == nil; i++ {
+			for rest := ranges[i]; rest.Len() > 0 && err == nil; {
+				p := t.scope.route.readPage(ctx, first+i, rest, t.client().patience())
+				if err = p.err; err == nil && !p.yield(&u, yield) {
+					return
+				}
+				rest.First = p.offsets.End
+			}
+		}
+		if err != nil {
+			yield(Message{}, err)
+		}
+	}
+}
+
+// Follow is Read with no end: it waits for more, on all partitions at once and on
+// those that are added, until ctx ends.
+func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) {
+		grown := make(chan struct{}, 1)
+		defer t.scope.route.watch(func() {
+			select {
+			case grown <- struct{}{}:
+			default:
+			}
+		})()
+		ranges, err := t.scope.bounds(ctx, from, from)
+		if err != nil {
+			yield(Message{}, err)
+			return
+		}
+
+		var readers sync.WaitGroup
+		defer readers.Wait()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		pages := make(chan page)
+		next, _ := t.scope.partitions()
+		start := func(from Offset) {
+			partition := next
+			next++
+			readers.Go(func() { t.scope.route.follow(ctx, partition, from, pages) })
+		}
+		for _, r := range ranges {
+			start(r.First)
+		}
+
+		var u wire.Unpacker
+		for err == nil {
+			select {
+			case p := <-pages:
+				if err = p.err; err == nil && !p.yield(&u, yield) {
+					return
+				}
+			case <-grown:
+				for _, end := t.scope.partitions(); next < end; {
+					start(0)
+				}
+			case <-ctx.Done():
+				err = ctx.Err()
+			}
+		}
+		yield(Message{}, err)
+	}
+}
+
+// bounds resolves two positions on each partition.
+func (s scope) bounds(ctx context.Context, from, to Position) ([]Range, error) {
+	for _, p := range []Position{from, to} {
+		if _, bare := p.Offset(); bare {
+			if _, err := s.single("an offset"); err != nil {
+				return nil, err
+			}
+		}
+	}
+	first, end := s.partitions()
+	ranges := make([]Range, end-first)
+	return ranges, inParallel(len(ranges), func(i int) (err error) {
+		r := &ranges[i]
+		if r.First, err = s.route.resolve(ctx, first+i, from); err != nil || to == from {
+			return err
+		}
+		end, bare := to.Offset()
+		if !bare {
+			r.End, err = s.route.resolve(ctx, first+i, to)
+			return err
+		}
+		r.End, err = s.route.resolve(ctx, first+i, Latest())
+		r.End = min(r.End, end)
+		return err
+	})
+}
+
+func (r *route) resolve(ctx context.Context, partition int, p Position) (Offset, error) {
+	a := r.atLeader(ctx, partition, r.client.patience(), wire.Request{Op: wire.OpResolve, Position: p}, nil)
+	return a.reply.Offset, a.err
+}
+
+// page is the answer to one read.
+type page struct {
+	partition int
+	offsets   Range // those wanted, of those that it holds
+	batches   *frameio.Block
+	err       error
+}
+
+// readPage waits for the first messages of want.
+func (r *route) readPage(ctx context.Context, partition int, want Range, p *patience) page {
+	a := r.atLeader(ctx, partition, p, wire.Request{Op: wire.OpRead, Range: want}, nil)
+	if a.err != nil {
+		return page{err: a.err}
+	}
+	got := Range{First: want.First}
+	if a.batches != nil {
+		if err := wire.CheckBatches(a.batches.B); err != nil {
+			return page{err: err}
+		}
+		for b := range wire.Batches(a.batches.B) {
+			got.End = min(b.Offsets().End, want.End)
+		}
+	}
+	if got.Len() == 0 {
+		return page{err: protocolError("a read that made no progress")}
+	}
+	return page{partition: partition, offsets: got, batches: a.batches}
+}
+
+// follow sends on pages until it has sent an error, or ctx ends.
+func (r *route) follow(ctx context.Context, partition int, from Offset, pages chan<- page) {
+	for {
+		p := r.readPage(ctx, partition, Range{First: from, End: UnknownOffset}, &patience{client: r.client, forever: true})
+		select {
+		case pages <- p:
+		case <-ctx.Done():
+			return
+		}
+		if from = p.offsets.End; p.err != nil {
+			return
+		}
+	}
+}
+
+// yield passes on the page's messages and frees it. It reports whether to go on.
+func (p *page) yield(u *wire.Unpacker, yield func(Message, error) bool) bool {
+	defer p.batches.Free()
+	u.Load(p.batches.B)
+	for b := range wire.Batches(p.batches.B) {
+		if b.Kind() != wire.KindData {
+			continue
+		}
+		for o := max(b.Offsets().First, p.offsets.First); o < min(b.Offsets().End, p.offsets.End); o++ {
+			m, err := u.Message(wire.Ticket{}, o, 0)
+			m.Partition, m.Receipt = p.partition, Receipt{}
+			if !yield(m, err) || err != nil {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,260 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/reel/reel/wire"
+)
+
+// refreshTimeout is how long one node gets to produce a map.
+const refreshTimeout = time.Second
+
+// route is what the client knows of one topic's partitions.
+type route struct {
+	client      *Client
+	name        string
+	current     atomic.Pointer[wire.TopicMap] // never changed in place
+	formatHeard atomic.Uint32
+
+	mu         sync.Mutex // guards the rest, and changes to current
+	refreshing chan struct{}
+	watchers   map[*func()]struct{}
+	appender   *Producer // behind Topic.Append
+}
+
+func (c *Client) route(topic string) *route {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := c.routes[topic]
+	if r == nil {
+		r = &route{client: c, name: topic, watchers: make(map[*func()]struct{})}
+		r.current.Store(new(wire.TopicMap))
+		c.routes[topic] = r
+	}
+	return r
+}
+
+// askForMap sends a request whose reply has a topic's map, and goes by that map.
+func (c *Client) askForMap(ctx context.Context, req *wire.Request) (*route, TopicMap, error) {
+	reply, err := c.ask(ctx, req)
+	if err != nil {
+		return nil, TopicMap{}, err
+	}
+	if reply.Map == nil || len(reply.Map.Partitions) == 0 {
+		return nil, TopicMap{}, protocolError("a topic with no partitions")
+	}
+	r, m := c.route(req.Topic), *reply.Map
+	m.Partitions = slices.Clone(m.Partitions)
+	r.update(reply.Map)
+	r.setFormat(reply.TopicOptions.Format)
+	return r, m, nil
+}
+
+func (r *route) format() Format { return Format(r.formatHeard.Load()) }
+
+func (r *route) setFormat(f Format) { r.formatHeard.Store(uint32(f)) }
+
+func (r *route) partitions() int { return len(r.current.Load().Partitions) }
+
+// address returns where a partition's leader is, or "" for any node.
+func (r *route) address(partition int) string {
+	if all := r.current.Load().Partitions; 0 <= partition && partition < len(all) {
+		return all[partition].Leader.Addr
+	}
+	return ""
+}
+
+// update goes by m from now on, unless that would take partitions away on the
+// word of a node that is behind.
+func (r *route) update(m *wire.TopicMap) {
+	r.mu.Lock()
+	old := r.current.Load()
+	if m.Epoch < old.Epoch && len(m.Partitions) < len(old.Partitions) {
+		r.mu.Unlock()
+		return
+	}
+	r.current.Store(m)
+	watchers := slices.Collect(maps.Keys(r.watchers))
+	r.mu.Unlock()
+
+	if len(m.Partitions) > len(old.Partitions) {
+		for _, grown := range watchers {
+			(*grown)()
+		}
+	}
+	if !slices.EqualFunc(m.Partitions, old.Partitions, func(a, b Placement) bool { return a.Leader.Addr == b.Leader.Addr }) {
+		r.client.learn(m)
+		r.client.spawn(r.followLeaders)
+	}
+}
+
+// watch calls grown, which must not block, whenever the topic gains partitions.
+func (r *route) watch(grown func()) (stop func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.watchers[&grown] = struct{}{}
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.watchers, &grown)
+	}
+}
+
+// learn remembers m's leaders as nodes to ask when the seeds are gone.
+func (c *Client) learn(m *wire.TopicMap) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range m.Partitions {
+		if addr := p.Leader.Addr; addr != "" && !slices.Contains(c.addrs, addr) {
+			c.addrs = append(c.addrs, addr)
+		}
+	}
+}
+
+// followLeaders ends the exchanges that are with a former leader, which may be
+// in no state to end them itself. Their owners begin again.
+func (r *route) followLeaders() {
+	for _, conn := range r.client.connections() {
+		for _, x := range conn.all() {
+			if x.route != r {
+				continue
+			}
+			if addr := r.address(x.partition); addr != "" && addr != conn.addr {
+				conn.flush()
+				conn.abandon(x, fmt.Errorf("%w: partition %d of topic %q has moved to %q", ErrNotLeader, x.partition, r.name, addr))
+			}
+		}
+	}
+}
+
+// refresh asks one node for the map. Callers that overlap share the answer.
+func (r *route) refresh(ctx context.Context) {
+	r.mu.Lock()
+	done := r.refreshing
+	if done == nil {
+		done = make(chan struct{})
+		r.refreshing = done
+		r.client.spawn(func() {
+			r.fetch()
+			r.mu.Lock()
+			r.refreshing = nil
+			r.mu.Unlock()
+			close(done)
+		})
+	}
+	r.mu.Unlock()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+// fetch has nobody to tell of a failure: the try that follows it will fail too.
+func (r *route) fetch() {
+	c := r.client
+	ctx, cancel := context.WithTimeout(c.life, refreshTimeout)
+	defer cancel()
+	c.mu.Lock()
+	home := c.addrs[c.home]
+	c.mu.Unlock()
+	var reply wire.Reply
+	conn, err := c.connect(ctx, "")
+	if err == nil {
+		reply, err = conn.call(ctx, &wire.Request{Op: wire.OpTopicMap, Topic: r.name})
+	}
+	if err == nil && reply.Map != nil && len(reply.Map.Partitions) > 0 {
+		r.update(reply.Map)
+	} else {
+		c.leaveHome(home)
+	}
+}
+
+// reroute learns what it can from a transient failure on a partition.
+func (r *route) reroute(ctx context.Context, partition int, err error) {
+	hint, _ := errors.AsType[*NotLeaderError](err)
+	m := *r.current.Load()
+	switch {
+	case hint != nil && hint.Leader.Addr != "" && 0 <= partition && partition < len(m.Partitions):
+		m.Partitions = slices.Clone(m.Partitions)
+		m.Partitions[partition].Leader = hint.Leader
+		r.update(&m)
+	case errors.Is(err, ErrNotLeader) || r.address(partition) != "":
+		r.refresh(ctx)
+	}
+}
+
+// atLeader sends req to a partition's leader until it is answered, or p gives
+// up. For each try, prepare may change req, and give the exchange a stream.
+func (r *route) atLeader(ctx context.Context, partition int, p *patience, req wire.Request, prepare func(*conn, *wire.Request, *exchange)) answer {
+	req.Topic, req.Partition = r.name, &partition
+	for {
+		x := &exchange{route: r, partition: partition, address: r.address(partition)}
+		req.MapEpoch = r.current.Load().Epoch
+		conn, err := r.client.connect(ctx, x.address)
+		a := answer{err: err}
+		if err == nil {
+			if prepare != nil {
+				prepare(conn, &req, x)
+			}
+			a = conn.await(ctx, &req, x)
+		}
+		if again, err := r.recover(ctx, partition, p, a.err); !again {
+			a.err = err
+			return a
+		}
+	}
+}
+
+// recover is patience.wait for a failure on a partition.
+func (r *route) recover(ctx context.Context, partition int, p *patience, err error) (again bool, _ error) {
+	again, end := p.wait(ctx, err)
+	if again {
+		r.reroute(ctx, partition, err)
+	}
+	return again, end
+}
+
+// scope is the partitions that a handle stands for.
+type scope struct {
+	route *route
+	only  *int // nil for all
+}
+
+// partitions returns the first partition and the one after the last.
+func (s scope) partitions() (first, end int) {
+	if s.only != nil {
+		return *s.only, *s.only + 1
+	}
+	return 0, s.route.partitions()
+}
+
+// single returns the scope's one partition, which the thing described needs.
+func (s scope) single(what string) (int, error) {
+	first, end := s.partitions()
+	if end-first > 1 {
+		return 0, fmt.Errorf("%w request: %s needs one partition, and topic %q has %d", ErrInvalid, what, s.route.name, end)
+	}
+	return first, nil
+}
+
+// check refuses a partition that the topic does not have.
+func (s scope) check(ctx context.Context) error {
+	if s.only == nil || 0 <= *s.only && *s.only < s.route.partitions() {
+		return nil
+	}
+	if s.route.refresh(ctx); *s.only < 0 || *s.only >= s.route.partitions() {
+		return fmt.Errorf("partition %d of topic %q: %w", *s.only, s.route.name, ErrNotFound)
+	}
+	return nil
+}
+
+func (s scope) request(op wire.Op) *wire.Request {
+	return &wire.Request{Op: op, Topic: s.route.name, Partition: s.only}
+}

@@ -1,0 +1,209 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/reel/reel/wire"
+)
+
+// WorkOptions configure [Consumer.Work].
+type WorkOptions struct {
+	// Workers is how many handlers run at once. The default is one.
+	Workers int
+	// PassLane puts the lane of each message in its handler's context, as by
+	// [WithLane], so that a canary carries through a chain of services.
+	PassLane bool
+	// OnError hears of the errors that do not end the work: those of handlers, and
+	// notices of eviction. It may be called by several workers at once.
+	OnError func(error)
+}
+
+// Work receives messages and calls handle for each, on a pool of goroutines.
+// Messages with the same key are handled one at a time, in order. If handle
+// returns nil its message is acked, and otherwise nacked.
+//
+// The context that handle gets is cancelled, with its cause, when the result no
+// longer counts: by a seek, before that returns; by the loss of the connection;
+// or by the end of the work. A failure after that costs no attempt.
+//
+// Work ends when ctx does or a receive call fails, as it does after Close, and
+// returns that error once every handler has returned.
+func (c *Consumer) Work(ctx context.Context, o WorkOptions, handle func(ctx context.Context, m Message) error) error {
+	if o.Workers < 0 {
+		return fmt.Errorf("%w Workers %d: it is negative", ErrInvalid, o.Workers)
+	}
+	o.Workers = max(o.Workers, 1)
+	if o.OnError == nil {
+		o.OnError = func(error) {}
+	}
+	p := &pool{
+		consumer: c, options: o, handle: handle,
+		turn:     make(chan struct{}, 1),
+		slots:    make(chan struct{}, 16*o.Workers),
+		contexts: make(map[int32]epochContext),
+		keys:     make(map[string][]job),
+	}
+	working, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var workers sync.WaitGroup
+	for range o.Workers {
+		workers.Go(func() { stop(p.work(working)) })
+	}
+	workers.Wait()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, l := range c.ownLegs() {
+		delete(l.handlers, p)
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return context.Cause(working)
+}
+
+// pool is one call of Work. Its workers take turns to receive.
+type pool struct {
+	consumer *Consumer
+	options  WorkOptions
+	handle   func(context.Context, Message) error
+
+	turn     chan struct{}          // held by the worker that is receiving; guards contexts
+	contexts map[int32]epochContext // by partition
+	slots    chan struct{}          // one for each job that waits in keys
+
+	mu   sync.Mutex
+	keys map[string][]job // for each key that is being handled, what waits behind it
+}
+
+type job struct {
+	ctx     context.Context
+	message Message
+}
+
+// epochContext is the context for the messages of one ticket, whatever their pass.
+type epochContext struct {
+	ctx    context.Context
+	ticket wire.Ticket
+}
+
+func (p *pool) work(ctx context.Context) error {
+	for {
+		j, err := p.receive(ctx)
+		if err != nil {
+			return err
+		}
+		key := p.orderOf(&j.message)
+		for more := true; more; j, more = p.after(key) {
+			p.run(j)
+		}
+	}
+}
+
+// orderOf returns the key by which m must wait its turn, if there is one.
+func (p *pool) orderOf(m *Message) string {
+	if p.options.Workers == 1 {
+		return ""
+	}
+	return string(m.Key)
+}
+
+// receive returns the next job whose key is free, and leaves the others to the
+// workers that have their keys.
+func (p *pool) receive(ctx context.Context) (job, error) {
+	p.turn <- struct{}{} // whoever has it lets go when ctx ends
+	defer func() { <-p.turn }()
+	for {
+		m, err := p.consumer.Receive(ctx)
+		if _, notice := errors.AsType[*EvictionError](err); notice {
+			p.options.OnError(err)
+			continue
+		} else if err != nil {
+			return job{}, err
+		}
+		j, key := job{p.contextOf(ctx, m.Receipt), m}, p.orderOf(&m)
+		if key == "" {
+			return j, nil
+		}
+		p.slots <- struct{}{} // the workers with a key's jobs free them, even after ctx ends
+		p.mu.Lock()
+		waiting, taken := p.keys[key]
+		if taken {
+			waiting = append(waiting, j)
+		}
+		p.keys[key] = waiting
+		p.mu.Unlock()
+		if !taken {
+			<-p.slots
+			return j, nil
+		}
+	}
+}
+
+// after returns the next job with a key, or else frees the key.
+func (p *pool) after(key string) (job, bool) {
+	if key == "" {
+		return job{}, false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	waiting := p.keys[key]
+	if len(waiting) == 0 {
+		delete(p.keys, key)
+		return job{}, false
+	}
+	p.keys[key] = waiting[1:]
+	<-p.slots
+	return waiting[0], true
+}
+
+// contextOf returns a context that ends when r stops counting.
+func (p *pool) contextOf(parent context.Context, r Receipt) context.Context {
+	t, _ := wire.OpenReceipt(r)
+	t.Pass = wire.AnyPass
+	if known := p.contexts[t.Partition]; known.ticket == t {
+		return known.ctx
+	}
+	ctx, cancel := context.WithCancelCause(parent)
+	p.contexts[t.Partition] = epochContext{ctx, t}
+	c := p.consumer
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch l := c.issuer(t); {
+	case l.stale(t):
+		cancel(ErrStaleEpoch)
+	case l.ticket != t:
+		cancel(l.left)
+	case l.handlers == nil:
+		l.handlers = map[*pool]context.CancelCauseFunc{p: cancel}
+	default:
+		l.handlers[p] = cancel
+	}
+	return ctx
+}
+
+// run has no use for the errors of settling. A stale receipt needs none, and the
+// next receive call tells of a consumer that has ended.
+func (p *pool) run(j job) {
+	c, m := p.consumer, &j.message
+	err := j.ctx.Err()
+	if err == nil {
+		ctx := j.ctx
+		if p.options.PassLane {
+			ctx = WithLane(ctx, m.Meta.Lane)
+		}
+		err = p.handle(ctx, *m)
+	}
+	switch {
+	case err == nil:
+		_ = c.Ack(m.Receipt)
+	case j.ctx.Err() != nil:
+		_ = c.Release(m.Receipt)
+	default:
+		_ = c.Nack(0, m.Receipt)
+		p.options.OnError(fmt.Errorf("handling offset %d of partition %d, attempt %d: %w", m.Offset, m.Partition, m.Attempt, err))
+	}
+}
