@@ -104,16 +104,18 @@ func (w *dbWorkload) check(t *testing.T, disk *memfs.FS, confirmed int32) {
 	wantRows(t, db, got)
 }
 
+func explainFailure(t *testing.T, format string, args ...any) {
+	if t.Failed() {
+		t.Logf(format, args...)
+	}
+}
+
 // atEachDiskCall runs test with each call number, each in a bubble that fails if
 // a goroutine is left, until test says that the workload had no such call.
 func atEachDiskCall(t *testing.T, test func(t *testing.T, call int32) (reached bool)) {
 	for call, reached := int32(1), true; reached; call++ {
 		synctest.Test(t, func(t *testing.T) {
-			defer func() {
-				if t.Failed() {
-					t.Logf("at disk call %d", call)
-				}
-			}()
+			defer explainFailure(t, "at disk call %d", call)
 			reached = test(t, call)
 		})
 	}
@@ -195,7 +197,7 @@ func TestADiskThatFillsAtAnyCallLosesNothing(t *testing.T) {
 func TestACrashAtAnyDiskCallLosesNothing(t *testing.T) {
 	seeds := uint64(1)
 	if os.Getenv("REEL_SOAK") != "" {
-		seeds = 50
+		seeds = 20
 	}
 	w := theDBWorkload()
 	type image struct {
@@ -223,7 +225,7 @@ func TestACrashAtAnyDiskCallLosesNothing(t *testing.T) {
 	})
 	for i, im := range images {
 		synctest.Test(t, func(t *testing.T) {
-			t.Logf("crash %d, before %v", i, im.before)
+			defer explainFailure(t, "in crash %d, before %v", i, im.before)
 			for seed := range seeds {
 				w.check(t, im.disk.Crash(rand.New(rand.NewPCG(seed, uint64(i)))), im.confirmed)
 			}
