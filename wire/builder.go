@@ -222,6 +222,17 @@ func appendFields(dst []byte, r *Record, fields uint64) []byte {
 	return dst
 }
 
+// FitHeaders splits hs into as few as must be shared by a batch of one record,
+// and the rest, which fit in that record beside its metadata. A record that was
+// read with shared headers can so be stored again.
+func FitHeaders(hs []Header, m *Metadata) (shared, own []Header) {
+	i := 0
+	for over := headersLen(hs) + len(m.App) + len(m.Instance) - MaxHeaderBytes; over > 0 && i < len(hs); i++ {
+		over -= headersLen(hs[i : i+1])
+	}
+	return hs[:i:i], hs[i:]
+}
+
 func headersLen(hs []Header) int {
 	n := 0
 	for _, h := range hs {

@@ -54,6 +54,17 @@ func must[T *zstd.Encoder | *zstd.Decoder](coder T, err error) T {
 	return coder
 }
 
+// Compression returns how b's records are compressed.
+func (b Batch) Compression() Compression {
+	switch flags := b.Flags(); {
+	case flags&FlagZstd != 0:
+		return Zstd
+	case flags&FlagS2 != 0:
+		return S2
+	}
+	return Uncompressed
+}
+
 func (c Compression) flag() Flags { return bit(c == Zstd, FlagZstd) | bit(c == S2, FlagS2) }
 
 func (c Compression) compress(dst, records []byte) []byte {

@@ -59,6 +59,10 @@ func (d *Decoder) unwrap(b Batch) error {
 	return nil
 }
 
+// SharedHeaders returns the headers that every record of the batch begins with.
+// They are valid until the next Reset.
+func (d *Decoder) SharedHeaders() []Header { return d.shared }
+
 // More reports whether the batch has another record.
 func (d *Decoder) More() bool { return d.next < d.end }
 

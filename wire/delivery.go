@@ -56,3 +56,13 @@ func (d *Delivery) Count() int {
 	}
 	return n
 }
+
+// ReceiptRun opens the receipts at the start of rs, which is not empty, that
+// have one ticket and consecutive offsets.
+func ReceiptRun(rs []Receipt) (Ticket, Range) {
+	first, n := &rs[0], 1
+	for n < len(rs) && rs[n].offset == first.offset+Offset(n) && rs[n].ticket == first.ticket {
+		n++
+	}
+	return first.ticket, Range{first.offset, first.offset + Offset(n)}
+}

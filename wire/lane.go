@@ -33,6 +33,16 @@ type LaneOptions struct {
 	Filter string `json:"filter,omitzero"`
 }
 
+// Validate returns an error if the policy or the filter is malformed.
+func (o LaneOptions) Validate() error {
+	if o.Filter != "" {
+		if _, err := ParseFilter(o.Filter); err != nil {
+			return err
+		}
+	}
+	return checkEnum("lane policy", policyNames, o.Policy)
+}
+
 // Disposal says what becomes of a retired lane's messages.
 type Disposal uint8
 

@@ -48,6 +48,21 @@ func (u *Unpacker) Verbatim(spans []Span, avoid Flags) ([]byte, bool) {
 	return u.run[from:to], true
 }
 
+// Covering returns the stretch of the loaded batches from the one that holds the
+// first message of spans to the one that holds the last.
+func (u *Unpacker) Covering(spans []Span) []byte {
+	from, to := 0, 0
+	for b := range Batches(u.run) {
+		if b.Offsets().First >= spans[len(spans)-1].End {
+			break
+		}
+		if to += len(b.b); b.Offsets().End <= spans[0].First {
+			from = to
+		}
+	}
+	return u.run[from:to]
+}
+
 // passes reports whether b is sent as it is.
 func passes(b Batch, wanted int, avoid Flags) bool {
 	return 2*wanted > b.Count() && b.Flags()&avoid == 0

@@ -115,8 +115,10 @@ type LaneInfo struct {
 	// LaneOptions has the policy in force, wherever that was set.
 	LaneOptions
 	// State is "served", "held", "grace", "falling back", "promoted" or "retired".
-	State     string `json:"state"`
-	Consumers int    `json:"consumers"`
+	State string `json:"state"`
+	// Disposal is what becomes of the messages of a retired lane.
+	Disposal  Disposal `json:"disposal,omitzero"`
+	Consumers int      `json:"consumers"`
 	// Backlog counts ready and in-flight messages. Delayed ones join when due.
 	Backlog  uint64 `json:"backlog"`
 	InFlight uint64 `json:"in_flight"`
