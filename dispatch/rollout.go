@@ -1,0 +1,209 @@
+package dispatch
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/reel/reel/wire"
+)
+
+// Lanes is what is stored about a subscription's lanes, in this JSON form. It is
+// a value: its methods return a changed copy, to be saved and then applied.
+type Lanes struct {
+	// Named has the base lane under "".
+	Named map[string]laneRecord `json:"named,omitempty"`
+	// Routing counts the changes that can alter a message's Route.
+	Routing uint64 `json:"routing,omitzero"`
+	// Ended lists the latest canaries to end, and Endings counts all that have.
+	Ended   []endedLane `json:"ended,omitempty"`
+	Endings uint64      `json:"endings,omitzero"`
+}
+
+// remembered is how many endings are kept: of all lanes, and of each one.
+const remembered = 64
+
+type laneRecord struct {
+	wire.LaneOptions
+	// Served says that this canary has had a consumer.
+	Served bool   `json:"served,omitzero"`
+	Ending ending `json:"ending,omitzero"`
+	// Past says how earlier canaries of this name ended, oldest first.
+	Past []pastCanary `json:"past,omitempty"`
+}
+
+type pastCanary struct {
+	Before wire.Offset `json:"before"`
+	Ending ending      `json:"ending"`
+}
+
+type endedLane struct {
+	Name     string `json:"name"`
+	Promoted bool   `json:"promoted,omitzero"`
+}
+
+type ending string
+
+const (
+	endNone       ending = ""
+	endPromoted   ending = "promoted"
+	endBase       ending = "base"
+	endDeadLetter ending = "dead-letter"
+	endDiscard    ending = "discard"
+)
+
+var disposals = []ending{wire.ToBase: endBase, wire.ToDeadLetter: endDeadLetter, wire.Discard: endDiscard}
+
+// endingAt returns how the canary that the message at o belongs to ended, and
+// whether another has begun since.
+func (r laneRecord) endingAt(o wire.Offset) (_ ending, past bool) {
+	for _, p := range r.Past {
+		if o < p.Before {
+			return p.Ending, true
+		}
+	}
+	return r.Ending, false
+}
+
+// Check returns an error if a stored filter cannot be used.
+func (ls Lanes) Check() error {
+	for _, r := range ls.Named {
+		if err := r.Validate(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Set gives a lane its options. If its canary has ended, a new one begins with
+// the messages from end on. Vacant is [Dispatcher.Vacant], here and below.
+func (ls Lanes) Set(name string, o wire.LaneOptions, end wire.Offset, vacant func(string) bool) (Lanes, error) {
+	if name == "" && o.Policy != 0 {
+		return ls, fmt.Errorf("%w options: the base lane has no policy", wire.ErrInvalid)
+	}
+	r := ls.Named[name]
+	if r.Ending != endNone {
+		r = laneRecord{Past: appendLatest(r.Past, pastCanary{end, r.Ending})}
+	}
+	r.LaneOptions = o
+	ls.Routing++
+	return ls.with(name, r, vacant)
+}
+
+// Serve records that a lane has a consumer, and reports whether that is news.
+func (ls Lanes) Serve(name string, s wire.Standing, vacant func(string) bool) (_ Lanes, changed bool, _ error) {
+	r := ls.Named[name]
+	if home, _ := homeOf(name, ls.advance(name, s)); home == "" || r.Served || r.Ending != endNone {
+		return ls, false, nil
+	}
+	r.Served = true
+	ls, err := ls.with(name, r, vacant)
+	return ls, err == nil, err
+}
+
+// Promote makes a lane's consumers the base ones, and its filter theirs.
+func (ls Lanes) Promote(name string) (Lanes, error) {
+	r, ok := ls.Named[name]
+	switch {
+	case !ok:
+		return ls, fmt.Errorf("lane %q %w: it has not been set, and has never had a consumer", name, wire.ErrNotFound)
+	case r.Ending == endPromoted:
+		return ls, nil
+	case r.Ending != endNone:
+		return ls, fmt.Errorf("%w: lane %q has been retired", wire.ErrConflict, name)
+	}
+	ls.Named = maps.Clone(ls.Named)
+	if r.Filter != "" {
+		ls.Named[""] = laneRecord{LaneOptions: wire.LaneOptions{Filter: r.Filter}}
+	}
+	ls.Named[name] = laneRecord{Ending: endPromoted, Past: r.Past}
+	return ls.end(endedLane{name, true}), nil
+}
+
+// Retire ends a lane's canary, and says what becomes of its messages.
+func (ls Lanes) Retire(name string, to wire.Disposal, vacant func(string) bool) (Lanes, error) {
+	if int(to) >= len(disposals) {
+		return ls, fmt.Errorf("%w disposal %d", wire.ErrInvalid, to)
+	}
+	r := ls.Named[name]
+	if r.Ending == endPromoted {
+		return ls, fmt.Errorf("%w: lane %q has been promoted, and its messages are the base lane's", wire.ErrConflict, name)
+	}
+	ls, err := ls.with(name, laneRecord{Ending: disposals[to], Past: r.Past}, vacant)
+	if err != nil {
+		return ls, err
+	}
+	return ls.end(endedLane{name, false}), nil
+}
+
+func (ls Lanes) end(e endedLane) Lanes {
+	ls.Ended = appendLatest(ls.Ended, e)
+	ls.Endings++
+	ls.Routing++
+	return ls
+}
+
+func appendLatest[T pastCanary | endedLane](list []T, item T) []T {
+	return append(slices.Clone(list[max(len(list)+1-remembered, 0):]), item)
+}
+
+// with stores a record. At the limit it makes room by forgetting a lane that is
+// no longer in use, and has no options or disposal of its own.
+func (ls Lanes) with(name string, r laneRecord, vacant func(string) bool) (Lanes, error) {
+	named := make(map[string]laneRecord, len(ls.Named)+1)
+	maps.Copy(named, ls.Named)
+	named[name] = r
+	if _, base := named[""]; len(named) > wire.MaxLanes+1 || len(named) > wire.MaxLanes && !base {
+		names := slices.Sorted(maps.Keys(ls.Named))
+		i := slices.IndexFunc(names, func(other string) bool {
+			old := named[other]
+			return other != "" && other != name && vacant(other) &&
+				old.LaneOptions == wire.LaneOptions{} && old.Ending != endDeadLetter && old.Ending != endDiscard
+		})
+		if i < 0 {
+			return ls, fmt.Errorf("%w: lane %q is over the limit of %d lanes; retire one", wire.ErrTooLarge, name, wire.MaxLanes)
+		}
+		delete(named, names[i])
+		ls.Routing++
+	}
+	ls.Named = named
+	return ls, nil
+}
+
+// A Standing is a role in its low two bits, and above them how many endings
+// that role has taken into account.
+const (
+	roleOwn = 1 + iota
+	roleBase
+	roleRetired
+	roleBits = 2
+	roleMask = 1<<roleBits - 1
+)
+
+// advance returns the present standing of a consumer that asked for a lane.
+func (ls Lanes) advance(lane string, s wire.Standing) wire.Standing {
+	role, missed := s&roleMask, ls.Endings-uint64(s>>roleBits)
+	if role == 0 || missed > uint64(len(ls.Ended)) || role == roleOwn && lane == "" {
+		role, missed = roleOwn, 0
+		if lane == "" || ls.Named[lane].Ending == endPromoted {
+			role = roleBase
+		}
+	}
+	for _, e := range ls.Ended[uint64(len(ls.Ended))-missed:] {
+		switch mine := role == roleOwn && e.Name == lane; {
+		case mine && e.Promoted:
+			role = roleBase
+		case mine, role == roleBase && e.Promoted:
+			role = roleRetired
+		}
+	}
+	return wire.Standing(ls.Endings)<<roleBits | role
+}
+
+// homeOf returns the lane whose crew a consumer belongs to, if it is not retired.
+func homeOf(lane string, s wire.Standing) (name string, serves bool) {
+	if s&roleMask == roleOwn {
+		return lane, true
+	}
+	return "", s&roleMask == roleBase
+}

@@ -1,0 +1,103 @@
+package dispatch
+
+import (
+	"fmt"
+
+	"github.com/reel/reel/cursor"
+	"github.com/reel/reel/wire"
+)
+
+// unavailable returns the bits, of the word at base, that sorting passes over.
+func (d *Dispatcher) unavailable(base wire.Offset) uint64 {
+	bits := d.progress.acked.Bits(base) | d.waiting.Bits(base) | d.held.Bits(base) | d.dying.Bits(base)
+	if !d.config.Options.StrictOrder { // where it must still be seen, to hold its key
+		bits |= d.progress.retrying.Bits(base)
+	}
+	return bits
+}
+
+// fresh returns the first fresh message, having moved d.next up to it.
+func (d *Dispatcher) fresh() (wire.Offset, bool) {
+	d.next = max(d.next, d.progress.Floor())
+	for w := range cursor.Words(wire.Range{First: d.next, End: d.end}) {
+		if w = w.And(^d.unavailable(w.Base)); w.Bits != 0 {
+			d.next = w.First()
+			return d.next, true
+		}
+	}
+	d.next = max(d.next, d.end)
+	return 0, false
+}
+
+// Unsorted returns the first message below end whose lane is not known. Sorting
+// goes only as far as consumers need, unless the caller drives it with this and Sort.
+func (d *Dispatcher) Unsorted(end wire.Offset) (wire.Offset, bool) {
+	o, ok := d.unsorted.First()
+	if !ok {
+		o, ok = d.fresh()
+	}
+	return o, ok && o < end
+}
+
+// Sort sorts the messages of w into their lanes.
+func (d *Dispatcher) Sort(w *Window) {
+	if w.Router == d.router {
+		d.sort(w)
+		d.rouse()
+	}
+}
+
+func (d *Dispatcher) sort(w *Window) {
+	within := wire.Range{First: w.Offsets.First, End: min(w.Offsets.End, d.end)}
+	for _, r := range w.Void {
+		if r.End <= d.end {
+			d.totals.Skipped += d.finish(r)
+		}
+	}
+	if d.unsorted.Len() > 0 {
+		for word := range d.unsorted.Words(within) {
+			d.sortWord(w, d.unsorted.RemoveWord(word))
+		}
+	}
+	if within.Contains(d.next) {
+		fresh := wire.Range{First: d.next, End: within.End}
+		d.next = within.End
+		for word := range cursor.Words(fresh) {
+			d.sortWord(w, word.And(^d.unavailable(word.Base)))
+		}
+	}
+}
+
+func (d *Dispatcher) sortWord(w *Window, word cursor.Word) {
+	if len(w.Routes) == 0 {
+		d.base.ready.AddWord(word.And(^d.progress.retrying.Bits(word.Base)))
+		return
+	}
+	for word.Bits != 0 {
+		// Take out all that go the way of the first.
+		first, same := w.route(word.First()), word.And(0)
+		for o := range word.Offsets() {
+			if r := w.route(o); r.lane == first.lane && (r.key == 0) == (first.key == 0) && r.fate == first.fate {
+				same.Bits |= cursor.WordOf(o).Bits
+			}
+		}
+		word.Bits &^= same.Bits
+		switch retrying := d.progress.retrying.Bits(word.Base); {
+		case first.fate == discard:
+			d.skip(same)
+		case first.fate == bury:
+			d.condemn(same, fmt.Sprintf("lane %q was retired", first.lane))
+		case first.key != 0 && first.fate == deliver:
+			d.laneFor(first.lane).keyed.AddWord(same)
+		default:
+			d.laneFor(first.lane).ready.AddWord(same.And(^retrying))
+		}
+	}
+}
+
+// skip acks, unseen, messages that have been taken out of wherever they were.
+func (d *Dispatcher) skip(w cursor.Word) {
+	d.totals.Skipped += uint64(w.Len())
+	d.progress.retrying.RemoveWord(w)
+	d.done(w)
+}

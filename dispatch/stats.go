@@ -1,0 +1,141 @@
+package dispatch
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/reel/reel/cursor"
+	"github.com/reel/reel/wire"
+)
+
+// Stats counts the unacked messages.
+func (d *Dispatcher) Stats() wire.SubscriptionStats {
+	s := wire.SubscriptionStats{
+		Epoch:    d.epoch,
+		Backlog:  uint64(d.end) - min(d.progress.acked.Len(), uint64(d.end)),
+		InFlight: d.held.Len(),
+		Delayed:  d.waiting.Count(wire.Range{End: d.end}) + d.progress.retrying.Len(),
+	}
+	s.Ready = s.Backlog - s.InFlight - s.Delayed
+	for _, l := range d.lanes {
+		if d.overBudget(&l.crew) {
+			s.Limit = fmt.Sprintf("key look-ahead of %d messages or %d keys", lookAhead, maxPins)
+		}
+	}
+	return s
+}
+
+// Describe fills in what the dispatcher knows. That leaves out what is in the
+// log: the time of the oldest message, and the bytes of blocked keys. Lanes'
+// backlogs count only sorted messages.
+func (d *Dispatcher) Describe(info *wire.SubscriptionInfo) {
+	info.SubscriptionStats, info.Floor, info.Totals = d.Stats(), d.progress.Floor(), d.totals
+	if info.Backlog > 0 {
+		info.Oldest = new(d.Oldest())
+	}
+	for _, c := range d.consumers {
+		info.Consumers = append(info.Consumers, d.describeConsumer(c))
+	}
+	if len(d.lanes) > 1 || len(d.config.Lanes.Named) > 0 {
+		info.Lanes = d.describeLanes()
+	}
+	info.Blocked = d.blockedKeys()
+}
+
+// Oldest describes the lowest unacked message, which may be yet to come.
+func (d *Dispatcher) Oldest() wire.OldestMessage {
+	o := d.progress.Floor()
+	m := wire.OldestMessage{Offset: o, State: "ready", Consumer: d.holderOf(o)}
+	m.Failures, _ = d.progress.failures.Group(cursor.WordOf(o))
+	switch {
+	case d.held.Contains(o):
+		m.State = "in flight"
+	case d.waiting.Contains(o):
+		m.State = "delayed"
+	case d.progress.retrying.Contains(o):
+		m.State = "awaiting retry"
+	case d.dying.Contains(o):
+		m.State = "dead-lettering"
+	case slices.ContainsFunc(d.lanes, func(l *lane) bool {
+		return l.servers == nil && (l.ready.Contains(o) || l.keyed.Contains(o))
+	}):
+		m.State = "held"
+	}
+	return m
+}
+
+func (d *Dispatcher) holderOf(o wire.Offset) string {
+	w := cursor.WordOf(o)
+	for _, c := range d.consumers {
+		if slices.ContainsFunc(c.flights.all(), func(f flight) bool { return f.Base == w.Base && f.Bits&w.Bits != 0 }) {
+			return c.Name()
+		}
+	}
+	return ""
+}
+
+func (d *Dispatcher) describeConsumer(c *Consumer) wire.ConsumerInfo {
+	info := wire.ConsumerInfo{
+		Name: c.Name(), Lane: c.config.Lane, Role: "standby", Form: c.config.Form,
+		InFlight: uint64(c.inFlight), MaxInFlight: c.config.MaxInFlight, Delivered: c.delivered,
+	}
+	if c.crew == nil || c.crew != &d.base.crew && len(c.crew.lanes) == 0 {
+		info.Role = "retired"
+	} else if d.Active(c) {
+		info.Role = "active"
+	}
+	if all := c.flights.all(); len(all) > 0 {
+		info.Oldest = slices.MinFunc(all, func(a, b flight) int { return cmp.Compare(a.First(), b.First()) }).First()
+	}
+	return info
+}
+
+func (d *Dispatcher) describeLanes() []wire.LaneInfo {
+	var lanes []wire.LaneInfo
+	for _, l := range d.lanes {
+		info := wire.LaneInfo{
+			Name: l.name, LaneOptions: d.config.Lanes.Named[l.name].LaneOptions, State: string(l.state),
+			Consumers: len(l.crew.members), InFlight: uint64(l.inFlight), Fallbacks: l.fallbacks,
+		}
+		info.Backlog = info.InFlight + l.ready.Len() + l.keyed.Len() + uint64(l.parked+l.crew.queued)
+		if l != d.base {
+			info.Policy = d.policyOf(l)
+		}
+		if l.state == retired {
+			info.Disposal = wire.Disposal(slices.Index(disposals, d.config.Lanes.Named[l.name].Ending))
+		}
+		if l.name == overflowLane {
+			info.Name = "(others)"
+		}
+		lanes = append(lanes, info)
+	}
+	slices.SortFunc(lanes, func(a, b wire.LaneInfo) int { return cmp.Compare(a.Name, b.Name) })
+	return lanes
+}
+
+func (d *Dispatcher) blockedKeys() []wire.BlockedKey {
+	const most = 8
+	var keys []laneKey
+	for lk, p := range d.keys.pins {
+		if len(p.parked) > 0 {
+			keys = append(keys, lk)
+		}
+	}
+	slices.SortFunc(keys, func(a, b laneKey) int {
+		p, q := d.keys.pins[a].parked, d.keys.pins[b].parked
+		return cmp.Or(cmp.Compare(len(q), len(p)), cmp.Compare(p[0], q[0]))
+	})
+	var blocked []wire.BlockedKey
+	for _, lk := range keys[:min(len(keys), most)] {
+		p := d.keys.pins[lk]
+		o := p.offset
+		for other, key := range d.keys.inFlight { // the one that made the pin may be settled by now
+			if key == lk.key && (other < o || !d.held.Contains(o)) {
+				o = other
+			}
+		}
+		blocked = append(blocked, wire.BlockedKey{Lane: lk.lane.name, Offset: o, Holder: d.holderOf(o), Waiting: len(p.parked)})
+	}
+	return blocked
+}
