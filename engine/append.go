@@ -1,0 +1,221 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/reel/reel/wire"
+)
+
+// appender is the scratch memory of one append.
+type appender struct {
+	builder wire.Builder
+	deriver
+	forms wire.FormCounts
+}
+
+var appenders = sync.Pool{New: func() any { return new(appender) }}
+
+func (a *appender) release() {
+	a.forms = wire.FormCounts{}
+	appenders.Put(a)
+}
+
+// Append adds records at consecutive offsets, all or none, and returns the first.
+// It keeps none of their bytes.
+//
+// It returns once they are committed, as Options.SyncInterval defines that. If
+// ctx ends or the disk fails after they were queued, it gives ErrUnknownOutcome;
+// after any other error nothing was stored.
+func (t *Topic) Append(ctx context.Context, rs ...Record) (first Offset, err error) {
+	appended, err := t.AppendWith(ctx, AppendOptions{}, rs...)
+	return appended.First, err
+}
+
+// AppendWith is Append with options. With a Producer it is safe to repeat after
+// ErrUnknownOutcome, even across a restart: a Sequence at or below the
+// producer's last is a Duplicate, or ErrConflict if it is known to have been
+// passed over.
+func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (Appended, error) {
+	if err := ctx.Err(); err != nil {
+		return Appended{}, err
+	}
+	a := appenders.Get().(*appender)
+	var appended Appended
+	var end Offset
+	err := a.build(o, rs, t.record.Load().Options.Format)
+	if err == nil {
+		appended, end, err = t.write(ctx, a, a.builder.Batch())
+	}
+	a.release()
+	if err != nil || t.relaxed {
+		return appended, err
+	}
+	if err := t.journal.Wait(ctx, end); err != nil {
+		return Appended{}, unknownOutcome(err)
+	}
+	return appended, nil
+}
+
+func unknownOutcome(err error) error { return fmt.Errorf("%w: %w", ErrUnknownOutcome, err) }
+
+func (a *appender) build(o AppendOptions, rs []Record, format Format) error {
+	err := a.builder.Reset(wire.BatchOptions{
+		Producer: o.Producer, Sequence: o.Sequence, Headers: o.Headers, Compression: o.Compression,
+	})
+	if err != nil {
+		return err
+	}
+	for i := range rs {
+		if format == Decaton {
+			err = a.addLifted(rs[i])
+		} else {
+			err = a.builder.Add(&rs[i])
+		}
+		if err != nil {
+			return fmt.Errorf("record %d of %d: %w", i+1, len(rs), err)
+		}
+	}
+	return nil
+}
+
+func (a *appender) addLifted(r Record) error {
+	form, err := wire.LiftDecaton(&r)
+	if err != nil {
+		return err
+	}
+	a.forms.Add(form, 1)
+	return a.builder.Add(&r)
+}
+
+// AppendBatch is AppendWith for a batch that is already encoded, and whose
+// checksums [wire.ParseBatch] has checked if it came from elsewhere. It validates
+// b and copies it, and blocks only while the log is behind or is making room.
+//
+// After an error nothing was stored, and done is not called. Otherwise done is
+// called once, when b is committed or its outcome is unknown. The calls come in
+// the order of the appends, either inside this one or on a goroutine of the
+// log's, and must not block.
+func (t *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
+	a := appenders.Get().(*appender)
+	defer a.release()
+	err := a.decoder.Validate(b)
+	if err == nil && t.Options().Format == Decaton {
+		b, err = a.liftBatch(b)
+	}
+	if err != nil {
+		return err
+	}
+	appended, end, err := t.write(context.Background(), a, b)
+	if err != nil {
+		return err
+	}
+	if t.relaxed {
+		done(appended, nil)
+		return nil
+	}
+	t.journal.Notify(end, appended.First, func(_ Offset, err error) {
+		if err != nil {
+			done(Appended{}, unknownOutcome(err))
+		} else {
+			done(appended, nil)
+		}
+	})
+	return nil
+}
+
+// liftBatch encodes a valid batch anew, with its metadata lifted. Its shared
+// headers stay shared.
+func (a *appender) liftBatch(b wire.Batch) (wire.Batch, error) {
+	x, err := b.Extensions()
+	if err = errors.Join(err, a.decoder.Reset(b)); err != nil {
+		return b, err
+	}
+	shared := a.decoder.SharedHeaders()
+	err = a.builder.Reset(wire.BatchOptions{
+		Producer: string(x.Producer), Sequence: x.Sequence, Headers: shared, Compression: b.Compression(),
+	})
+	for i := 1; err == nil && a.decoder.More(); i++ {
+		if err = a.decoder.Next(&a.record); err == nil {
+			r := a.record
+			r.Headers = r.Headers[len(shared):]
+			err = a.addLifted(r)
+		}
+		if err != nil {
+			err = fmt.Errorf("record %d of %d: %w", i, b.Count(), err)
+		}
+	}
+	return a.builder.Batch(), err
+}
+
+// write queues a valid batch, and returns how far the log must be committed
+// before the result holds.
+func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch) (Appended, Offset, error) {
+	now := t.engine.now()
+	if err := a.inspect(b, now); err != nil {
+		return Appended{}, 0, err
+	}
+	for {
+		appended, end, err := t.writeInOrder(a, b, now)
+		switch {
+		case err == nil:
+			t.touch()
+			if t.relaxed || t.journal.Committed() >= end { // a commit that came so soon saw nothing new
+				t.watchers.announce()
+			}
+			return appended, end, nil
+		case errors.Is(err, errMakeRoom):
+			err = t.makeRoom(ctx, int64(len(b.Bytes())))
+		case errors.Is(err, errSaveFirst):
+			err = t.sync(ctx)
+		case errors.Is(err, ErrFull):
+			err = t.explainFull(err)
+		}
+		if err != nil {
+			return Appended{}, 0, err
+		}
+	}
+}
+
+// What must be done, without t.mu, before an append can go on.
+var (
+	errMakeRoom  = errors.New("the topic is at its size limit")
+	errSaveFirst = errors.New("too many delays are in memory")
+)
+
+func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.fault.get(); err != nil {
+		return Appended{}, 0, err
+	}
+	written := Offset(t.derived.Load())
+	if len(a.producer) > 0 {
+		if first, stored, err := t.producers.find(a.producer, a.sequence); stored || err != nil {
+			return Appended{First: first, Duplicate: true}, written, err
+		}
+	}
+	if b.Count() == 0 {
+		return Appended{First: written}, written, nil
+	}
+	if most := t.record.Load().Options.MaxBytes; most > 0 && t.log.Bytes()+int64(len(b.Bytes())) > most {
+		return Appended{}, 0, errMakeRoom
+	}
+	if len(a.timers) > 0 && t.delays.crowded() {
+		return Appended{}, 0, errSaveFirst
+	}
+	first, err := t.journal.Write(b, now)
+	if err != nil {
+		return Appended{}, 0, err
+	}
+	end := first + Offset(b.Count())
+	t.derive(&a.deriver, Range{First: first, End: end}, now)
+	if a.forms != (wire.FormCounts{}) {
+		t.forms.Native += a.forms.Native
+		t.forms.Envelope += a.forms.Envelope
+		t.forms.Header += a.forms.Header
+	}
+	return Appended{First: first}, end, nil
+}

@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"errors"
+
+	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/wire"
+)
+
+// Due times and producers' sequences derive from the log. They are saved with the
+// position that they have reached, and loading replays the log from there.
+
+// deriver finds what a batch adds to the derived state. That needs no lock.
+type deriver struct {
+	decoder wire.Decoder
+	record  Record
+
+	producer []byte
+	sequence uint64
+	laned    bool
+	timers   []state.Timer // with offsets from the start of the batch
+}
+
+func (d *deriver) inspect(b wire.Batch, now int64) error {
+	x, err := b.Extensions()
+	d.producer, d.sequence, d.laned, d.timers = x.Producer, x.Sequence, b.Flags()&wire.FlagLanes != 0, d.timers[:0]
+	if err != nil || b.Flags()&wire.FlagDue == 0 {
+		return err
+	}
+	err = d.decoder.Reset(b)
+	for i := Offset(0); err == nil && d.decoder.More(); i++ {
+		if err = d.decoder.Next(&d.record); err != nil || d.record.Meta.NotBefore.IsZero() {
+			continue
+		}
+		if due := nanos(d.record.Meta.NotBefore); due > max(now, 0) {
+			d.timers = appendTimer(d.timers, state.Timer{Due: due, Offsets: Range{First: i, End: i + 1}})
+		}
+	}
+	return err
+}
+
+func appendTimer(timers []state.Timer, t state.Timer) []state.Timer {
+	if n := len(timers); n > 0 && timers[n-1].Due == t.Due && timers[n-1].Offsets.End == t.Offsets.First {
+		timers[n-1].Offsets.End = t.Offsets.End
+		return timers
+	}
+	return append(timers, t)
+}
+
+// derive accounts for an inspected batch that was stored at r, and only then
+// lets consumers see it. t.mu is held.
+func (t *Topic) derive(d *deriver, r Range, now int64) {
+	if len(d.producer) > 0 {
+		t.producers.store(d.producer, state.Stored{Sequence: d.sequence, First: r.First}, now)
+	}
+	t.laned = t.laned || d.laned
+	if len(d.timers) > 0 {
+		for i := range d.timers {
+			timer := &d.timers[i]
+			timer.Offsets = Range{First: r.First + timer.Offsets.First, End: r.First + timer.Offsets.End}
+			t.waiting.Add(timer.Offsets)
+		}
+		t.delays.add(d.timers, now)
+		for _, s := range t.subscriptions() {
+			s.tell(d.timers, s.dispatcher.Delay)
+		}
+	}
+	t.derived.Store(uint64(r.End))
+}
+
+// release hands over messages whose NotBefore has come. t.mu is held.
+func (t *Topic) release(timers []state.Timer) {
+	for _, timer := range timers {
+		t.waiting.Remove(timer.Offsets)
+	}
+	for _, s := range t.subscriptions() {
+		s.tell(timers, s.dispatcher.Due)
+	}
+}
+
+func (s *Subscription) tell(timers []state.Timer, event func(Range)) {
+	if s.lock() != nil {
+		return
+	}
+	defer s.unlock()
+	for _, timer := range timers {
+		event(timer.Offsets)
+	}
+}
+
+func (t *Topic) loadDerived() (err error) {
+	t.laned = t.record.Load().Laned
+	if t.producers.byName, err = t.rows.Producers(); err != nil {
+		return err
+	}
+	if err := errors.Join(t.rows.LoadWaiting(&t.waiting), t.delays.open(state.Delays())); err != nil {
+		return err
+	}
+	t.waiting.Track()
+
+	var d deriver
+	now, end := t.engine.now(), t.journal.Committed()
+	reader := t.log.NewReader()
+	for from := max(t.mark.Applied, t.log.Start()); from < end; {
+		next, err := visit(reader, from, end, func(batches []byte) error {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			for b := range wire.Batches(batches) {
+				if b.Kind() != wire.KindData {
+					continue
+				}
+				if err := d.inspect(b, now); err != nil {
+					return err
+				}
+				t.derive(&d, b.Offsets(), b.Stamp().Time)
+			}
+			return nil
+		})
+		if damage, ok := errors.AsType[*DamageError](err); ok {
+			next = damage.Offsets.End // whoever comes to read it is told
+		} else if err != nil {
+			return err
+		}
+		from = max(next, from+1)
+	}
+	t.derived.Store(uint64(end))
+	t.delays.arm()
+	return nil
+}

@@ -1,0 +1,88 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	defaultSegmentBytes     = 256 << 20
+	defaultLaneGrace        = 30 * time.Second
+	defaultMaxInFlight      = 1000
+	defaultMaxInFlightBytes = 64 << 20
+	defaultSeekWait         = time.Second
+)
+
+func segmentBytes(o TopicOptions) int64 {
+	if o.MaxBytes > 0 {
+		return cmp.Or(o.SegmentBytes, min(max(o.MaxBytes/8, 1), defaultSegmentBytes))
+	}
+	return cmp.Or(o.SegmentBytes, defaultSegmentBytes)
+}
+
+// inForce fills in the defaults of the options of a subscription to t.
+func (t *Topic) inForce(subscription string, o SubscriptionOptions) SubscriptionOptions {
+	o.DeadLetter = cmp.Or(o.DeadLetter, t.name+"/"+subscription+"/dead")
+	o.LanePolicy = cmp.Or(o.LanePolicy, t.Options().LanePolicy, Fallback)
+	o.LaneGrace = cmp.Or(o.LaneGrace, defaultLaneGrace)
+	return o
+}
+
+// toStore checks the options of a subscription to t, and returns them as they are stored.
+func (t *Topic) toStore(subscription string, o SubscriptionOptions) (SubscriptionOptions, error) {
+	o.Mode, o.Start = cmp.Or(o.Mode, Exclusive), Position{}
+	if o.DeadLetter == t.name {
+		return o, fmt.Errorf("%w options: a topic cannot be its own dead-letter topic", ErrInvalid)
+	}
+	if o.MaxAttempts > 0 {
+		if err := wire.CheckName("dead-letter topic", t.inForce(subscription, o).DeadLetter); err != nil {
+			return o, err
+		}
+	}
+	return o, o.Validate()
+}
+
+func consumerConfig(o ConsumerOptions) (dispatch.ConsumerConfig, error) {
+	return dispatch.ConsumerConfig{
+		Name: o.Name, Lane: o.Lane, Priority: o.Priority, Form: o.Form,
+		MaxInFlight:      cmp.Or(o.MaxInFlight, defaultMaxInFlight),
+		MaxInFlightBytes: cmp.Or(o.MaxInFlightBytes, defaultMaxInFlightBytes),
+	}, o.Validate()
+}
+
+func topicConflict(asked, stored TopicOptions) error {
+	return errors.Join(
+		conflict("SegmentBytes", asked.SegmentBytes, segmentBytes(stored)),
+		conflict("MaxBytes", asked.MaxBytes, stored.MaxBytes),
+		conflict("MaxAge", asked.MaxAge, stored.MaxAge),
+		conflict("Evict", asked.Evict, stored.Evict),
+		conflict("Format", asked.Format, stored.Format),
+		conflict("LanePolicy", asked.LanePolicy, cmp.Or(stored.LanePolicy, Fallback)))
+}
+
+func subscriptionConflict(asked, inForce SubscriptionOptions) error {
+	return errors.Join(
+		conflict("Mode", asked.Mode, inForce.Mode),
+		conflict("MaxAttempts", asked.MaxAttempts, inForce.MaxAttempts),
+		conflict("DeadLetter", asked.DeadLetter, inForce.DeadLetter),
+		conflict("AckTimeout", asked.AckTimeout, inForce.AckTimeout),
+		conflict("Backoff", asked.Backoff, inForce.Backoff),
+		conflict("MaxBackoff", asked.MaxBackoff, inForce.MaxBackoff),
+		conflict("StrictOrder", asked.StrictOrder, inForce.StrictOrder),
+		conflict("LanePolicy", asked.LanePolicy, inForce.LanePolicy),
+		conflict("LaneGrace", asked.LaneGrace, inForce.LaneGrace),
+		conflict("Transient", asked.Transient, inForce.Transient))
+}
+
+func conflict[T comparable](option string, asked, stored T) error {
+	var unset T
+	if asked == unset || asked == stored {
+		return nil
+	}
+	return fmt.Errorf("%w: it exists with %s %v, not %v", ErrConflict, option, stored, asked)
+}

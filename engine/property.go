@@ -1,0 +1,39 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+)
+
+const (
+	maxPropertyKeyBytes   = 1 << 10
+	maxPropertyValueBytes = 1 << 20
+)
+
+// SetProperty durably stores a small value of the embedding program's, such as
+// a broker's catalog, so that it is backed up with the topics. A nil value
+// deletes. Keys may have 1 KiB, and values 1 MiB.
+func (e *Engine) SetProperty(ctx context.Context, key string, value []byte) error {
+	if len(key) > maxPropertyKeyBytes || len(value) > maxPropertyValueBytes {
+		return fmt.Errorf("%w: a property's key may have %d bytes, and its value %d",
+			ErrTooLarge, maxPropertyKeyBytes, maxPropertyValueBytes)
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return e.db.SetProperty(key, value)
+}
+
+// Property returns what SetProperty stored under key, or ErrNotFound.
+func (e *Engine) Property(key string) ([]byte, error) {
+	value, err := e.db.Property(key)
+	if err != nil {
+		return nil, fmt.Errorf("property %q: %w", key, err)
+	}
+	return value, nil
+}
+
+// Properties returns those whose keys start with prefix.
+func (e *Engine) Properties(prefix string) (map[string][]byte, error) {
+	return e.db.Properties(prefix)
+}

@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+
+	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+// readBytes is about how much is read from a log at once.
+const readBytes = 256 << 10
+
+// Resolve returns the offset that p stands for now, or ErrOutOfRange.
+func (t *Topic) Resolve(p Position) (Offset, error) {
+	if err := t.fault.get(); err != nil {
+		return 0, err
+	}
+	if at, ok := p.Time(); ok {
+		o, err := t.log.Find(nanos(at))
+		return min(o, t.committedEnd()), err
+	}
+	r := t.Offsets()
+	if o, ok := p.Offset(); ok {
+		if o < r.First || o > r.End {
+			return 0, fmt.Errorf("offset %d is %w: topic %q starts at %d and ends at %d", o, ErrOutOfRange, t.name, r.First, r.End)
+		}
+		return o, nil
+	}
+	if p == Latest() {
+		return r.End, nil
+	}
+	return r.First, nil
+}
+
+// visit calls f with the batches from the one that holds from on, reading none
+// that start at end or later, and returns where they end.
+func visit(r *commitlog.Reader, from, end Offset, f func(batches []byte) error) (next Offset, _ error) {
+	return visitBytes(r, from, end, readBytes, f)
+}
+
+func visitBytes(r *commitlog.Reader, from, end Offset, maxBytes int, f func(batches []byte) error) (Offset, error) {
+	run, err := r.Read(from, int(min(end-from, math.MaxInt32)), maxBytes)
+	if err != nil {
+		return from, err
+	}
+	defer run.Release()
+	return run.Offsets.End, vfs.Guard(func() error { return f(run.Bytes) })
+}
+
+// ViewBatches waits until the message at from is committed, and calls f, on this
+// goroutine, with stored batches that lie end to end: the one that holds from,
+// and more up to about maxBytes. They are read-only, and valid only inside f.
+func (t *Topic) ViewBatches(ctx context.Context, from Offset, maxBytes int, f func(batches []byte) error) error {
+	if err := t.await(ctx, from); err != nil {
+		return err
+	}
+	_, err := visitBytes(t.log.NewReader(), from, t.committedEnd(), maxBytes, f)
+	return err
+}
+
+// Read yields the messages from one position up to, but not including, another,
+// whatever their lane or NotBefore. It needs no subscription and changes nothing.
+// The messages' bytes are the caller's to keep. An error ends the sequence.
+func (t *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) {
+		first, err := t.Resolve(from)
+		end, toErr := t.Resolve(to)
+		if err == nil {
+			err = toErr
+		}
+		if err == nil {
+			err = t.scan(ctx, Range{First: first, End: end}, func(m Message) bool { return yield(m, nil) })
+		}
+		if err != nil {
+			yield(Message{}, err)
+		}
+	}
+}
+
+// Follow is Read with no end: it waits for more messages until ctx ends, and
+// then yields its error.
+func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) {
+		first, err := t.Resolve(from)
+		if err == nil {
+			err = t.scan(ctx, Range{First: first, End: UnknownOffset}, func(m Message) bool { return yield(m, nil) })
+		}
+		if err != nil {
+			yield(Message{}, err)
+		}
+	}
+}
+
+// scan calls f with each message of r, holding no part of the log meanwhile,
+// until f returns false. It passes over offsets that a repair gave up.
+func (t *Topic) scan(ctx context.Context, r Range, f func(Message) bool) error {
+	var unpacker wire.Unpacker
+	var copied []byte
+	reader := t.log.NewReader()
+	for r.First < r.End {
+		if err := t.await(ctx, r.First); err != nil {
+			return err
+		}
+		next, err := visit(reader, r.First, min(r.End, t.committedEnd()), func(batches []byte) error {
+			copied = append(copied[:0], batches...)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		unpacker.Load(copied)
+		for b := range wire.Batches(copied) {
+			for o := max(r.First, b.Offsets().First); b.Kind() == wire.KindData && o < min(r.End, b.Offsets().End); o++ {
+				m, err := unpacker.Message(wire.Ticket{}, o, 0)
+				if m.Receipt = (Receipt{}); err != nil || !f(m) {
+					return err
+				}
+			}
+		}
+		r.First = next
+	}
+	return nil
+}
+
+// message reads the message at o.
+func (t *Topic) message(ctx context.Context, o Offset) (Message, error) {
+	found, err := Message{}, errors.New("the message was given up by a repair")
+	if scanErr := t.scan(ctx, Range{First: o, End: o + 1}, func(m Message) bool {
+		found, err = m, nil
+		return false
+	}); scanErr != nil {
+		err = scanErr
+	}
+	return found, err
+}

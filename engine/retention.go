@@ -1,0 +1,194 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/wire"
+)
+
+// saveAndTrim saves, and removes what the topic's limits ask for if it is to
+// hold need bytes more. t.saving is held.
+//
+// The new start is committed with the cursors that allow it, and only then is a
+// file unlinked.
+func (t *Topic) saveAndTrim(need int64) error {
+	start, planErr := t.planTrim(need)
+	for _, s := range t.subscriptions() {
+		s.evict(start)
+	}
+	if err := t.saveFrom(start, nil); err != nil {
+		return err
+	}
+	if start > t.log.Start() {
+		if err := t.journal.Trim(start); err != nil {
+			return err
+		}
+	}
+	return planErr
+}
+
+// planTrim returns where the log should start. After an error, that is as far
+// as it could tell.
+func (t *Topic) planTrim(need int64) (Offset, error) {
+	o, start := t.Options(), t.mark.Start
+	var hold *wire.RetentionHold
+	defer func() { t.heldBy.Store(hold) }()
+	if o.MaxBytes == 0 && o.MaxAge == 0 {
+		return start, nil
+	}
+	if t.engine.keepAll.Load() {
+		t.trimSoon.set(time.Second)
+		return start, nil
+	}
+	now, slowest, size := t.engine.now(), t.slowest(), t.log.Bytes()+need
+	t.noteEarlyStamps(now, o.MaxAge)
+	for segment, err := range t.log.Segments() {
+		if err != nil || segment.Offsets.Len() == 0 && !segment.Sealed {
+			return start, err
+		}
+		tooBig := o.MaxBytes > 0 && size > o.MaxBytes
+		if expiry := t.expiry(segment, o.MaxAge); !tooBig && now < expiry {
+			t.trimSoon.setWall(expiry, now)
+			break
+		}
+		if slowest != nil && slowest.Offset < segment.Offsets.End && (!tooBig || !o.Evict || slowest.State == stateDamaged) {
+			hold = slowest
+			break
+		}
+		if !segment.Sealed {
+			return t.sealForTrim(start, segment.Offsets.End)
+		}
+		if segment.Offsets.End > t.committedEnd() {
+			break
+		}
+		start, size = max(start, segment.Offsets.End), size-segment.Bytes
+	}
+	return start, nil
+}
+
+// sealForTrim returns end if the active segment could be sealed there, else start.
+func (t *Topic) sealForTrim(start, end Offset) (Offset, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.journal.Written() != end {
+		return start, nil // it has been appended to, so the next save looks again
+	}
+	if err := t.journal.Roll(); err != nil {
+		return start, err
+	}
+	if err := t.journal.Sync(); err != nil {
+		return start, err
+	}
+	return end, nil
+}
+
+const stateDamaged = "damaged"
+
+// slowest returns the lowest unacked message that retention must keep. A cursor
+// that cannot be read keeps everything.
+func (t *Topic) slowest() (hold *wire.RetentionHold) {
+	for name := range t.damaged {
+		return &wire.RetentionHold{Subscription: name, Offset: t.mark.Start, State: stateDamaged}
+	}
+	for _, s := range t.subscriptions() {
+		if s.Options().Transient {
+			continue
+		}
+		s.mu.Lock()
+		floor, damaged := s.dispatcher.Progress().Floor(), s.damage != nil
+		if damaged || hold == nil || floor < hold.Offset {
+			hold = &wire.RetentionHold{Subscription: s.name, Offset: floor, State: stateDamaged}
+			if !damaged {
+				hold.State = s.dispatcher.Oldest().State
+			}
+		}
+		s.mu.Unlock()
+		if damaged {
+			break
+		}
+	}
+	return hold
+}
+
+func (s *Subscription) evict(start Offset) {
+	if s.lock() == nil {
+		defer s.unlock()
+		s.dispatcher.Evict(start)
+	}
+}
+
+// earlyStamp says that all messages below end had been appended by a time.
+//
+// Append times never go back, so after the clock has jumped ahead and returned
+// they are all in the future. Segments then age from when this was noticed.
+type earlyStamp struct {
+	end Offset
+	at  int64
+}
+
+func (t *Topic) noteEarlyStamps(now int64, maxAge time.Duration) {
+	for len(t.early) > 0 && t.early[0].end <= t.mark.Start {
+		t.early = t.early[1:]
+	}
+	end, n := t.committedEnd(), len(t.early)
+	if maxAge == 0 || t.log.Mark().Time <= later(now, time.Second) || n > 0 && t.early[n-1].end == end {
+		return
+	}
+	// Rounding up keeps the list short, and errs on the side of keeping data.
+	if n > 0 && now <= t.early[n-1].at {
+		t.early[n-1].end = end
+	} else {
+		t.early = append(t.early, earlyStamp{end, later(now, maxAge/16)})
+	}
+}
+
+func (t *Topic) expiry(segment commitlog.Segment, maxAge time.Duration) int64 {
+	if maxAge == 0 {
+		return never
+	}
+	for _, stamp := range t.early {
+		if stamp.end >= segment.Offsets.End {
+			return later(min(stamp.at, segment.LastTime), maxAge)
+		}
+	}
+	return later(segment.LastTime, maxAge)
+}
+
+// makeRoom trims the topic so that a batch of size bytes may fit, or says why it cannot.
+func (t *Topic) makeRoom(ctx context.Context, size int64) error {
+	if e := t.engine; e.keepAll.Load() {
+		if err := e.enter(ctx, e.copying); err != nil {
+			return err
+		}
+		e.copying.release()
+	}
+	if err := t.enter(ctx); err != nil {
+		return err
+	}
+	defer t.saving.release()
+	most := t.Options().MaxBytes
+	if most > 0 && size > most {
+		return fmt.Errorf("%w: batch of %d bytes is over topic %q's MaxBytes of %d", ErrTooLarge, size, t.name, most)
+	}
+	if err := t.journal.Sync(); err != nil { // only committed segments can go
+		return t.fail(err)
+	}
+	if err := t.saveAndTrim(size); err != nil {
+		return err
+	}
+	if t.heldBy.Load() != nil && most > 0 && t.log.Bytes()+size > most {
+		return t.explainFull(fmt.Errorf("%w: it is at its MaxBytes of %d", ErrFull, most))
+	}
+	return nil
+}
+
+func (t *Topic) explainFull(err error) error {
+	if hold := t.heldBy.Load(); hold != nil {
+		return fmt.Errorf("topic %q: %w; subscription %q has not acked offset %d (%s)",
+			t.name, err, hold.Subscription, hold.Offset, hold.State)
+	}
+	return fmt.Errorf("topic %q: %w", t.name, err)
+}

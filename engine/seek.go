@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/state"
+)
+
+// historyLength is how many seeks a subscription remembers.
+const historyLength = 32
+
+// Seek moves the cursor while consumers run: everything from to on is delivered,
+// whether or not it was acked, and nothing before it.
+//
+// Once Seek has returned, no receive call that starts afterwards yields a message
+// from before it, on any consumer not named in the result, and no ack from before
+// it counts. Consumers stay attached, keep their roles and keys, and are told by
+// OnReset. The new cursor and epoch are durable.
+//
+// An error other than ErrUnknownOutcome means that nothing changed. Once the
+// target has been resolved, the seek runs to its end even if ctx does.
+func (s *Subscription) Seek(ctx context.Context, to Position) (SeekResult, error) {
+	return s.SeekWith(ctx, SeekOptions{To: to})
+}
+
+// SeekWith is Seek with a dry run, a condition or an undo.
+func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult, error) {
+	if o.Wait < 0 || o.Undo && o.To != (Position{}) {
+		return SeekResult{}, fmt.Errorf("%w seek: an undo takes no position, and Wait cannot be negative", ErrInvalid)
+	}
+	result, err := s.move(ctx, o)
+	if err != nil || o.DryRun {
+		return result, err
+	}
+	// The next seek need not wait for this, so OnReset is free to make one.
+	late := s.awaitConfirmations(result.Epoch, cmp.Or(o.Wait, defaultSeekWait))
+	result.Unconfirmed = append(result.Unconfirmed, late...)
+	return result, nil
+}
+
+// History returns the latest seeks, oldest first.
+func (s *Subscription) History() []SeekRecord { return slices.Clone(s.record.Load().History) }
+
+// move is the fence. Holding Topic.saving throughout makes seeks run one at a
+// time, pins the target against retention, and keeps cursor saves out.
+func (s *Subscription) move(ctx context.Context, o SeekOptions) (SeekResult, error) {
+	t := s.topic
+	if err := s.enter(ctx); err != nil {
+		return SeekResult{}, err
+	}
+	defer t.saving.release()
+	record := *s.record.Load()
+	next, err := s.target(o, &record)
+	if err != nil {
+		return SeekResult{}, t.subscriptionError(s.name, err)
+	}
+	if err := ctx.Err(); err != nil {
+		return SeekResult{}, err
+	}
+
+	// Pause.
+	if err := s.lock(); err != nil {
+		return SeekResult{}, err
+	}
+	result := SeekResult{Epoch: record.Epoch, Offset: next.Floor()}
+	result.Replayed, result.Skipped = s.dispatcher.Progress().Compare(next)
+	from := s.dispatcher.Progress().Floor()
+	if !o.DryRun {
+		s.dispatcher.Fence()
+	}
+	if s.unlock(); o.DryRun {
+		return result, nil
+	}
+
+	// Commit. An error fails the topic, which then does nothing until it has been
+	// loaded again, in whichever epoch proves durable.
+	record.Epoch++
+	record.History = append(slices.Clone(record.History[max(len(record.History)+1-historyLength, 0):]), SeekRecord{
+		Epoch: record.Epoch, Time: time.Unix(0, t.engine.now()).UTC(), From: from, To: next.Floor(), Undo: o.Undo,
+	})
+	err = t.save(func(c *state.Change, _ *state.TopicRecord) {
+		c.EndEpoch(s.id, record.Epoch-1)
+		c.SetSubscription(s.name, record)
+		c.SaveProgress(s.id, record.Epoch, next)
+	})
+	if err != nil {
+		return SeekResult{}, err
+	}
+
+	// Notify.
+	result.Epoch = record.Epoch
+	for _, f := range s.beginEpoch(&record, next) {
+		if f.tell(); f.sink.Reset == nil {
+			result.Unconfirmed = append(result.Unconfirmed, f.Name())
+		}
+	}
+
+	// Resume.
+	if s.lock() == nil {
+		s.dispatcher.Unfence()
+		s.unlock()
+	}
+	if t.heldBy.Load() != nil {
+		t.touch() // retention may have been waiting for this cursor
+	}
+	return result, nil
+}
+
+// target returns the progress that a seek begins its epoch with.
+func (s *Subscription) target(o SeekOptions, record *state.SubscriptionRecord) (*dispatch.Progress, error) {
+	t := s.topic
+	if o.IfEpoch != 0 && o.IfEpoch != record.Epoch {
+		return nil, fmt.Errorf("%w: the epoch is %d, not %d", ErrStaleEpoch, record.Epoch, o.IfEpoch)
+	}
+	if !o.Undo {
+		to, err := t.Resolve(o.To)
+		return dispatch.NewProgress(to), err
+	}
+	if len(record.History) == 0 {
+		return nil, fmt.Errorf("%w: there is no seek to undo", ErrConflict)
+	}
+	previous, err := t.rows.Progress(s.id, record.Epoch-1)
+	if err != nil {
+		return nil, err
+	}
+	_, err = t.Resolve(AtOffset(previous.Floor()))
+	return previous.OnlyAcks(), err
+}
+
+// beginEpoch puts a committed seek into effect, and returns the feeds to be told.
+// A subscription that has ended meanwhile still does, since it is saved once more.
+func (s *Subscription) beginEpoch(record *state.SubscriptionRecord, p *dispatch.Progress) (feeds []*Feed) {
+	t := s.topic
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s.mu.Lock()
+	defer s.unlock()
+	for _, c := range slices.Clone(s.dispatcher.Consumers()) {
+		if f, ok := s.attachments[c].(*Feed); ok {
+			if feeds = append(feeds, f); f.sink.Reset == nil {
+				s.detach(c)
+				f.end(fmt.Errorf("%w: detached by a seek, of which it cannot be told", ErrStaleEpoch))
+			}
+		}
+	}
+	s.record.Store(record)
+	s.damage, s.trouble = nil, nil
+	s.retries.reset(state.Retries(s.id, record.Epoch))
+	s.dispatcher.Appended(t.committedEnd())
+	s.dispatcher.Seek(Reset{Epoch: record.Epoch, Offset: p.Floor(), Lowest: p.Floor()}, p, &t.waiting)
+	return feeds
+}
+
+// awaitConfirmations returns the consumers that have not confirmed epoch e, or a
+// later one, after waiting for them for a time.
+func (s *Subscription) awaitConfirmations(e Epoch, wait time.Duration) []string {
+	clock := s.topic.engine.instant
+	for began := clock(); ; {
+		s.mu.Lock()
+		now := clock()
+		names, leaseEnds := s.dispatcher.Unconfirmed(e, now)
+		left := wait - time.Duration(now-began)
+		if len(names) == 0 || left <= 0 || s.ended != nil {
+			s.mu.Unlock()
+			return names
+		}
+		if s.confirmed == nil {
+			s.confirmed = make(chan struct{})
+		}
+		changed := s.confirmed
+		s.mu.Unlock()
+
+		select {
+		case <-changed:
+		case <-time.After(min(left, time.Duration(leaseEnds-now))):
+		}
+	}
+}
+
+// confirmationChanged wakes the seeks that wait. s.mu is held.
+func (s *Subscription) confirmationChanged() {
+	if s.confirmed != nil {
+		close(s.confirmed)
+		s.confirmed = nil
+	}
+}

@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/reel/reel/wire"
+)
+
+// Ack marks deliveries as done. It never waits: acks are durable after the next
+// save, or after Sync, and a crash before that delivers the messages again.
+//
+// Acking twice is harmless, and an ack counts even after a timeout. Receipts
+// from before a seek change nothing and give ErrStaleEpoch, while the others in
+// the call apply. That also holds for Nack, Extend, Release and Reject, which
+// ignore a delivery that the consumer no longer holds.
+func (c *Consumer) Ack(rs ...Receipt) error {
+	return c.settle(rs, func(_ Pass, r Range) error { return c.sub.dispatcher.Ack(c.state, r) })
+}
+
+// AckThrough acks r, and what the consumer still holds that was handed over before it.
+func (c *Consumer) AckThrough(r Receipt) error {
+	return c.settle([]Receipt{r}, func(p Pass, r Range) error {
+		c.sub.dispatcher.AckThrough(c.state, p, r.First)
+		return nil
+	})
+}
+
+// Nack fails an attempt. The messages come again after delay, or if that is
+// zero, after the subscription's back-off.
+func (c *Consumer) Nack(delay time.Duration, rs ...Receipt) error {
+	return c.settle(rs, func(p Pass, r Range) error {
+		c.sub.dispatcher.Nack(c.state, p, r, delay)
+		return nil
+	})
+}
+
+// Extend makes the ack timeout of deliveries end d from now, or if d is zero, a
+// whole AckTimeout from now. It does nothing if the subscription has none.
+func (c *Consumer) Extend(d time.Duration, rs ...Receipt) error {
+	return c.settle(rs, func(p Pass, r Range) error {
+		c.sub.dispatcher.Extend(c.state, p, r, d, c.sub.instant())
+		return nil
+	})
+}
+
+// Release gives deliveries back. They come again at once, and cost no attempt.
+func (c *Consumer) Release(rs ...Receipt) error {
+	return c.settle(rs, func(p Pass, r Range) error {
+		c.sub.dispatcher.Release(c.state, p, r)
+		return nil
+	})
+}
+
+// Reject moves messages to the dead-letter topic, with up to 1 KiB of reason.
+func (c *Consumer) Reject(reason string, rs ...Receipt) error {
+	return c.settle(rs, func(p Pass, r Range) error {
+		c.sub.dispatcher.Reject(c.state, p, r, clip(reason))
+		return nil
+	})
+}
+
+func clip(reason string) string {
+	const most = 1 << 10
+	if len(reason) > most {
+		return strings.Clone(strings.ToValidUTF8(reason[:most], ""))
+	}
+	return reason
+}
+
+// Stale reports whether there has been a seek since r was issued, so that work
+// on its message can be dropped.
+func (c *Consumer) Stale(r Receipt) bool {
+	ticket, _ := wire.OpenReceipt(r)
+	return ticket.Epoch != c.sub.epoch()
+}
+
+// Sync waits until all earlier acks, nacks and rejections are durable.
+func (c *Consumer) Sync(ctx context.Context) error { return c.sub.Sync(ctx) }
+
+// settle calls apply, under the lock, for each run of valid receipts, and
+// returns the first error.
+func (c *Consumer) settle(rs []Receipt, apply func(Pass, Range) error) (first error) {
+	if err := c.lock(); err != nil {
+		return err
+	}
+	defer c.sub.unlock()
+	for len(rs) > 0 {
+		ticket, r := wire.ReceiptRun(rs)
+		rs = rs[r.Len():]
+		var err error
+		if ticket.Attachment != c.id {
+			err = fmt.Errorf("%w receipt: it was not issued to consumer %q", ErrInvalid, c.Name())
+		} else if err = c.sub.dispatcher.Current(ticket.Epoch, r.Len()); err == nil {
+			err = apply(ticket.Pass, r)
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return first
+}

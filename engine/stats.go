@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+)
+
+// Stats counts the subscription's unacked messages. It reads nothing from disk.
+func (s *Subscription) Stats() SubscriptionStats {
+	if s.lock() != nil {
+		s.mu.Lock() // they are as it left them
+	}
+	defer s.unlock()
+	return s.dispatcher.Stats()
+}
+
+// Describe says all that there is to say about the subscription, and should
+// answer "why is it stuck?". If the topic has lanes, the first call reads the
+// backlog's metadata to count each lane's share.
+func (s *Subscription) Describe(ctx context.Context) (SubscriptionInfo, error) {
+	t := s.topic
+	t.mu.Lock()
+	laned := t.laned
+	t.mu.Unlock()
+	var readErr error
+	if laned || len(s.record.Load().Lanes.Named) > 0 {
+		readErr = s.sortAll(ctx)
+	}
+	if err := s.lock(); err != nil {
+		return SubscriptionInfo{}, err
+	}
+	record := s.record.Load()
+	info := SubscriptionInfo{Name: s.name, Incarnation: record.Incarnation, Options: record.Options, Paused: record.Paused}
+	s.dispatcher.Describe(&info)
+	trouble := cmp.Or(s.damage, s.trouble)
+	s.unlock()
+
+	// A message that has been acked and trimmed meanwhile just goes without details.
+	read := func(o Offset) Message {
+		m, err := t.message(ctx, o)
+		if errors.Is(err, ErrCorrupt) {
+			readErr = err
+		}
+		return m
+	}
+	if info.Oldest != nil {
+		info.Oldest.Time = read(info.Oldest.Offset).Time
+	}
+	for i := range info.Blocked {
+		info.Blocked[i].Key = read(info.Blocked[i].Offset).Key
+	}
+	if err := cmp.Or(trouble, readErr); err != nil {
+		info.Error = err.Error()
+	}
+	return info, ctx.Err()
+}

@@ -1,0 +1,196 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/wire"
+)
+
+// Subscribe opens the subscription with this name, or durably creates it with o.
+// If it exists, an option that is set and differs from the stored one gives
+// ErrConflict, and Start is ignored.
+func (t *Topic) Subscribe(ctx context.Context, name string, o SubscriptionOptions) (*Subscription, error) {
+	if err := errors.Join(wire.CheckName("subscription", name), o.Validate()); err != nil {
+		return nil, err
+	}
+	s, err := t.findSubscription(name)
+	if errors.Is(err, errNoSubscription) {
+		s, err = t.createSubscription(ctx, name, o)
+	}
+	if err == nil {
+		err = subscriptionConflict(o, t.inForce(name, s.Options()))
+	}
+	if err != nil {
+		return nil, t.subscriptionError(name, err)
+	}
+	return s, nil
+}
+
+// LookupSubscription opens the subscription with this name, or gives ErrNotFound.
+func (t *Topic) LookupSubscription(_ context.Context, name string) (*Subscription, error) {
+	s, err := t.findSubscription(name)
+	if err != nil {
+		return nil, t.subscriptionError(name, err)
+	}
+	return s, nil
+}
+
+// Subscriptions returns the names of the topic's subscriptions, sorted.
+func (t *Topic) Subscriptions() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	names := slices.Collect(maps.Keys(t.damaged))
+	for _, s := range t.subscriptions() {
+		names = append(names, s.name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+// DeleteSubscription durably removes a subscription. Its consumers, and later
+// calls on its handles, get ErrNotFound.
+func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
+	if err := t.enter(ctx); err != nil {
+		return err
+	}
+	defer t.saving.release()
+	s, err := t.findSubscription(name)
+	if errors.Is(err, errNoSubscription) {
+		return t.subscriptionError(name, err)
+	}
+	t.mu.Lock()
+	delete(t.damaged, name)
+	t.subs.Store(new(slices.DeleteFunc(slices.Clone(t.subscriptions()), func(other *Subscription) bool { return other == s })))
+	t.mu.Unlock()
+	var id state.SubscriptionID // unknown if its record is damaged
+	if s != nil {
+		id = s.id
+		s.end(t.subscriptionError(name, fmt.Errorf("%w: it has been deleted", ErrNotFound)))
+	}
+	if err := t.save(func(c *state.Change, _ *state.TopicRecord) { c.DeleteSubscription(name, id) }); err != nil {
+		return err
+	}
+	return t.saveAndTrim(0)
+}
+
+// errNoSubscription differs from the ErrNotFound of a topic that was deleted.
+var errNoSubscription = fmt.Errorf("%w", ErrNotFound)
+
+func (t *Topic) subscriptionError(name string, err error) error {
+	return fmt.Errorf("subscription %q of topic %q: %w", name, t.name, err)
+}
+
+func (t *Topic) subscriptions() []*Subscription { return *t.subs.Load() }
+
+func searchSubscriptions(subs []*Subscription, name string) (int, bool) {
+	return slices.BinarySearchFunc(subs, name, func(s *Subscription, name string) int { return strings.Compare(s.name, name) })
+}
+
+func (t *Topic) findSubscription(name string) (*Subscription, error) {
+	if err := t.fault.get(); err != nil {
+		return nil, err
+	}
+	subs := t.subscriptions()
+	if i, ok := searchSubscriptions(subs, name); ok {
+		return subs[i], nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.damaged[name]; err != nil {
+		return nil, fmt.Errorf("%w; it can only be deleted", err)
+	}
+	return nil, errNoSubscription
+}
+
+func (t *Topic) createSubscription(ctx context.Context, name string, o SubscriptionOptions) (*Subscription, error) {
+	if err := t.enter(ctx); err != nil {
+		return nil, err
+	}
+	defer t.saving.release()
+	if s, err := t.findSubscription(name); !errors.Is(err, errNoSubscription) {
+		return s, err
+	}
+	stored, err := t.toStore(name, o)
+	if err != nil {
+		return nil, err
+	}
+	start, err := t.Resolve(o.Start)
+	if err != nil {
+		return nil, err
+	}
+	record := state.SubscriptionRecord{Incarnation: newIncarnation(), Epoch: 1, Options: stored}
+	progress := dispatch.NewProgress(start)
+	err = t.save(func(c *state.Change, topic *state.TopicRecord) {
+		topic.Subscriptions++
+		record.ID = topic.Subscriptions
+		c.SetSubscription(name, record)
+		c.SaveProgress(record.ID, record.Epoch, progress)
+	})
+	if err != nil {
+		return nil, err
+	}
+	s := newSubscription(t, name, record)
+	s.retries.reset(state.Retries(record.ID, record.Epoch))
+	s.start(progress)
+	return s, nil
+}
+
+func (t *Topic) loadSubscriptions() error {
+	records, damaged, err := t.rows.Subscriptions()
+	if err != nil {
+		return err
+	}
+	t.damaged = damaged
+	var transient []string
+	for _, name := range slices.Sorted(maps.Keys(records)) {
+		record := records[name]
+		if record.Options.Transient {
+			transient = append(transient, name)
+			continue
+		}
+		s := newSubscription(t, name, record)
+		retriesErr := s.retries.open(state.Retries(record.ID, record.Epoch))
+		progress, err := t.rows.Progress(record.ID, record.Epoch)
+		if err = errors.Join(err, retriesErr); errors.Is(err, ErrCorrupt) {
+			// Any guess would skip messages or repeat them, so a person must choose.
+			s.damage = t.subscriptionError(name, fmt.Errorf("%w; a seek gives it a new cursor", err))
+			t.engine.options.Logger.Error("damaged cursor", "error", s.damage)
+			progress = dispatch.NewProgress(t.log.Start())
+		} else if err != nil {
+			return err
+		}
+		s.start(progress)
+	}
+	if len(transient) == 0 {
+		return nil
+	}
+	return t.save(func(c *state.Change, _ *state.TopicRecord) {
+		for _, name := range transient {
+			c.DeleteSubscription(name, records[name].ID)
+		}
+	})
+}
+
+// start makes s one of its topic's subscriptions. t.saving is held.
+func (s *Subscription) start(p *dispatch.Progress) {
+	t, record := s.topic, s.record.Load()
+	t.mu.Lock()
+	s.dispatcher = dispatch.New(s.config(record), record.Epoch, p, t.committedEnd(), &t.waiting, t.engine.instant())
+	i, _ := searchSubscriptions(t.subscriptions(), s.name)
+	t.subs.Store(new(slices.Insert(slices.Clone(t.subscriptions()), i, s)))
+	t.mu.Unlock()
+	if err := t.fault.get(); err != nil { // and it may have missed s
+		s.end(err)
+	}
+	s.retries.arm()
+	if s.lock() == nil {
+		s.unlock() // to act on what loading found
+	}
+}

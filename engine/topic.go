@@ -1,0 +1,217 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/reel/reel/cursor"
+	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/wire"
+)
+
+// Topic is a log of messages, and the subscriptions to it.
+type Topic struct {
+	engine  *Engine
+	name    string
+	id      state.TopicID
+	rows    state.Topic
+	log     *commitlog.Log // for reading
+	journal seam.Journal   // for writing
+	relaxed bool
+
+	fault fault           // why the topic is of no more use
+	life  context.Context // ends after fault is set
+	die   context.CancelFunc
+	tasks tasks
+
+	// saving is held to write rows, and so to change the settings, an epoch, or
+	// the start of the log. Whoever holds it has all offsets pinned.
+	saving   turn
+	record   atomic.Pointer[state.TopicRecord]
+	subs     atomic.Pointer[[]*Subscription] // in order of name; replaced under mu too
+	damaged  map[string]error                // subscriptions that cannot be read; as subs
+	dirty    atomic.Bool                     // a save is on its way
+	mark     state.Mark                      // as last saved
+	early    []earlyStamp
+	heldBy   atomic.Pointer[wire.RetentionHold]
+	saveSoon alarm
+	trimSoon alarm
+	restSoon alarm
+
+	// mu orders appends, and guards what is derived from them.
+	mu        sync.Mutex
+	derived   atomic.Uint64 // the end of what these account for
+	waiting   cursor.Set    // messages whose NotBefore is still to come
+	delays    timetable
+	producers producers
+	laned     bool
+	forms     wire.FormCounts
+
+	watchers watchers
+}
+
+func newTopic(e *Engine, name string, id state.TopicID) *Topic {
+	t := &Topic{
+		engine: e, name: name, id: id, rows: e.db.Topic(id), relaxed: e.options.SyncInterval > 0,
+		saving: newTurn(),
+	}
+	t.life, t.die = context.WithCancel(context.Background())
+	t.subs.Store(new([]*Subscription))
+	t.saveSoon = alarm{tasks: &t.tasks, ring: t.saveInBackground}
+	t.trimSoon = alarm{tasks: &t.tasks, ring: t.saveInBackground}
+	t.restSoon = alarm{tasks: &t.tasks, ring: t.rest}
+	t.delays.init(t, &t.mu, t.release)
+	return t
+}
+
+func (t *Topic) load() error {
+	t.saving.wait()
+	defer t.saving.release()
+	record, err := t.rows.Record()
+	if err != nil {
+		return err
+	}
+	t.record.Store(&record)
+	if t.mark, err = t.rows.Mark(); err != nil {
+		return err
+	}
+	t.log, err = commitlog.Open(t.engine.logs, t.engine.dir.topic(t.id), commitlog.Options{
+		SegmentBytes: segmentBytes(record.Options), Relaxed: t.relaxed, Mark: logMark(t.mark),
+		OnCommit: t.committed, Logger: t.engine.options.Logger.With("topic", t.name),
+	})
+	if err != nil {
+		return err
+	}
+	t.journal = seam.Local{Log: t.log, Rows: t.rows}
+	if err := t.loadDerived(); err != nil {
+		return err
+	}
+	if err := t.loadSubscriptions(); err != nil {
+		return err
+	}
+	if record.Options.MaxAge > 0 || record.Options.MaxBytes > 0 || t.mark.Applied != t.committedEnd() {
+		t.touch()
+	}
+	return nil
+}
+
+func logMark(m state.Mark) commitlog.Mark {
+	return commitlog.Mark{Start: m.Start, Synced: m.Synced, Time: m.Time}
+}
+
+// committed runs when the log has committed more, or has failed.
+func (t *Topic) committed() {
+	if err := t.log.Err(); err != nil {
+		t.fail(err)
+	}
+	t.watchers.announce()
+}
+
+// fail stops the topic after a disk error, and returns the error to report.
+// What is durable may now differ from what is in memory, and only loading the
+// topic again can tell.
+func (t *Topic) fail(err error) error {
+	if !errors.Is(err, ErrFailed) && !errors.Is(err, ErrClosed) {
+		err = fmt.Errorf("%w: %w", ErrFailed, err)
+	}
+	err = fmt.Errorf("topic %q: %w", t.name, err)
+	if t.end(err) {
+		t.engine.options.Logger.Error("topic failed", "topic", t.name, "error", err)
+	}
+	return err
+}
+
+// end refuses all further calls, and ends those that wait. It reports whether
+// this was the first reason to.
+func (t *Topic) end(err error) bool {
+	first := t.fault.set(err)
+	t.die()
+	for _, s := range t.subscriptions() {
+		s.end(t.fault.get())
+	}
+	for _, a := range []*alarm{&t.saveSoon, &t.trimSoon, &t.restSoon, &t.delays.alarm} {
+		a.stop()
+	}
+	return first
+}
+
+func (t *Topic) close(reason error, save bool) (err error) {
+	sound := t.end(reason)
+	t.saving.wait() // for whoever saw no fault, and may yet add a subscription
+	t.end(reason)
+	if !sound {
+		err = t.fault.get()
+	} else if save {
+		err = t.save(nil)
+	}
+	t.saving.release()
+	t.tasks.stop()
+	if t.log != nil {
+		if closeErr := t.log.Close(); err == nil {
+			err = closeErr
+		}
+	}
+	return err
+}
+
+// enter takes t.saving, unless the topic is of no more use.
+func (t *Topic) enter(ctx context.Context) error {
+	if err := t.saving.take(ctx); err != nil {
+		return err
+	}
+	err := t.fault.get()
+	if err != nil {
+		t.saving.release()
+	}
+	return err
+}
+
+// Name returns the topic's name.
+func (t *Topic) Name() string { return t.name }
+
+// Options returns the stored options.
+func (t *Topic) Options() TopicOptions { return t.record.Load().Options }
+
+// Configure durably replaces the stored options, zero values included.
+func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
+	if err := o.Validate(); err != nil {
+		return err
+	}
+	if err := t.enter(ctx); err != nil {
+		return err
+	}
+	defer t.saving.release()
+	if err := t.save(func(_ *state.Change, r *state.TopicRecord) { r.Options = o }); err != nil {
+		return err
+	}
+	t.log.SetSegmentBytes(segmentBytes(o))
+	for _, s := range t.subscriptions() {
+		s.apply(*s.record.Load())
+	}
+	return t.saveAndTrim(0)
+}
+
+// committedEnd returns the end of what consumers may see.
+func (t *Topic) committedEnd() Offset { return min(t.journal.Committed(), Offset(t.derived.Load())) }
+
+// Offsets returns those of the messages that are retained and committed.
+func (t *Topic) Offsets() Range { return Range{First: t.log.Start(), End: t.committedEnd()} }
+
+// Stats describes the topic.
+func (t *Topic) Stats() TopicStats {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	stats := TopicStats{
+		Name: t.name, Options: t.Options(), Offsets: t.Offsets(), Bytes: t.log.Bytes(),
+		Delayed: t.waiting.Len(), Forms: t.forms,
+	}
+	if hold := t.heldBy.Load(); hold != nil {
+		stats.HeldBy = new(*hold)
+	}
+	return stats
+}

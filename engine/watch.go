@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+// watchers are those to be told of a topic's next commit. While there are none,
+// an append pays one atomic load for them.
+//
+// A watcher signs up and then looks at the end of the log, and an append moves
+// the end and then looks for watchers, so one of the two sees the other.
+type watchers struct {
+	some atomic.Bool
+
+	mu          sync.Mutex
+	subs, spare []*Subscription
+	readers     chan struct{} // closed at the next commit
+}
+
+func (w *watchers) addSubscription(s *Subscription) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.subs = append(w.subs, s)
+	w.some.Store(true)
+}
+
+func (w *watchers) addReader() <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.readers == nil {
+		w.readers = make(chan struct{})
+	}
+	w.some.Store(true)
+	return w.readers
+}
+
+func (w *watchers) announce() {
+	if !w.some.Load() {
+		return
+	}
+	w.mu.Lock()
+	subs, readers := w.subs, w.readers
+	w.subs, w.spare, w.readers = w.spare, nil, nil
+	w.some.Store(false)
+	w.mu.Unlock()
+
+	if readers != nil {
+		close(readers)
+	}
+	for _, s := range subs {
+		s.appended()
+	}
+	clear(subs)
+	w.mu.Lock()
+	w.spare = subs[:0]
+	w.mu.Unlock()
+}
+
+// await waits until the message at o is committed.
+func (t *Topic) await(ctx context.Context, o Offset) error {
+	for t.fault.get() == nil && ctx.Err() == nil && o >= t.committedEnd() {
+		if commit := t.watchers.addReader(); o >= t.committedEnd() {
+			select {
+			case <-commit:
+			case <-t.life.Done():
+			case <-ctx.Done():
+			}
+		}
+	}
+	if err := t.fault.get(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,176 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	// cachedWindows is how many windows a subscription keeps, so that what one
+	// consumer has read and checked serves the others.
+	cachedWindows = 8
+	// leastWindow is how many messages are read for a consumer that wants fewer.
+	leastWindow = 256
+	// plainWindowBytes cuts short a window of compressed batches.
+	plainWindowBytes = 4 * readBytes
+)
+
+// window is a stretch of the log that has been read for dispatch. Between uses it
+// pins nothing, and may find that its bytes have been unmapped.
+type window struct {
+	dispatch.Window
+	batches []byte
+	run     commitlog.Run
+	reader  *commitlog.Reader
+	users   atomic.Int32 // raised under Subscription.mu; at 0 it may be refilled
+
+	mu       sync.Mutex
+	unpacker wire.Unpacker
+
+	decoder wire.Decoder // for fill
+	record  Record
+}
+
+func (w *window) release() {
+	w.run.Release()
+	w.users.Add(-1)
+}
+
+// decode runs f, which may touch the window's bytes, with its unpacker.
+func (w *window) decode(f func(*wire.Unpacker) error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	err := vfs.Guard(func() error { return f(&w.unpacker) })
+	if err != nil {
+		w.unpacker.Load(w.batches)
+	}
+	return err
+}
+
+// windows is a subscription's cache, with the latest read last.
+type windows struct{ cached []*window }
+
+// find returns, in use, a window that holds from.
+func (ws *windows) find(from Offset, router *dispatch.Router) *window {
+	for _, w := range slices.Backward(ws.cached) {
+		if w.Offsets.Contains(from) && w.Router == router && w.run.Retain() {
+			w.users.Add(1)
+			return w
+		}
+	}
+	return nil
+}
+
+// blank returns, in use, a window to be filled from the given offset and then added.
+func (ws *windows) blank(from Offset, log *commitlog.Log) *window {
+	var w *window
+	i := slices.IndexFunc(ws.cached, func(w *window) bool { return w.users.Load() == 0 })
+	if i >= 0 && len(ws.cached) >= cachedWindows {
+		w, ws.cached = ws.cached[i], slices.Delete(ws.cached, i, i+1)
+	} else {
+		w = &window{reader: log.NewReader()}
+	}
+	for _, before := range ws.cached {
+		if before.Offsets.End == from { // its reader is in the right place
+			w.reader, before.reader = before.reader, w.reader
+			break
+		}
+	}
+	w.users.Store(1)
+	return w
+}
+
+func (ws *windows) add(w *window) {
+	if len(ws.cached) >= cachedWindows {
+		ws.cached = slices.Delete(ws.cached, 0, 1)
+	}
+	ws.cached = append(ws.cached, w)
+}
+
+// window returns, in use, one that holds from. s.mu is held, but is let go while
+// the log is read; the subscription may then have ended.
+func (s *Subscription) window(from Offset, count int) (*window, error) {
+	router := s.dispatcher.Router()
+	if w := s.windows.find(from, router); w != nil {
+		return w, nil
+	}
+	w := s.windows.blank(from, s.topic.log)
+	end := s.topic.committedEnd()
+	s.unlock()
+	err := w.fill(from, int(min(Offset(max(count, leastWindow)), end-from)), router, uint64(s.id))
+	s.mu.Lock()
+	if err != nil {
+		return nil, err
+	}
+	if s.ended == nil {
+		s.dispatcher.Appended(end)
+		s.windows.add(w)
+	}
+	return w, nil
+}
+
+// fill reads about count messages, and leaves them pinned.
+func (w *window) fill(from Offset, count int, router *dispatch.Router, subscription uint64) (err error) {
+	if w.run, err = w.reader.Read(from, count, readBytes); err != nil {
+		return err
+	}
+	w.Window = dispatch.Window{Offsets: w.run.Offsets, Router: router, Ends: w.Ends[:0], Routes: w.Routes[:0], Void: w.Void[:0]}
+	if err := vfs.Guard(func() error { return w.survey(from, subscription) }); err != nil {
+		w.run.Release()
+		return err
+	}
+	w.unpacker.Load(w.batches)
+	return nil
+}
+
+// survey notes what dispatch needs to know of each batch, so that dispatch,
+// which holds a lock, never touches a mapping.
+func (w *window) survey(from Offset, subscription uint64) error {
+	routed, length := w.Router.Needs(w.run.Flags), 0
+	for b := range wire.Batches(w.run.Bytes) {
+		if b.Flags()&wire.FlagAddressed != 0 {
+			x, err := b.Extensions()
+			if err != nil {
+				return err
+			}
+			if x.Address != subscription {
+				w.Void = append(w.Void, b.Offsets())
+			}
+		} else if b.Kind() != wire.KindData && b.Count() > 0 {
+			w.Void = append(w.Void, b.Offsets())
+		}
+		if routed {
+			if err := w.route(b); err != nil {
+				return err
+			}
+		}
+		length += len(b.Bytes())
+		w.Ends = append(w.Ends, b.Offsets().End)
+		if w.Bytes += max(len(b.Bytes()), b.PlainBytes()); w.Bytes >= plainWindowBytes && b.Offsets().End > from {
+			break
+		}
+	}
+	w.Offsets.End, w.batches = w.Ends[len(w.Ends)-1], w.run.Bytes[:length]
+	return nil
+}
+
+func (w *window) route(b wire.Batch) error {
+	if b.Kind() != wire.KindData || !w.Router.Needs(b.Flags()) {
+		w.Routes = append(w.Routes, make([]dispatch.Route, b.Count())...)
+		return nil
+	}
+	err := w.decoder.Reset(b)
+	for err == nil && w.decoder.More() {
+		o := w.decoder.Offset()
+		if err = w.decoder.Next(&w.record); err == nil {
+			w.Routes = append(w.Routes, w.Router.Route(o, &w.record))
+		}
+	}
+	return err
+}

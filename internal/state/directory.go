@@ -1,0 +1,107 @@
+package state
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/reel/reel/wire"
+)
+
+// TopicID names a topic's rows and its directory. Ids count from 1, and none is used twice.
+type TopicID uint64
+
+// Directory is what topics there are.
+type Directory struct {
+	Topics map[string]TopicID
+	// Damaged has the names whose ids cannot be read, and why.
+	Damaged map[string]error
+	// Deleted lists topics whose files may still have to be removed.
+	Deleted []TopicID
+	NextID  TopicID
+}
+
+// Directory reads the list of topics.
+func (db *DB) Directory() (Directory, error) {
+	r := rows{db: db}
+	d := Directory{Topics: make(map[string]TopicID), Damaged: make(map[string]error), NextID: 1}
+	if next, err := r.getNumbers(key{rowNextID}, 1); err == nil {
+		d.NextID = TopicID(next[0])
+	} else if !errors.Is(err, wire.ErrNotFound) {
+		return d, err
+	}
+	err := r.each(key{rowTopicID}, nil, func(name, value []byte, err error) (bool, error) {
+		id, parseErr := parseNumbers(value, 1)
+		if parseErr != nil {
+			d.Damaged[string(name)] = errors.Join(err, parseErr)
+		} else {
+			d.Topics[string(name)] = TopicID(id[0])
+		}
+		return true, nil
+	})
+	if err != nil {
+		return d, err
+	}
+	err = r.each(key{rowTombstone}, nil, func(rest, _ []byte, err error) (bool, error) {
+		// A damaged row must never cause a delete.
+		if id, parseErr := parseNumbers(rest, 1); err == nil && parseErr == nil {
+			d.Deleted = append(d.Deleted, TopicID(id[0]))
+		}
+		return true, nil
+	})
+	return d, err
+}
+
+// CreateTopic records a topic under id, which must be the next one.
+func (db *DB) CreateTopic(id TopicID, r TopicRecord) error {
+	var own, c Change
+	own.SetTopic(r)
+	// The rows go first. Until the name points to them they are nobody's, and the
+	// next topic to be created takes them over.
+	if err := db.Topic(id).Commit(&own); err != nil {
+		return err
+	}
+	c.put(key{rowTopicID}.name(r.Name), numbers(uint64(id)))
+	c.put(key{rowNextID}, numbers(uint64(id+1)))
+	return db.commit(nil, &c)
+}
+
+// DeleteTopic removes a topic's rows, and lists it as Deleted until it is forgotten.
+func (db *DB) DeleteTopic(id TopicID, name string) error {
+	var c Change
+	c.delete(key{rowTopicID}.name(name))
+	c.deleteAll(db.Topic(id).prefix)
+	c.put(key{rowTombstone}.number(uint64(id)), nil)
+	return db.commit(nil, &c)
+}
+
+// ForgetTopic says that a deleted topic's files are gone.
+func (db *DB) ForgetTopic(id TopicID) error {
+	var c Change
+	c.delete(key{rowTombstone}.number(uint64(id)))
+	return db.commit(nil, &c)
+}
+
+// Property returns the value of a property, or wire.ErrNotFound.
+func (db *DB) Property(name string) ([]byte, error) {
+	return rows{db: db}.get(key{rowProperty}.name(name))
+}
+
+// Properties returns those whose names start with prefix.
+func (db *DB) Properties(prefix string) (map[string][]byte, error) {
+	found := make(map[string][]byte)
+	return found, rows{db: db}.all(key{rowProperty}.name(prefix), func(rest, value []byte) error {
+		found[prefix+string(rest)] = bytes.Clone(value)
+		return nil
+	})
+}
+
+// SetProperty sets a property, or removes it if value is nil.
+func (db *DB) SetProperty(name string, value []byte) error {
+	var c Change
+	if k := (key{rowProperty}).name(name); value == nil {
+		c.delete(k)
+	} else {
+		c.put(k, value)
+	}
+	return db.commit(nil, &c)
+}

@@ -1,0 +1,103 @@
+package state
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/wire"
+)
+
+// SubscriptionID names a subscription within its topic. None is used twice.
+type SubscriptionID uint64
+
+// SubscriptionRecord is a subscription's settings and its epoch.
+type SubscriptionRecord struct {
+	ID          SubscriptionID           `json:"id"`
+	Incarnation uint64                   `json:"incarnation"`
+	Epoch       wire.Epoch               `json:"epoch"`
+	Options     wire.SubscriptionOptions `json:"options"`
+	Paused      bool                     `json:"paused,omitzero"`
+	Lanes       dispatch.Lanes           `json:"lanes,omitzero"`
+	History     []wire.SeekRecord        `json:"history,omitempty"`
+	Redriven    Redriven                 `json:"redriven,omitzero"`
+}
+
+// Redriven is how much of a dead-letter topic has been sent back.
+type Redriven struct {
+	// Incarnation is that of the dead-letter topic.
+	Incarnation uint64      `json:"incarnation"`
+	End         wire.Offset `json:"end"`
+}
+
+// SetSubscription saves a subscription's record.
+func (c *Change) SetSubscription(name string, r SubscriptionRecord) {
+	putRecord(c, key{rowSubscription}.name(name), r)
+}
+
+// DeleteSubscription removes all of a subscription's rows.
+func (c *Change) DeleteSubscription(name string, id SubscriptionID) {
+	c.delete(key{rowSubscription}.name(name))
+	c.deleteAll(key{rowProgress}.number(uint64(id)))
+}
+
+// Subscriptions reads the records of the topic's subscriptions. Those that are
+// damaged are given apart, each with its error.
+func (t Topic) Subscriptions() (sound map[string]SubscriptionRecord, damaged map[string]error, _ error) {
+	sound, damaged = make(map[string]SubscriptionRecord), make(map[string]error)
+	return sound, damaged, t.each(key{rowSubscription}, nil, func(name, value []byte, err error) (bool, error) {
+		var r SubscriptionRecord
+		if err == nil {
+			r, err = parseRecord[SubscriptionRecord](value)
+		}
+		if err == nil {
+			err = r.Lanes.Check()
+		}
+		if err != nil {
+			damaged[string(name)] = err
+		} else {
+			sound[string(name)] = r
+		}
+		return true, nil
+	})
+}
+
+func progressKey(id SubscriptionID, e wire.Epoch) key {
+	return key{rowProgress}.number(uint64(id)).number(uint64(e))
+}
+
+// SaveProgress saves the head of p, and the chunks that have changed.
+func (c *Change) SaveProgress(id SubscriptionID, e wire.Epoch, p *dispatch.Progress) {
+	k, h := progressKey(id, e), p.Head()
+	c.put(k.tag(partHead), numbers(uint64(h.Floor), uint64(h.Reach), uint64(h.Evicted.First), uint64(h.Evicted.End)))
+	for chunk := range p.Changes() {
+		c.setChunk(k.tag(partChunk).tag(chunk.Set).number(uint64(chunk.Base)), chunk.Data)
+	}
+}
+
+// EndEpoch keeps of epoch e only what an undo needs, and nothing of the one before.
+func (c *Change) EndEpoch(id SubscriptionID, e wire.Epoch) {
+	c.deleteAll(progressKey(id, e-1))
+	c.deleteRange(progressKey(id, e).tag(partChunk).tag(dispatch.SetAcked+1), progressKey(id, e+1))
+}
+
+// Progress reads a subscription's progress in one epoch.
+func (t Topic) Progress(id SubscriptionID, e wire.Epoch) (*dispatch.Progress, error) {
+	k := progressKey(id, e)
+	n, err := t.getNumbers(k.tag(partHead), 4)
+	if err != nil {
+		return nil, required(err)
+	}
+	head := dispatch.Head{
+		Floor: wire.Offset(n[0]), Reach: wire.Offset(n[1]),
+		Evicted: wire.Range{First: wire.Offset(n[2]), End: wire.Offset(n[3])},
+	}
+	return dispatch.LoadProgress(head, func(load func(dispatch.Chunk) error) error {
+		return t.all(k.tag(partChunk), func(rest, value []byte) error {
+			if len(rest) != 1+8 {
+				return fmt.Errorf("%w: saved chunk has a malformed key", wire.ErrCorrupt)
+			}
+			return load(dispatch.Chunk{Set: rest[0], Base: wire.Offset(binary.BigEndian.Uint64(rest[1:])), Data: value})
+		})
+	})
+}

@@ -1,0 +1,148 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/reel/reel/cursor"
+	"github.com/reel/reel/wire"
+)
+
+// Topic is the rows of one topic. They are written through a [Change], whose
+// keys do not depend on the topic's id, so that replicas can apply the same one.
+type Topic struct{ rows }
+
+// Topic returns the rows of the topic with this id.
+func (db *DB) Topic(id TopicID) Topic { return Topic{rows{db, key{rowTopic}.number(uint64(id))}} }
+
+// Commit applies c, atomically and durably.
+func (t Topic) Commit(c *Change) error { return t.db.commit(t.prefix, c) }
+
+// TopicRecord is a topic's settings.
+type TopicRecord struct {
+	Name    string            `json:"name"`
+	Options wire.TopicOptions `json:"options"`
+	// Incarnation is random, and tells a topic from an earlier one of its name.
+	Incarnation uint64 `json:"incarnation"`
+	// Subscriptions is the highest id that a subscription has had.
+	Subscriptions SubscriptionID `json:"subscriptions,omitzero"`
+	// Laned says that some record has named a lane.
+	Laned bool `json:"laned,omitzero"`
+}
+
+// SetTopic saves a topic's settings.
+func (c *Change) SetTopic(r TopicRecord) { putRecord(c, key{rowOptions}, r) }
+
+// Record reads the topic's settings.
+func (t Topic) Record() (TopicRecord, error) {
+	value, err := t.get(key{rowOptions})
+	if err != nil {
+		return TopicRecord{}, required(err)
+	}
+	return parseRecord[TopicRecord](value)
+}
+
+// required turns the absence of a row that must be there into damage.
+func required(err error) error {
+	if errors.Is(err, wire.ErrNotFound) {
+		return fmt.Errorf("%w: a saved row is missing", wire.ErrCorrupt)
+	}
+	return err
+}
+
+// Mark is how far a topic's log had got at a save.
+type Mark struct {
+	// Start is the first offset retained, and Synced the end of what was durable.
+	Start, Synced wire.Offset
+	// Applied is the end of what the rows on delays and producers account for.
+	Applied wire.Offset
+	// Time is the latest append time, in Unix nanoseconds.
+	Time int64
+}
+
+// SetMark saves m.
+func (c *Change) SetMark(m Mark) {
+	c.put(key{rowMark}, numbers(uint64(m.Start), uint64(m.Synced), uint64(m.Applied), uint64(m.Time)))
+}
+
+// Mark reads the topic's mark, which is zero until one is saved.
+func (t Topic) Mark() (Mark, error) {
+	n, err := t.getNumbers(key{rowMark}, 4)
+	if errors.Is(err, wire.ErrNotFound) {
+		return Mark{}, nil
+	} else if err != nil {
+		return Mark{}, err
+	}
+	return Mark{wire.Offset(n[0]), wire.Offset(n[1]), wire.Offset(n[2]), int64(n[3])}, nil
+}
+
+func (c *Change) setChunk(k key, data []byte) {
+	if len(data) == 0 {
+		c.delete(k)
+	} else {
+		c.put(k, data)
+	}
+}
+
+// SaveWaiting saves the changes to the set of messages that are not yet due.
+func (c *Change) SaveWaiting(s *cursor.Set) {
+	for base, data := range s.Changes() {
+		c.setChunk(key{rowWaiting}.number(uint64(base)), data)
+	}
+}
+
+// LoadWaiting reads into s the set of messages that are not yet due.
+func (t Topic) LoadWaiting(s *cursor.Set) error {
+	return t.all(key{rowWaiting}, func(rest, value []byte) error {
+		base, err := parseNumbers(rest, 1)
+		if err != nil {
+			return err
+		}
+		return s.Load(wire.Offset(base[0]), value)
+	})
+}
+
+// Producer is what a topic remembers of one that numbers its batches.
+type Producer struct {
+	// Time is that of its last append, in Unix nanoseconds.
+	Time int64
+	// Recent has its latest batches, oldest first.
+	Recent []Stored
+}
+
+// Stored says where the batch with a sequence number went.
+type Stored struct {
+	Sequence uint64
+	First    wire.Offset
+}
+
+// SetProducer saves p, or forgets the producer if p is nil.
+func (c *Change) SetProducer(name string, p *Producer) {
+	k := key{rowProducer}.name(name)
+	if p == nil {
+		c.delete(k)
+		return
+	}
+	ns := append(make([]uint64, 0, 1+2*len(p.Recent)), uint64(p.Time))
+	for _, s := range p.Recent {
+		ns = append(ns, s.Sequence, uint64(s.First))
+	}
+	c.put(k, numbers(ns...))
+}
+
+// Producers reads the topic's producers.
+func (t Topic) Producers() (map[string]*Producer, error) {
+	producers := make(map[string]*Producer)
+	return producers, t.all(key{rowProducer}, func(name, value []byte) error {
+		ns, err := parseNumbers(value, 3)
+		if err != nil {
+			return err
+		}
+		p := &Producer{Time: int64(ns[0])}
+		for ns = ns[1:]; len(ns) >= 2; ns = ns[2:] {
+			p.Recent = append(p.Recent, Stored{ns[0], wire.Offset(ns[1])})
+		}
+		producers[string(name)] = p
+		return nil
+	})
+}
