@@ -3,9 +3,13 @@ package commitlog
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/reel/reel/wire"
 )
+
+// fallbackDelay is the longest that a write waits for a Wait that never comes.
+const fallbackDelay = 2 * time.Millisecond
 
 // announcer is the state of telling others about commits.
 //
@@ -16,6 +20,10 @@ type announcer struct {
 	kicked        bool   // a goroutine has been started, and has yet to run
 	driving       bool
 	failureIsNews bool
+
+	waiterDrove bool        // the latest writer was its own driver
+	fallback    *time.Timer // see kickUnlessWaitFollows
+	fallbackSet bool
 
 	waiters     []*waiter
 	idleWaiters []*waiter
@@ -47,7 +55,7 @@ func (l *Log) Wait(ctx context.Context, end wire.Offset) error {
 	case l.driving:
 	case ctx.Done() == nil:
 		// Handing over to another goroutine and back would add two wake-ups.
-		l.driving = true
+		l.driving, l.waiterDrove = true, true
 		for len(w.done) == 0 && l.step() {
 		}
 		if l.driving = false; l.hasWork() {
@@ -55,6 +63,7 @@ func (l *Log) Wait(ctx context.Context, end wire.Offset) error {
 		}
 		l.changed.Broadcast()
 	case l.hasWork():
+		l.waiterDrove = false
 		l.kick()
 	}
 	l.mu.Unlock()
@@ -108,6 +117,7 @@ func (l *Log) Notify(end, first wire.Offset, done func(first wire.Offset, err er
 		done(first, nil)
 		return
 	}
+	l.waiterDrove = false
 	if l.notices = append(l.notices, notice{end, first, done}); l.hasWork() {
 		l.kick()
 	}
@@ -119,6 +129,31 @@ func (l *Log) kick() {
 	if !l.driving && !l.kicked {
 		l.kicked = true
 		go l.driver()
+	}
+}
+
+// kickUnlessWaitFollows is kick for a write that may well be followed by a Wait
+// which commits it. Waking a thread only to find nothing to do would add a good
+// part to the cost of a sync, so a timer stands by instead.
+func (l *Log) kickUnlessWaitFollows() {
+	switch {
+	case !l.waiterDrove || l.pool.Inline:
+		l.kick()
+	case l.fallbackSet || l.driving:
+	case l.fallback == nil:
+		l.fallback, l.fallbackSet = time.AfterFunc(fallbackDelay, l.fallBack), true
+	default:
+		l.fallback.Reset(fallbackDelay)
+		l.fallbackSet = true
+	}
+}
+
+func (l *Log) fallBack() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.fallbackSet = false; l.hasQueue() && !l.driving {
+		l.waiterDrove = false
+		l.kick()
 	}
 }
 

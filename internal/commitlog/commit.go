@@ -26,7 +26,9 @@ const (
 	maxGather      = 200 * time.Microsecond
 )
 
-var zeros [minZeroAhead]byte
+// zeros are written a page at a time. A larger write gets larger units of the
+// page cache, which every small sync after it then has to go through.
+var zeros [pageBytes]byte
 
 // committer is the state of writing and syncing the active segment.
 type committer struct {
@@ -160,7 +162,7 @@ func flush(f vfs.File, group []byte, end, zeroTo int) error {
 		}
 	}
 	for end < zeroTo {
-		n := min(zeroTo-end, len(zeros)-end%len(zeros))
+		n := min(zeroTo-end, pageBytes-end%pageBytes)
 		if _, err := f.WriteAt(zeros[:n], int64(end)); err != nil {
 			return err
 		}

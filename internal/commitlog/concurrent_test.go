@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/internal/vfs/memfs"
@@ -170,6 +171,35 @@ func TestRelaxedSyncDoesNotHoldUpWrite(t *testing.T) {
 			t.Errorf("the mark is %+v, although the sync began after one write", l.Mark())
 		}
 		wantIntact(t, l, 0, 101)
+	})
+}
+
+func TestWriteIsCommittedWhenALoneWriterStopsWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := openIn(t, NewPool(memfs.New(), PoolOptions{}), testDir, Options{})
+		for range 3 {
+			fill(t, l, 5, 10)
+			end := write(t, l, 10)
+			time.Sleep(fallbackDelay)
+			synctest.Wait()
+			wantIntact(t, l, 0, end)
+		}
+	})
+}
+
+func TestRelaxedLogHasLittleToSyncWhenItRolls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const segmentBytes, size = 8 << 20, 64 << 10
+		l := openIn(t, NewPool(memfs.New(), PoolOptions{}), testDir, Options{Relaxed: true, SegmentBytes: segmentBytes})
+		for l.Bytes() < segmentBytes-2*size {
+			write(t, l, size)
+			if synctest.Wait(); l.Bytes() < segmentBytes/2 && l.Mark().Synced > 0 {
+				t.Fatalf("synced after only %d bytes", l.Bytes())
+			}
+		}
+		if unsynced := (l.Written() - l.Mark().Synced) * size; unsynced > 2*minEarlySync {
+			t.Errorf("%d bytes are unsynced at the end of the segment", unsynced)
+		}
 	})
 }
 

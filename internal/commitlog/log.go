@@ -22,7 +22,7 @@ import (
 
 const (
 	// DefaultSegmentBytes is the size of a segment unless Options say otherwise.
-	DefaultSegmentBytes = 256 << 20
+	DefaultSegmentBytes = MaxSegmentBytes
 	// MaxSegmentBytes is the largest size that Options may ask for.
 	MaxSegmentBytes = 1 << 30
 )
@@ -152,11 +152,14 @@ func (l *Log) Close() error {
 		l.changed.Wait()
 	}
 	err := l.finishSegment()
+	if l.fallback != nil {
+		l.fallback.Stop()
+	}
 	l.closed.Store(true)
 	if l.hasNews() {
 		l.kick()
 	}
-	for l.kicked || l.driving {
+	for l.kicked || l.driving || l.background > 0 {
 		l.changed.Wait()
 	}
 	l.queue, l.spare = nil, nil

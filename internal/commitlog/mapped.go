@@ -9,8 +9,10 @@ import (
 
 const (
 	// A log that needs less than this made ready is too slow to be worth a goroutine.
-	minPopulateAhead = 128 << 10
-	populateChunk    = 1 << 20
+	minPopulateAhead   = 128 << 10
+	populateChunk      = 1 << 20
+	minEarlySync       = 1 << 20
+	minBackgroundUnmap = 4 << 20 // unmapping takes time for every page
 )
 
 // mappedWriter is a relaxed log's writable mapping of its active segment.
@@ -73,10 +75,43 @@ func (l *Log) prepareMapping(end int) error {
 		l.populate(m)
 	default:
 		m.populating = true
-		l.background++
-		go l.populateAhead(m)
+		l.spawn(func() {
+			l.populate(m)
+			if m.populating = false; m.retired {
+				l.closeMapping(m)
+			}
+		})
 	}
+	l.syncEarly()
 	return nil
+}
+
+// spawn runs f on another goroutine, with l.mu held.
+func (l *Log) spawn(f func()) {
+	l.background++
+	go func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		f()
+		l.background--
+		l.changed.Broadcast()
+	}()
+}
+
+// syncEarly starts a sync once more is unsynced than the segment has room left
+// for. The backlog halves as the end comes near, so the write that has to seal
+// the segment finds little to wait for.
+func (l *Log) syncEarly() {
+	t := &l.tail
+	left := max(int(l.segmentBytes.Load())-t.end.pos, minEarlySync)
+	if t.end.pos-t.synced.pos < left || l.syncing || l.syncingEarly || l.pool.Inline {
+		return
+	}
+	l.syncingEarly = true
+	l.spawn(func() {
+		_ = l.sync() // a failure fails the log
+		l.syncingEarly = false
+	})
 }
 
 func (l *Log) populate(m *mappedWriter) {
@@ -92,17 +127,6 @@ func (l *Log) populate(m *mappedWriter) {
 	}
 }
 
-func (l *Log) populateAhead(m *mappedWriter) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.populate(m)
-	if m.populating = false; m.retired {
-		l.closeMapping(m)
-	}
-	l.background--
-	l.changed.Broadcast()
-}
-
 // unmapWriter gives up the writable mapping, if any. It may let go of l.mu.
 func (l *Log) unmapWriter() {
 	m := l.mapped
@@ -110,7 +134,11 @@ func (l *Log) unmapWriter() {
 		return
 	}
 	l.mapped, l.room, m.retired = nil, 0, true
-	if !m.populating {
+	switch {
+	case m.populating:
+	case m.populated >= minBackgroundUnmap && !m.borrowed && !l.pool.Inline && !l.closing:
+		l.spawn(func() { l.closeMapping(m) })
+	default:
 		l.background++
 		l.closeMapping(m)
 		l.background--
@@ -123,10 +151,4 @@ func (l *Log) closeMapping(m *mappedWriter) {
 		_ = m.mapping.Close() // its pages belong to the file, and a sync covers them
 		l.pool.removeWriter()
 	})
-}
-
-func (l *Log) awaitBackground() {
-	for l.background > 0 {
-		l.changed.Wait()
-	}
 }

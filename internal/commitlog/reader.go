@@ -3,6 +3,7 @@ package commitlog
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/reel/reel/wire"
 )
@@ -33,7 +34,6 @@ func (r Run) Release() {
 func (r Run) Retain() bool { return r.view != nil && r.view.pin() }
 
 func (r *Run) add(b wire.Batch) {
-	r.Offsets.End = b.Offsets().End
 	r.Flags |= b.Flags()
 	r.Gaps = r.Gaps || (b.Kind() != wire.KindData && b.Count() > 0)
 }
@@ -47,10 +47,9 @@ type Reader struct {
 
 	last   span    // the last batch of the latest run
 	runs   [8]span // the latest runs, in a ring
-	oldest int     // in runs
+	oldest uint    // in runs
 
-	warmView *view // not pinned
-	warm     window
+	walker walker // kept for what it knows to be in memory
 }
 
 // span is a stretch of batches that a Reader has been through.
@@ -66,9 +65,8 @@ func (l *Log) NewReader() *Reader { return &Reader{log: l} }
 // An offset outside [Start, Committed) gives [wire.ErrOutOfRange]. Damage ends a
 // run, and reading it gives a [*wire.DamageError] whose Offsets.End is the next
 // offset that can be read.
-func (r *Reader) Read(from wire.Offset, count, maxBytes int) (Run, error) {
-	run, err := r.read(from, count, maxBytes)
-	if err != nil {
+func (r *Reader) Read(from wire.Offset, count, maxBytes int) (run Run, err error) {
+	if err := r.read(&run, from, count, maxBytes); err != nil {
 		return Run{}, r.explain(from, err)
 	}
 	return run, nil
@@ -84,54 +82,63 @@ func (l *Log) checkReadable(from wire.Offset) error {
 	return nil
 }
 
-func (r *Reader) read(from wire.Offset, count, maxBytes int) (Run, error) {
-	l := r.log
+func (r *Reader) read(run *Run, from wire.Offset, count, maxBytes int) error {
+	l, w := r.log, &r.walker
 	if err := l.checkReadable(from); err != nil {
-		return Run{}, err
+		return err
 	}
 	if r.segment == nil || !r.segment.holds(from) {
 		*r = Reader{log: l, segment: segmentOf(l.list(), from)}
 		if r.segment == nil {
-			return Run{}, wire.ErrOutOfRange // trimmed just now
+			return wire.ErrOutOfRange // trimmed just now
 		}
 	}
 	at, err := r.approach(from)
+	if err == nil {
+		err = l.walk(w, r.segment)
+	}
 	if err != nil {
-		return Run{}, err
+		return err
 	}
-	w, err := l.walk(r.segment)
-	if err != nil {
-		return Run{}, err
-	}
-	if w.at = at; w.view == r.warmView {
-		w.warm = r.warm
-	}
-
-	var run Run
-	var first piece
-	err = w.guard(func() error {
-		b, err := w.reach(from, &first)
-		if err != nil || first.fault != nil {
-			return err
+	w.at = at
+	var damage *wire.DamageError
+	err = w.guard(func() (err error) {
+		b, ok := w.take(from+1, math.MaxInt)
+		if !ok {
+			if b, damage, err = w.reach(from); err != nil || damage != nil {
+				return err
+			}
 		}
-		run.Offsets.First = first.from.offset
-		run.add(b)
-		stop := from + wire.Offset(min(uint64(max(count, 0)), uint64(w.least-from)))
-		last := w.extend(&run, first.from, stop, maxBytes)
-		r.remember(first.from, last, w.at)
+		r.collect(run, b, from+wire.Offset(min(uint64(max(count, 0)), uint64(w.least-from))), maxBytes)
 		return nil
 	})
-	r.warmView, r.warm = w.view, w.warm
-	if err == nil && first.fault == nil {
-		run.Bytes, run.view = w.data[first.from.pos:w.at.pos:w.at.pos], w.view
-		return run, nil
+	if err != nil || damage != nil {
+		*run = Run{}
+		w.view.release()
 	}
-	w.view.release()
-	if err != nil {
-		return Run{}, err
+	if damage != nil {
+		return damage
 	}
-	damage := w.damage(&first)
-	return Run{}, &damage
+	return err
+}
+
+// collect makes a run of b, which the walker has just passed, and what follows it.
+func (r *Reader) collect(run *Run, b wire.Batch, stop wire.Offset, maxBytes int) {
+	w := &r.walker
+	first := spot{w.at.pos - len(b.Bytes()), b.Offsets().First}
+	for run.add(b); w.at.offset < stop; run.add(b) {
+		next, ok := w.take(0, max(maxBytes, 0)-(w.at.pos-first.pos))
+		if !ok {
+			break // the next read meets the trouble, if that is the reason
+		}
+		b = next
+	}
+	run.Bytes, run.view = w.data[first.pos:w.at.pos:w.at.pos], w.view
+	run.Offsets.First, run.Offsets.End = first.offset, w.at.offset
+
+	r.last = span{spot{w.at.pos - len(b.Bytes()), b.Offsets().First}, w.at}
+	r.runs[r.oldest] = span{first, w.at}
+	r.oldest = (r.oldest + 1) % uint(len(r.runs))
 }
 
 // approach returns a spot at or shortly before the batch that holds from.
@@ -160,48 +167,42 @@ func (r *Reader) approach(from wire.Offset) (spot, error) {
 
 func (s span) holds(o wire.Offset) bool { return s.from.offset <= o && o < s.to.offset }
 
-func (r *Reader) remember(first, last, end spot) {
-	r.last = span{last, end}
-	r.runs[r.oldest] = span{first, end}
-	r.oldest = (r.oldest + 1) % len(r.runs)
-}
-
-// reach steps over the piece that holds an offset below w.least, and checks it.
-func (w *walker) reach(o wire.Offset, p *piece) (b wire.Batch, err error) {
-	for w.at.offset <= o {
-		if *p, err = w.next(); err != nil {
-			return b, err
-		}
+// take steps over the next batch if it is sound and committed, reaches the offset
+// minEnd, and is no larger than maxBytes. It is nextChecked with no explanations,
+// and hashes each byte once.
+func (w *walker) take(minEnd wire.Offset, maxBytes int) (wire.Batch, bool) {
+	pos := w.at.pos
+	if pos+wire.HeaderBytes > len(w.data) || w.touch(pos, pos+wire.HeaderBytes) != nil {
+		return wire.Batch{}, false
 	}
-	return w.check(p)
-}
-
-// extend adds sound batches to a run that began at first, and returns where its
-// last batch begins. It stops quietly at any trouble, which the next read meets.
-func (w *walker) extend(run *Run, first spot, stop wire.Offset, maxBytes int) (last spot) {
-	last = first
-	if w.at.offset >= stop || w.touch(w.at.pos, w.at.pos+wire.HeaderBytes) != nil {
-		return last
-	}
-	for unchecked := range wire.Batches(w.data[w.at.pos:]) {
-		end := w.at.pos + len(unchecked.Bytes())
-		if end-first.pos > maxBytes || w.touch(w.at.pos, min(end+wire.HeaderBytes, len(w.data))) != nil {
+	for unchecked := range wire.Batches(w.data[pos:]) {
+		n, offsets := len(unchecked.Bytes()), unchecked.Offsets()
+		if n > maxBytes || offsets.First != w.at.offset || offsets.End < minEnd || offsets.End > w.least ||
+			!unchecked.SealedAt(w.segment.place(pos)) || w.touch(pos, pos+n) != nil {
 			break
 		}
 		b, err := wire.ParseBatch(unchecked.Bytes())
-		if err != nil || !b.SealedAt(w.segment.place(w.at.pos)) {
-			break
+		if err == nil {
+			w.at.pos, w.at.offset = pos+n, offsets.End
 		}
-		offsets := b.Offsets()
-		if offsets.First != w.at.offset || offsets.End > w.least {
-			break
-		}
-		run.add(b)
-		if last, w.at = w.at, (spot{end, offsets.End}); offsets.End >= stop {
-			break
-		}
+		return b, err == nil
 	}
-	return last
+	return wire.Batch{}, false
+}
+
+// reach steps over the batch or the damage that holds an offset below w.least.
+func (w *walker) reach(o wire.Offset) (b wire.Batch, damage *wire.DamageError, err error) {
+	var p piece
+	for err == nil && w.at.offset <= o {
+		p, err = w.next()
+	}
+	if err == nil {
+		b, err = w.check(&p)
+	}
+	if err == nil && p.fault != nil {
+		damage = new(w.damage(&p))
+	}
+	return b, damage, err
 }
 
 // explain turns the error of a read into the one that its caller should see.
@@ -216,7 +217,8 @@ func (r *Reader) explain(from wire.Offset, err error) error {
 	}
 	damage.Offsets.First = max(damage.Offsets.First, r.log.Start())
 	for {
-		run, err := r.read(damage.Offsets.End, 1, 0)
+		var run Run
+		err := r.read(&run, damage.Offsets.End, 1, 0)
 		run.Release()
 		more, ok := errors.AsType[*wire.DamageError](err)
 		if !ok {

@@ -85,7 +85,7 @@ func (p *Pool) rewrite(s damagedSegment, path string) error {
 			Writer:  bufio.NewWriterSize(io.NewOffsetWriter(f, 0), copyBufferBytes),
 			segment: s.segment, at: s.first(), time: s.timeBefore,
 		}
-		if err := w.guard(func() error { return out.copyFrom(&w, s.end) }); err != nil {
+		if err := w.guard(func() error { return out.copyFrom(w, s.end) }); err != nil {
 			return err
 		}
 		if int64(out.at.pos) > s.size.Load() {

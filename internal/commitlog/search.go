@@ -11,27 +11,27 @@ import (
 // hotBytes is how far behind a busy writer the log is taken to be in memory.
 const hotBytes = 1 << 20
 
-// walk returns a walker over what is committed of s. The caller releases its view.
-func (l *Log) walk(s *segment) (walker, error) {
+// walk points w at what is committed of s. The caller releases its view.
+func (l *Log) walk(w *walker, s *segment) error {
 	least := l.Committed()
-	committed := l.committed.position.Load()
-	size := int(max(min(s.size.Load(), committed-s.position), 0))
+	committed := l.committed.position.Load() - s.position
+	sealed, size := s.sealed(), int(s.size.Load())
 	want := size
-	if s.sealed() {
-		size = int(s.size.Load())
-		want = size
-	} else if size > 0 {
+	if !sealed {
+		size = int(min(int64(size), committed))
 		want = mappingSize(size, int(l.segmentBytes.Load()))
 	}
-	w, err := l.pool.walk(s, size, want, least)
-	w.hot = int(min(max(l.hotFrom.Load()-s.position, committed-hotBytes-s.position, 0), maxFileBytes))
-	return w, err
+	if err := w.begin(l.pool, s, size, want, least); err != nil {
+		return err
+	}
+	w.hot = int(min(max(l.hotFrom.Load()-s.position, committed-hotBytes, 0), maxFileBytes))
+	return nil
 }
 
 // inspect runs f on a walker over s, under guard.
 func (l *Log) inspect(s *segment, f func(*walker) error) error {
-	w, err := l.walk(s)
-	if err != nil {
+	var w walker
+	if err := l.walk(&w, s); err != nil {
 		return err
 	}
 	defer w.view.release()
@@ -53,8 +53,8 @@ func (l *Log) activeIndex(s *segment) (x index, active bool) {
 // must be false for entries up to the target, and true for the rest.
 func (l *Log) locate(s *segment, after func(entry) bool) (at spot, err error) {
 	x, active := l.activeIndex(s)
-	w, err := l.walk(s)
-	if err != nil {
+	var w walker // inspect would put it on the heap
+	if err := l.walk(&w, s); err != nil {
 		return at, err
 	}
 	defer w.view.release()

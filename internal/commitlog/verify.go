@@ -60,7 +60,7 @@ func (p *Pool) audit(dir string, m Mark) (audit, error) {
 		if err != nil {
 			return a, err
 		}
-		err = w.guard(func() error { return a.add(&w) })
+		err = w.guard(func() error { return a.add(w) })
 		if w.close(); err != nil {
 			return a, err
 		}

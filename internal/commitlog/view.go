@@ -69,8 +69,8 @@ func (p *Pool) view(s *segment, need, want int) (*view, error) {
 		if err != nil {
 			return err
 		}
-		if size < int64(need) {
-			v.covers, want = need, int(size)
+		if size < int64(need) || need == 0 {
+			v.covers, want = need, int(min(size, int64(need)))
 		}
 		if want == 0 {
 			return nil

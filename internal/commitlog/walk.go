@@ -26,7 +26,7 @@ const (
 type walker struct {
 	pool    *Pool
 	segment *segment
-	view    *view // pinned
+	view    *view // pinned during a walk
 	data    []byte
 	at      spot
 	// The segment's offsets end somewhere from least to most.
@@ -54,34 +54,34 @@ var (
 	errMissing   = fmt.Errorf("%w: file is missing", wire.ErrCorrupt)
 )
 
-// walk returns a walker over the first size bytes of s, whose offsets reach at
-// least least. If it has to map the file, it maps want bytes.
-func (p *Pool) walk(s *segment, size, want int, least wire.Offset) (walker, error) {
+// begin points w at the first size bytes of s, whose offsets reach at least
+// least. If it has to map the file, it maps want bytes.
+func (w *walker) begin(p *Pool, s *segment, size, want int, least wire.Offset) error {
 	v, err := p.view(s, size, want)
 	if err != nil {
-		return walker{}, err
+		return err
 	}
-	most := s.end()
-	return walker{
-		pool: p, segment: s, view: v, data: v.bytes[:min(size, len(v.bytes))], at: s.first(),
-		least: min(least, most), most: most, hot: math.MaxInt,
-	}, nil
+	if v != w.view {
+		w.pool, w.segment, w.view, w.warm = p, s, v, window{}
+	}
+	w.data, w.at = v.bytes[:min(size, len(v.bytes))], s.first()
+	w.most = s.end()
+	w.least, w.hot = min(least, w.most), math.MaxInt
+	return nil
 }
 
 // walkFile returns a walker over all of s, which nobody is writing.
-func (p *Pool) walkFile(s *segment, least wire.Offset) (walker, error) {
+func (p *Pool) walkFile(s *segment, least wire.Offset) (*walker, error) {
 	size := s.size.Load()
 	if s.sealed() {
-		return p.walk(s, int(size), int(size), noEnd)
+		least = s.end()
+	} else if info, err := p.fs.Stat(s.path(logSuffix)); err == nil {
+		size = min(size, info.Size())
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
-	info, err := p.fs.Stat(s.path(logSuffix))
-	if errors.Is(err, fs.ErrNotExist) {
-		return p.walk(s, 0, 0, least)
-	} else if err != nil {
-		return walker{}, err
-	}
-	size = min(size, info.Size())
-	return p.walk(s, int(size), int(size), least)
+	w := new(walker)
+	return w, w.begin(p, s, int(size), int(size), least)
 }
 
 // close ends a walk of a segment that nobody else is reading.

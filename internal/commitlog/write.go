@@ -19,14 +19,15 @@ const (
 type writer struct {
 	// preparing says that it is doing I/O without Log.mu. The tail's segment, file
 	// and size, and the mapping, are then its own.
-	preparing  bool
-	room       int  // a write that ends by here needs no preparing
-	burst      int  // bytes written since the log last rested
-	resting    bool // Rest was called after the last write
-	firstSeen  bool // the active segment was begun by this Log, at the time firstAt
-	firstAt    int64
-	mapped     *mappedWriter // nil in a durable log, and in one at rest
-	background int           // goroutines at work on writable mappings
+	preparing    bool
+	room         int  // a write that ends by here needs no preparing
+	burst        int  // bytes written since the log last rested
+	resting      bool // Rest was called after the last write
+	firstSeen    bool // the active segment was begun by this Log, at the time firstAt
+	firstAt      int64
+	mapped       *mappedWriter // nil in a durable log, and in one at rest
+	syncingEarly bool
+	background   int // goroutines that Close must wait for
 }
 
 // Write stamps a copy of b and gives it the next offsets. Its append time is now,
@@ -62,8 +63,10 @@ func (l *Log) Write(b wire.Batch, now int64) (first wire.Offset, err error) {
 	l.burst = min(l.burst+len(p), MaxSegmentBytes)
 	l.written.set(t.segment, t.end)
 
-	if !l.relaxed || l.awaited() {
+	if l.awaited() {
 		l.kick()
+	} else if !l.relaxed {
+		l.kickUnlessWaitFollows()
 	}
 	if l.relaxed && l.mapped.borrowed {
 		_ = l.sync() // the batch is committed, so a failure is for Err to report
@@ -231,7 +234,6 @@ func (l *Log) startSegment(end spot) {
 // its index. Nobody else is using its file by the time that it returns.
 func (l *Log) finishSegment() error {
 	err := l.sync()
-	l.awaitBackground()
 	l.takeDisk()
 	defer l.leaveDisk()
 	l.room = 0
