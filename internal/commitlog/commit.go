@@ -135,7 +135,9 @@ func (l *Log) commit() {
 	}
 	l.tail.synced, l.tail.saved, l.tail.zeroed = t.end, t.saved, max(t.zeroed, zeroTo)
 	l.tail.unlisted, l.rooted, l.unsettled = false, rooted || t.unlisted, false
-	if l.spare = group; !l.relaxed {
+	if l.spare = group; l.replicated {
+		l.committed.position.Store(t.position + int64(t.end.pos))
+	} else if !l.relaxed {
 		l.committed.set(t.segment, t.end)
 		l.kick()
 	}

@@ -45,7 +45,10 @@ type Options struct {
 	SegmentBytes int64
 	// Relaxed commits a write once the kernel has it. The owner calls Sync.
 	Relaxed bool
-	Mark    Mark
+	// Replicated makes it a Raft log, which is never relaxed: see replica.go. It
+	// opens with Mark.Synced exposed.
+	Replicated bool
+	Mark       Mark
 	// OnCommit is called after a durable log's Committed has advanced and before
 	// waiters are released, and once when a log of either kind fails. No lock of
 	// the log is held. It runs on a goroutine of the log's or inside Wait, never
@@ -58,11 +61,12 @@ type Options struct {
 // use, except that the caller serializes Write and Roll. An idle Log has no
 // goroutine and no timer.
 type Log struct {
-	pool     *Pool
-	dir      string
-	relaxed  bool
-	onCommit func()
-	logger   *slog.Logger
+	pool       *Pool
+	dir        string
+	relaxed    bool
+	replicated bool
+	onCommit   func()
+	logger     *slog.Logger
 
 	// These are read without a lock, and changed under mu.
 	segments     atomic.Pointer[[]*segment] // oldest first; the last is active
@@ -119,7 +123,7 @@ func Open(p *Pool, dir string, o Options) (*Log, error) {
 	if o.SegmentBytes < 0 || o.SegmentBytes > MaxSegmentBytes {
 		return nil, fmt.Errorf("%w segment size %d: the limit is %d bytes", wire.ErrInvalid, o.SegmentBytes, MaxSegmentBytes)
 	}
-	l := &Log{pool: p, dir: dir, relaxed: o.Relaxed, onCommit: o.OnCommit, logger: o.Logger}
+	l := &Log{pool: p, dir: dir, relaxed: o.Relaxed, replicated: o.Replicated, onCommit: o.OnCommit, logger: o.Logger}
 	if l.logger == nil {
 		l.logger = slog.New(slog.DiscardHandler)
 	}

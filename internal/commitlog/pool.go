@@ -213,11 +213,19 @@ func (p *Pool) mkdir(dir string) error {
 // grant returns how many bytes a log in dir may allocate: at least need, and at
 // most want. Near the reserve it grants little, so that no log hoards the rest.
 func (p *Pool) grant(dir string, need, want int) (int, error) {
+	return p.grantKeeping(dir, need, want, false)
+}
+
+// grantKeeping is grant, and can keep only half of the reserve.
+func (p *Pool) grantKeeping(dir string, need, want int, half bool) (int, error) {
 	space, err := p.fs.Space(dir)
 	if err != nil {
 		return 0, err
 	}
 	reserve := cmp.Or(p.ReserveBytes, min(defaultReserveBytes, space.TotalBytes/4))
+	if half {
+		reserve /= 2
+	}
 	spare := space.FreeBytes - max(reserve, 0)
 	if spare < int64(need) {
 		return 0, fmt.Errorf("disk is %w: %d bytes are free, of which %d are reserved, and the write needs %d",

@@ -83,8 +83,14 @@ func (l *Log) recover(m Mark) error {
 		return err
 	}
 	l.committed.set(l.tail.segment, l.tail.end)
+	if l.replicated {
+		l.Expose(m.Synced)
+	}
 	l.written.set(l.tail.segment, l.tail.end)
 	l.announced.Store(uint64(l.tail.end.offset))
+	if l.replicated {
+		l.announced.Store(uint64(noEnd)) // its owner tells of commits, so there is never news
+	}
 	l.hotFrom.Store(l.written.position.Load())
 	if err := l.recoverTime(); err != nil {
 		return err

@@ -54,14 +54,7 @@ func (l *Log) Write(b wire.Batch, now int64) (first wire.Offset, err error) {
 	} else if err := l.mapped.write(at.pos, p, stamp, t.place(at.pos)); err != nil {
 		return 0, l.fail(err)
 	}
-	if at.pos == 0 {
-		l.firstSeen, l.firstAt = true, stamp.Time
-	}
-	t.index.note(at, stamp.Time)
-	t.end = spot{at.pos + len(p), at.offset + wire.Offset(b.Count())}
-	l.time, l.resting = stamp.Time, false
-	l.burst = min(l.burst+len(p), MaxSegmentBytes)
-	l.written.set(t.segment, t.end)
+	l.extend(len(p), b.Count(), stamp.Time)
 
 	if l.awaited() {
 		l.kick()
@@ -72,6 +65,19 @@ func (l *Log) Write(b wire.Batch, now int64) (first wire.Offset, err error) {
 		_ = l.sync() // the batch is committed, so a failure is for Err to report
 	}
 	return at.offset, nil
+}
+
+// extend moves the end of the log past a batch that has been stored or queued.
+func (l *Log) extend(bytes, count int, time int64) {
+	t := &l.tail
+	if t.end.pos == 0 {
+		l.firstSeen, l.firstAt = true, time
+	}
+	t.index.note(t.end, time)
+	t.end = spot{t.end.pos + bytes, t.end.offset + wire.Offset(count)}
+	l.time, l.resting = time, false
+	l.burst = min(l.burst+bytes, MaxSegmentBytes)
+	l.written.set(t.segment, t.end)
 }
 
 // ready reports whether a batch of n bytes can be written at once.
@@ -175,7 +181,7 @@ func (l *Log) allocate(file *handle, size, need, want int) (*handle, int, error)
 			return nil, size, err
 		}
 	}
-	n, err := l.pool.grant(l.dir, max(need-size, 1), want-size)
+	n, err := l.pool.grantKeeping(l.dir, max(need-size, 1), want-size, l.replicated)
 	if err != nil {
 		return file, size, err
 	}
