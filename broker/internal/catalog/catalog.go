@@ -1,0 +1,251 @@
+// Package catalog answers what all of a broker's protocols ask: which topics
+// and partitions exist, who leads each, and who may do what. It also runs the
+// operations that span a topic's partitions.
+//
+// A partitioned topic is a list of engine topics. The first has the topic's own
+// name, so that any topic can grow without being renamed.
+//
+// A catalog authenticates, but checks no rights: its callers do.
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/wire"
+)
+
+// Options configure a [Catalog].
+type Options struct {
+	Logger *slog.Logger
+	// Tokens of nil give everyone every right.
+	Tokens *auth.Tokens
+	// Lease is the longest lease that the broker grants a client.
+	Lease time.Duration
+	// Cluster is nil for a broker that stands alone.
+	Cluster Directory
+}
+
+// Catalog is safe for concurrent use.
+type Catalog struct {
+	dir    Directory
+	tokens *auth.Tokens
+	leases *leaseNote
+}
+
+// Open returns the catalog of e. It finishes a creation, growth or deletion
+// that a crash interrupted. An engine should have one catalog at a time.
+func Open(ctx context.Context, e *engine.Engine, o Options) (*Catalog, error) {
+	leases, err := readLeaseNote(e, o.Lease)
+	if err != nil {
+		return nil, err
+	}
+	c := &Catalog{dir: o.Cluster, tokens: o.Tokens, leases: leases}
+	if o.Cluster != nil {
+		return c, nil
+	}
+	if c.dir, err = openLocal(ctx, e, leases.expiry); err != nil {
+		return nil, err
+	}
+	for _, topic := range c.dir.Topics() {
+		entry := c.dir.Lookup(topic)
+		if entry == nil || entry.Visible == len(entry.Homes) {
+			continue
+		}
+		// The partitions that show are sound, so a failure must not stop the broker.
+		if _, err := c.Grow(ctx, topic, wire.Layout{Partitions: len(entry.Homes)}); err != nil && o.Logger != nil {
+			o.Logger.Warn("cannot finish growing a topic", "topic", topic, "error", err)
+		}
+	}
+	return c, nil
+}
+
+// Authenticate returns the holder of a token, or [wire.ErrDenied].
+func (c *Catalog) Authenticate(secret string) (*auth.Principal, error) {
+	return c.tokens.Authenticate(secret)
+}
+
+// Unguarded reports whether everyone has every right.
+func (c *Catalog) Unguarded() bool { return c.tokens == nil }
+
+// Health returns nil while this node can serve.
+func (c *Catalog) Health() error { return c.dir.Health() }
+
+// Self returns this node, which is zero if it stands alone.
+func (c *Catalog) Self() wire.Node { return c.dir.Self() }
+
+// Nodes returns the cluster's members, if there is a cluster.
+func (c *Catalog) Nodes() []wire.Node { return c.dir.Nodes() }
+
+// Epoch returns the epoch of the partition map.
+func (c *Catalog) Epoch() uint64 { return c.dir.Epoch() }
+
+// Topics returns the names of all topics, sorted, with those that were made
+// straight on the engine. Partitions are not listed.
+func (c *Catalog) Topics() []string { return c.dir.Topics() }
+
+// Changed returns a channel that is closed at the next change of the map, a
+// leader or the features. Take it before reading them. A topic that is made or
+// deleted straight on the engine does not count as a change.
+func (c *Catalog) Changed() <-chan struct{} { return c.dir.Changed() }
+
+// Usable reports whether clients may be offered a feature. In a cluster, one
+// that touches stored data is not usable until it has been finalized.
+func (c *Catalog) Usable(feature string) bool { return c.dir.Usable(feature) }
+
+// Map returns a topic's partitions, or [wire.ErrNotFound].
+func (c *Catalog) Map(ctx context.Context, topic string) (wire.TopicMap, error) {
+	e, err := c.current(ctx, topic)
+	if err != nil {
+		return wire.TopicMap{}, err
+	}
+	return c.mapOf(topic, e), nil
+}
+
+func (c *Catalog) mapOf(topic string, e *Entry) wire.TopicMap {
+	// The epoch is read first, so that it is never newer than the entry beside it.
+	epoch := c.dir.Epoch()
+	if latest := c.dir.Lookup(topic); latest != nil {
+		e = latest
+	}
+	m := wire.TopicMap{Name: topic, Epoch: epoch, Partitioned: e.Partitioned, Partitions: make([]wire.Placement, e.Visible)}
+	for i := range m.Partitions {
+		p := e.Partition(topic, i)
+		m.Partitions[i] = wire.Placement{Replicas: p.Replicas, MovingTo: p.MovingTo, Leader: c.dir.Leader(p)}
+	}
+	return m
+}
+
+// Partition returns partition i of a topic if this node serves it, and else a
+// [*wire.NotLeaderError] or [wire.ErrNotFound]. It is cheap, so ask for each
+// request. The engine knows nothing of partitions: its results all say 0.
+func (c *Catalog) Partition(ctx context.Context, topic string, i int) (*engine.Topic, error) {
+	e, err := c.having(ctx, topic, i)
+	if err != nil {
+		return nil, err
+	}
+	return c.dir.Serve(ctx, e.Partition(topic, i))
+}
+
+// Led yields the partitions that this node serves, without asking any other.
+func (c *Catalog) Led(ctx context.Context) iter.Seq2[Partition, *engine.Topic] {
+	return func(yield func(Partition, *engine.Topic) bool) {
+		for _, topic := range c.dir.Topics() {
+			e := c.dir.Lookup(topic)
+			for i := 0; e.shows(i); i++ {
+				p := e.Partition(topic, i)
+				if c.dir.Leader(p).Name != c.dir.Self().Name {
+					continue
+				}
+				if t, err := c.dir.Serve(ctx, p); err == nil && !yield(p, t) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// having returns the entry of a topic that has partition i. It asks the other
+// nodes only before it says no.
+func (c *Catalog) having(ctx context.Context, topic string, i int) (*Entry, error) {
+	e := c.dir.Lookup(topic)
+	if !e.shows(i) {
+		if err := c.dir.Refresh(ctx); err != nil {
+			return nil, err
+		}
+		e = c.dir.Lookup(topic)
+	}
+	switch {
+	case e == nil:
+		return nil, noTopic(topic)
+	case !e.shows(i):
+		return nil, fmt.Errorf("partition %d of topic %q, which has %d: %w", i, topic, e.Visible, wire.ErrNotFound)
+	}
+	return e, nil
+}
+
+// current returns a topic's latest entry or, when too few nodes answer, the last
+// one heard: no number ever changes its meaning, so an old entry is still true.
+func (c *Catalog) current(ctx context.Context, topic string) (*Entry, error) {
+	err := c.dir.Refresh(ctx)
+	if e := c.dir.Lookup(topic); e != nil && (err == nil || errors.Is(err, wire.ErrUnavailable)) {
+		return e, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return nil, noTopic(topic)
+}
+
+func (e *Entry) shows(i int) bool { return e != nil && 0 <= i && i < e.Visible }
+
+func noTopic(topic string) error { return fmt.Errorf("topic %q: %w", topic, wire.ErrNotFound) }
+
+// MayRenew reports whether a heartbeat may renew the lease of consumers on a
+// partition. If not, detach them before answering it.
+func (c *Catalog) MayRenew(topic string, i int) bool {
+	e := c.dir.Lookup(topic)
+	return e.shows(i) && c.dir.MayRenew(e.Partition(topic, i))
+}
+
+// SeekableAt returns the time before which no seek on a partition may be
+// answered, since a client of an earlier broker may still hold a lease.
+// [Catalog.Seek] waits for it; so must whoever seeks on the engine directly.
+func (c *Catalog) SeekableAt(topic string, i int) time.Time {
+	if e := c.dir.Lookup(topic); e.shows(i) {
+		return c.dir.SeekableAt(e.Partition(topic, i))
+	}
+	return time.Time{}
+}
+
+const partitionInfix = "-partition-"
+
+// PartitionName returns the name of the engine topic that holds a partition.
+func PartitionName(topic string, i int) string {
+	if i == 0 {
+		return topic
+	}
+	return address(topic, i)
+}
+
+// address returns the name by which a Pulsar client asks for a partition.
+func address(topic string, i int) string { return topic + partitionInfix + strconv.Itoa(i) }
+
+func splitAddress(name string) (topic string, i int, ok bool) {
+	at := strings.LastIndex(name, partitionInfix)
+	if at < 0 {
+		return "", 0, false
+	}
+	topic = name[:at]
+	i, err := strconv.Atoi(name[at+len(partitionInfix):])
+	return topic, i, err == nil && i >= 0 && address(topic, i) == name
+}
+
+// Resolve reports whether name is "T-partition-i" for a partitioned topic T that
+// has partition i. No topic can be created under such a name.
+func (c *Catalog) Resolve(ctx context.Context, name string) (topic string, i int, ok bool) {
+	if topic, i, ok = splitAddress(name); ok {
+		if e, err := c.having(ctx, topic, i); err == nil && e.Partitioned {
+			return topic, i, true
+		}
+	}
+	return "", 0, false
+}
+
+// checkNotPartition refuses a name that belongs to a partition, visible or not.
+func (c *Catalog) checkNotPartition(name string) error {
+	if topic, i, ok := splitAddress(name); ok {
+		if e := c.dir.Lookup(topic); e != nil && e.Partitioned && i < len(e.Homes) {
+			return fmt.Errorf("%w: %q is the name of partition %d of topic %q", wire.ErrConflict, name, i, topic)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reel/reel/wire"
+)
+
+// Target names a subscription on some of a topic's partitions.
+//
+// An operation on several is not atomic. If it fails on some, it returns the
+// results of the rest beside a [*PartialError].
+type Target struct {
+	Topic, Subscription string
+	// Partitions of none means all of them.
+	Partitions []int
+}
+
+// PartialError reports on an operation that failed on some or all of several partitions.
+type PartialError struct {
+	Done   []int
+	Failed []PartitionError
+}
+
+// PartitionError is the failure of one partition.
+type PartitionError struct {
+	Partition int
+	Err       error
+}
+
+func (e *PartialError) Error() string {
+	const shown = 4
+	var b strings.Builder
+	fmt.Fprintf(&b, "failed on %d of %d partitions", len(e.Failed), len(e.Failed)+len(e.Done))
+	for _, f := range e.Failed[:min(shown, len(e.Failed))] {
+		fmt.Fprintf(&b, "; partition %d: %v", f.Partition, f.Err)
+	}
+	if len(e.Failed) > shown {
+		b.WriteString("; ...")
+	}
+	return b.String()
+}
+
+// Unwrap returns the error of each partition that failed.
+func (e *PartialError) Unwrap() []error {
+	return collect(e.Failed, func(f PartitionError) error { return f.Err })
+}
+
+// partitions returns the entry of a target's topic, and the numbers that it stands for.
+func (c *Catalog) partitions(ctx context.Context, t Target) (*Entry, []int, error) {
+	if len(t.Partitions) == 0 {
+		e, err := c.current(ctx, t.Topic)
+		if err != nil {
+			return nil, nil, err
+		}
+		return e, numbers(0, e.Visible), nil
+	}
+	chosen := slices.Compact(slices.Sorted(slices.Values(t.Partitions)))
+	furthest := chosen[len(chosen)-1]
+	if chosen[0] < 0 {
+		furthest = chosen[0]
+	}
+	e, err := c.having(ctx, t.Topic, furthest)
+	return e, chosen, err
+}
+
+// run returns the replies of a target's partitions, in order.
+func (c *Catalog) run(ctx context.Context, t Target, r *Request) ([]Reply, error) {
+	e, chosen, err := c.partitions(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.checkOffsets(t.Topic, len(chosen)); err != nil {
+		return nil, err
+	}
+	r.Subscription = t.Subscription
+	return c.each(ctx, t.Topic, e, chosen, r)
+}
+
+// change runs a request that alters settings. One for a whole topic then goes
+// to the partitions that a growth has added or is preparing, in case they were
+// copied from the first before it changed.
+func (c *Catalog) change(ctx context.Context, t Target, r *Request) error {
+	replies, err := c.run(ctx, t, r)
+	if err != nil || len(t.Partitions) > 0 {
+		return err
+	}
+	e, err := c.current(ctx, t.Topic)
+	if err != nil {
+		return err
+	}
+	late := *r
+	late.SubscriptionOptions.Start = wire.Earliest()
+	_, err = c.each(ctx, t.Topic, e, numbers(replies[len(replies)-1].Partition+1, len(e.Homes)), &late)
+	if errors.Is(err, wire.ErrNotFound) {
+		return nil // the growth has yet to copy the subscription, and will see this change
+	}
+	return err
+}
+
+// each runs a request on several partitions side by side.
+//
+// A subscription may be on only some partitions, since Pulsar clients make
+// theirs one partition at a time. Its absence is an error only if it is on none.
+func (c *Catalog) each(ctx context.Context, topic string, e *Entry, chosen []int, r *Request) ([]Reply, error) {
+	replies, errs := make([]Reply, len(chosen)), make([]error, len(chosen))
+	var g errgroup.Group
+	g.SetLimit(256)
+	for k, i := range chosen {
+		g.Go(func() error {
+			replies[k], errs[k] = c.dir.Do(ctx, e.Partition(topic, i), r)
+			replies[k].Partition = i
+			return nil
+		})
+	}
+	_ = g.Wait() // each error is in errs
+
+	var partial PartialError
+	done := replies[:0]
+	for k, reply := range replies {
+		switch {
+		case errs[k] != nil:
+			partial.Failed = append(partial.Failed, PartitionError{reply.Partition, errs[k]})
+		case !reply.Absent:
+			partial.Done = append(partial.Done, reply.Partition)
+			done = append(done, reply)
+		}
+	}
+	switch {
+	case len(partial.Failed) > 0 && len(chosen) == 1:
+		return nil, errs[0]
+	case len(partial.Failed) > 0:
+		return done, &partial
+	case len(done) == 0 && len(chosen) > 0:
+		return nil, fmt.Errorf("subscription %q of topic %q: %w", r.Subscription, topic, wire.ErrNotFound)
+	}
+	return done, nil
+}
+
+func numbers(first, end int) []int {
+	var s []int
+	for i := first; i < end; i++ {
+		s = append(s, i)
+	}
+	return s
+}
+
+func collect[T, U any](from []T, pick func(T) U) []U {
+	to := make([]U, len(from))
+	for i, v := range from {
+		to[i] = pick(v)
+	}
+	return to
+}

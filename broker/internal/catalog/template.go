@@ -1,0 +1,113 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/wire"
+)
+
+// template is what a new partition takes over from the first.
+type template struct {
+	Options       wire.TopicOptions      `json:"options"`
+	Subscriptions []subscriptionTemplate `json:"subscriptions"`
+}
+
+type subscriptionTemplate struct {
+	Name    string                   `json:"name"`
+	Options wire.SubscriptionOptions `json:"options"`
+	Paused  bool                     `json:"paused"`
+	Lanes   []laneTemplate           `json:"lanes"`
+}
+
+type laneTemplate struct {
+	Name     string           `json:"name"`
+	Options  wire.LaneOptions `json:"options"`
+	Promoted bool             `json:"promoted"`
+	Retired  bool             `json:"retired"`
+	Disposal wire.Disposal    `json:"disposal"`
+}
+
+func templateOf(ctx context.Context, t *engine.Topic) (*template, error) {
+	all := &template{Options: t.Options()}
+	for _, name := range t.Subscriptions() {
+		var info wire.SubscriptionInfo
+		s, err := t.LookupSubscription(ctx, name)
+		if err == nil {
+			info, err = s.Describe(ctx)
+		}
+		if errors.Is(err, wire.ErrNotFound) || info.Options.Transient {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		sub := subscriptionTemplate{Name: name, Options: info.Options, Paused: info.Paused}
+		inherited := cmp.Or(info.Options.LanePolicy, all.Options.LanePolicy, wire.Fallback)
+		for _, l := range info.Lanes {
+			lane := laneTemplate{l.Name, l.LaneOptions, l.State == "promoted", l.State == "retired", l.Disposal}
+			if l.Name == "" || l.Policy == inherited {
+				lane.Options.Policy = 0
+			}
+			if lane != (laneTemplate{Name: l.Name}) {
+				sub.Lanes = append(sub.Lanes, lane)
+			}
+		}
+		all.Subscriptions = append(all.Subscriptions, sub)
+	}
+	return all, nil
+}
+
+// imitate makes t, which is partition p, agree with the template. It drops the
+// subscriptions that only an earlier template had.
+func (all *template) imitate(ctx context.Context, p Partition, t *engine.Topic, earlier *template) error {
+	if err := t.Configure(ctx, all.Options); err != nil {
+		return err
+	}
+	for _, sub := range all.Subscriptions {
+		if err := sub.imitate(ctx, p, t); err != nil {
+			return err
+		}
+	}
+	if earlier == nil {
+		return nil
+	}
+	for _, old := range earlier.Subscriptions {
+		if slices.ContainsFunc(all.Subscriptions, func(s subscriptionTemplate) bool { return s.Name == old.Name }) {
+			continue
+		}
+		if err := t.DeleteSubscription(ctx, old.Name); err != nil && !errors.Is(err, wire.ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (sub subscriptionTemplate) imitate(ctx context.Context, p Partition, t *engine.Topic) error {
+	o := p.withDeadLetter(sub.Name, sub.Options)
+	s, err := t.LookupSubscription(ctx, sub.Name)
+	if err == nil {
+		err = s.Configure(ctx, o)
+	} else {
+		s, err = t.Subscribe(ctx, sub.Name, o)
+	}
+	if err != nil {
+		return err
+	}
+	for _, lane := range sub.Lanes {
+		if err = s.SetLane(ctx, lane.Name, lane.Options); err == nil && lane.Promoted {
+			err = s.PromoteLane(ctx, lane.Name)
+		} else if err == nil && lane.Retired {
+			err = s.RetireLane(ctx, lane.Name, lane.Disposal)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if sub.Paused {
+		return s.Pause(ctx)
+	}
+	return s.Resume(ctx)
+}
