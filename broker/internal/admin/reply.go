@@ -1,0 +1,101 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/wire"
+)
+
+// failure is the body of every error.
+type failure struct {
+	Error string `json:"error"`
+	Code  string `json:"code"`
+	// Results are those of the partitions on which the request succeeded.
+	Results json.RawMessage `json:"results,omitempty"`
+}
+
+// outcomes is in order of precedence, for an error that matches several.
+var outcomes = []struct {
+	err    error
+	status int
+	code   string
+}{
+	{wire.ErrUnknownOutcome, http.StatusGatewayTimeout, "unknown-outcome"},
+	{wire.ErrDenied, http.StatusForbidden, "denied"},
+	{wire.ErrInvalid, http.StatusBadRequest, "invalid"},
+	{wire.ErrTooLarge, http.StatusRequestEntityTooLarge, "too-large"},
+	{wire.ErrOutOfRange, http.StatusBadRequest, "out-of-range"},
+	{wire.ErrNotFound, http.StatusNotFound, "not-found"},
+	{wire.ErrStaleEpoch, http.StatusConflict, "stale-epoch"},
+	{wire.ErrConflict, http.StatusConflict, "conflict"},
+	{wire.ErrBusy, http.StatusConflict, "busy"},
+	{wire.ErrFull, http.StatusInsufficientStorage, "full"},
+	{wire.ErrUnsupported, http.StatusNotImplemented, "unsupported"},
+	{wire.ErrUnavailable, http.StatusServiceUnavailable, "unavailable"},
+	{wire.ErrNotLeader, http.StatusServiceUnavailable, "unavailable"},
+	{wire.ErrClosed, http.StatusServiceUnavailable, "unavailable"},
+	{context.DeadlineExceeded, http.StatusGatewayTimeout, "unknown-outcome"},
+}
+
+func describe(err error) (status int, f failure) {
+	for _, o := range outcomes {
+		if errors.Is(err, o.err) {
+			return o.status, failure{Error: err.Error(), Code: o.code}
+		}
+	}
+	return http.StatusInternalServerError, failure{Error: err.Error(), Code: "failed"}
+}
+
+func fail(w http.ResponseWriter, err error) {
+	status, f := describe(err)
+	reply(w, status, f)
+}
+
+func reply[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
+}
+
+// none is the body of a request or a reply that has none.
+type none struct{}
+
+func answer[T any](w http.ResponseWriter, result T, err error) {
+	_, empty := any(result).(none)
+	switch {
+	case err != nil:
+		status, f := describe(err)
+		if partial, ok := errors.AsType[*catalog.PartialError](err); ok && len(partial.Done) > 0 && !empty {
+			f.Results, _ = json.Marshal(result)
+		}
+		reply(w, status, f)
+	case empty:
+		w.WriteHeader(http.StatusNoContent)
+	default:
+		reply(w, http.StatusOK, result)
+	}
+}
+
+// decode reads a request's body, which may be empty. A field that it does not
+// know is an error, since a misspelt "dry_run" must not become a real seek.
+func decode[T any](r *http.Request) (body T, err error) {
+	d := json.NewDecoder(r.Body)
+	d.DisallowUnknownFields()
+	if err = d.Decode(&body); err == nil {
+		if _, err = d.Token(); err == nil {
+			err = errors.New("text follows the JSON value")
+		}
+	}
+	if tooBig, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return body, fmt.Errorf("%w: request body is over the limit of %d bytes", wire.ErrTooLarge, tooBig.Limit)
+	} else if !errors.Is(err, io.EOF) {
+		return body, fmt.Errorf("%w request body: %w", wire.ErrInvalid, err)
+	}
+	return body, nil
+}

@@ -1,0 +1,188 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	topicPath        = "/v1/topics/{topic}"
+	subscriptionPath = topicPath + "/subscriptions/{subscription}"
+	lanePath         = subscriptionPath + "/lanes/{lane}"
+
+	anyRight = auth.Produce | auth.Consume
+)
+
+// call is what a request's path and query say.
+type call struct {
+	catalog.Target
+	lane string
+	who  *auth.Principal
+}
+
+// route adds a route that needs a right on the topic in its path.
+func route[In, Out any](s *server, pattern string, right auth.Right, f func(context.Context, call, In) (Out, error)) {
+	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		c, err := parseCall(r)
+		if err == nil {
+			err = c.who.Check(right, c.Topic)
+		}
+		var in In
+		if err == nil {
+			in, err = decode[In](r)
+		}
+		if err != nil {
+			fail(w, err)
+			return
+		}
+		// The work ends a little before the connection's deadline, to leave time to say so.
+		ctx, cancel := context.WithTimeout(r.Context(), writeTimeout-readTimeout)
+		defer cancel()
+		out, err := f(ctx, c, in)
+		answer(w, out, err)
+	})
+}
+
+// action adds a route that answers with no body.
+func action[In any](s *server, pattern string, right auth.Right, f func(context.Context, call, In) error) {
+	route(s, pattern, right, func(ctx context.Context, c call, in In) (none, error) { return none{}, f(ctx, c, in) })
+}
+
+func parseCall(r *http.Request) (call, error) {
+	c := call{lane: r.PathValue("lane"), who: auth.FromContext(r.Context())}
+	c.Topic, c.Subscription = r.PathValue("topic"), r.PathValue("subscription")
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return c, fmt.Errorf("%w query: %w", wire.ErrInvalid, err)
+	}
+	for key, values := range query {
+		if key != "partition" || c.Subscription == "" {
+			return c, fmt.Errorf("%w query parameter %q", wire.ErrInvalid, key)
+		}
+		for text := range strings.SplitSeq(strings.Join(values, ","), ",") {
+			i, err := strconv.Atoi(text)
+			if err != nil {
+				return c, fmt.Errorf("%w partition %q", wire.ErrInvalid, text)
+			}
+			c.Partitions = append(c.Partitions, i)
+		}
+	}
+	return c, nil
+}
+
+func (s *server) addRoutes() {
+	s.routes.HandleFunc("GET /v1/topics", func(w http.ResponseWriter, r *http.Request) {
+		who := auth.FromContext(r.Context())
+		hidden := func(topic string) bool { return !who.May(anyRight, topic) }
+		reply(w, http.StatusOK, slices.DeleteFunc(append([]string{}, s.catalog.Topics()...), hidden))
+	})
+	s.addTopicRoutes()
+	s.addSubscriptionRoutes()
+	s.addLaneRoutes()
+}
+
+func (s *server) addTopicRoutes() {
+	cat := s.catalog
+	type creation struct {
+		wire.Layout
+		Options wire.TopicOptions `json:"options"`
+	}
+	route(s, "PUT "+topicPath, auth.Admin, func(ctx context.Context, c call, in creation) (wire.TopicMap, error) {
+		m, _, err := cat.CreateTopic(ctx, c.Topic, in.Layout, in.Options)
+		return m, err
+	})
+	route(s, "GET "+topicPath, anyRight, func(ctx context.Context, c call, _ none) (wire.TopicMap, error) {
+		return cat.Map(ctx, c.Topic)
+	})
+	action(s, "DELETE "+topicPath, auth.Admin, func(ctx context.Context, c call, _ none) error {
+		return cat.DeleteTopic(ctx, c.Topic)
+	})
+	action(s, "PUT "+topicPath+"/options", auth.Admin, func(ctx context.Context, c call, o wire.TopicOptions) error {
+		return cat.ConfigureTopic(ctx, c.Topic, o)
+	})
+	route(s, "POST "+topicPath+"/grow", auth.Admin, func(ctx context.Context, c call, l wire.Layout) (wire.TopicMap, error) {
+		return cat.Grow(ctx, c.Topic, l)
+	})
+	route(s, "GET "+topicPath+"/stats", auth.Consume, func(ctx context.Context, c call, _ none) ([]wire.TopicStats, error) {
+		return cat.TopicStats(ctx, c.Topic)
+	})
+	route(s, "GET "+topicPath+"/subscriptions", auth.Consume, func(ctx context.Context, c call, _ none) ([]string, error) {
+		names, err := cat.Subscriptions(ctx, c.Topic)
+		return append([]string{}, names...), err
+	})
+}
+
+func (s *server) addSubscriptionRoutes() {
+	cat := s.catalog
+	withOptions := func(f func(context.Context, catalog.Target, wire.SubscriptionOptions) error) func(context.Context, call, wire.SubscriptionOptions) error {
+		return func(ctx context.Context, c call, o wire.SubscriptionOptions) error {
+			if err := c.who.CheckDeadLetter(c.Topic, c.Subscription, o); err != nil {
+				return err
+			}
+			return f(ctx, c.Target, o)
+		}
+	}
+	bare := func(f func(context.Context, catalog.Target) error) func(context.Context, call, none) error {
+		return func(ctx context.Context, c call, _ none) error { return f(ctx, c.Target) }
+	}
+	action(s, "PUT "+subscriptionPath, auth.Consume, withOptions(cat.Subscribe))
+	action(s, "PUT "+subscriptionPath+"/options", auth.Admin, withOptions(cat.ConfigureSubscription))
+	action(s, "DELETE "+subscriptionPath, auth.Admin, bare(cat.DeleteSubscription))
+	action(s, "POST "+subscriptionPath+"/pause", auth.Admin, bare(cat.Pause))
+	action(s, "POST "+subscriptionPath+"/resume", auth.Admin, bare(cat.Resume))
+	route(s, "GET "+subscriptionPath, auth.Consume, func(ctx context.Context, c call, _ none) ([]wire.SubscriptionInfo, error) {
+		return cat.Describe(ctx, c.Target)
+	})
+	route(s, "GET "+subscriptionPath+"/history", auth.Consume, func(ctx context.Context, c call, _ none) ([]catalog.PartitionHistory, error) {
+		return cat.History(ctx, c.Target)
+	})
+	type seek struct {
+		wire.SeekOptions
+		To *wire.Position `json:"to"` // so that an empty body is not a seek to the start
+	}
+	route(s, "POST "+subscriptionPath+"/seek", auth.Consume, func(ctx context.Context, c call, in seek) ([]wire.SeekResult, error) {
+		if (in.To != nil) == in.Undo {
+			return nil, fmt.Errorf(`%w seek: give either "to" or "undo"`, wire.ErrInvalid)
+		} else if in.To != nil {
+			in.SeekOptions.To = *in.To
+		}
+		return cat.Seek(ctx, c.Target, in.SeekOptions)
+	})
+	action(s, "POST "+subscriptionPath+"/skip", auth.Admin, func(ctx context.Context, c call, r wire.Range) error {
+		return cat.Skip(ctx, c.Target, r)
+	})
+	type redriven struct {
+		Moved int `json:"moved"`
+	}
+	route(s, "POST "+subscriptionPath+"/redrive", auth.Admin, func(ctx context.Context, c call, _ none) (redriven, error) {
+		moved, err := cat.Redrive(ctx, c.Target)
+		return redriven{moved}, err
+	})
+}
+
+func (s *server) addLaneRoutes() {
+	cat := s.catalog
+	setLane := func(ctx context.Context, c call, o wire.LaneOptions) error {
+		return cat.SetLane(ctx, c.Target, c.lane, o)
+	}
+	action(s, "PUT "+lanePath, auth.Admin, setLane)
+	action(s, "PUT "+subscriptionPath+"/base-lane", auth.Admin, setLane)
+	action(s, "POST "+lanePath+"/promote", auth.Admin, func(ctx context.Context, c call, _ none) error {
+		return cat.PromoteLane(ctx, c.Target, c.lane)
+	})
+	type retirement struct {
+		To wire.Disposal `json:"to"`
+	}
+	action(s, "POST "+lanePath+"/retire", auth.Admin, func(ctx context.Context, c call, in retirement) error {
+		return cat.RetireLane(ctx, c.Target, c.lane, in.To)
+	})
+}
