@@ -102,9 +102,15 @@ func WithLane(ctx context.Context, lane string) context.Context {
 	return context.WithValue(ctx, laneKey{}, lane)
 }
 
-func (p *Producer) lane(ctx context.Context) string {
-	lane, _ := ctx.Value(laneKey{}).(string)
-	return cmp.Or(lane, p.options.Lane)
+// defaultLane returns the arguments for [wire.DefaultLane].
+func (p *Producer) defaultLane(ctx context.Context) (lane string, f Format, err error) {
+	if lane, _ = ctx.Value(laneKey{}).(string); lane == "" {
+		lane = p.options.Lane
+	}
+	if lane != "" {
+		f, err = p.scope.route.format(ctx)
+	}
+	return lane, f, err
 }
 
 // Send copies r into a batch and returns. It waits only while MaxPendingBytes are
@@ -130,8 +136,10 @@ func (p *Producer) Append(ctx context.Context, r Record) (Appended, error) {
 }
 
 func (p *Producer) send(ctx context.Context, r *Record, done func(Appended, error)) error {
-	if lane := p.lane(ctx); lane != "" {
-		wire.DefaultLane(r, lane, p.scope.route.format())
+	if lane, format, err := p.defaultLane(ctx); err != nil {
+		return err
+	} else if lane != "" {
+		wire.DefaultLane(r, lane, format)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -218,7 +226,10 @@ func (p *Producer) appendBatch(ctx context.Context, only *int, o AppendOptions, 
 }
 
 func (p *Producer) sendBatch(ctx context.Context, only *int, options AppendOptions, rs []Record, done func(Appended, error)) error {
-	lane := p.lane(ctx)
+	lane, format, err := p.defaultLane(ctx)
+	if err != nil {
+		return err
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.admit(ctx); err != nil {
@@ -234,7 +245,7 @@ func (p *Producer) sendBatch(ctx context.Context, only *int, options AppendOptio
 	})
 	for i := 0; i < len(rs) && err == nil; i++ {
 		r := rs[i]
-		wire.DefaultLane(&r, lane, p.scope.route.format())
+		wire.DefaultLane(&r, lane, format)
 		err = b.builder.Add(&r)
 	}
 	if err != nil {

@@ -100,13 +100,7 @@ func (s scope) bounds(ctx context.Context, from, to Position) ([]Range, error) {
 		if r.First, err = s.route.resolve(ctx, first+i, from); err != nil || to == from {
 			return err
 		}
-		end, bare := to.Offset()
-		if !bare {
-			r.End, err = s.route.resolve(ctx, first+i, to)
-			return err
-		}
-		r.End, err = s.route.resolve(ctx, first+i, Latest())
-		r.End = min(r.End, end)
+		r.End, err = s.route.resolve(ctx, first+i, to)
 		return err
 	})
 }

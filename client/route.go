@@ -21,7 +21,7 @@ type route struct {
 	client      *Client
 	name        string
 	current     atomic.Pointer[wire.TopicMap] // never changed in place
-	formatHeard atomic.Uint32
+	formatHeard atomic.Pointer[Format]
 
 	mu         sync.Mutex // guards the rest, and changes to current
 	refreshing chan struct{}
@@ -53,13 +53,22 @@ func (c *Client) askForMap(ctx context.Context, req *wire.Request) (*route, Topi
 	r, m := c.route(req.Topic), *reply.Map
 	m.Partitions = slices.Clone(m.Partitions)
 	r.update(reply.Map)
-	r.setFormat(reply.TopicOptions.Format)
 	return r, m, nil
 }
 
-func (r *route) format() Format { return Format(r.formatHeard.Load()) }
+// format returns the topic's format as last heard, and asks if it never was.
+func (r *route) format(ctx context.Context) (Format, error) {
+	if f := r.formatHeard.Load(); f != nil {
+		return *f, nil
+	}
+	reply, err := r.client.ask(ctx, &wire.Request{Op: wire.OpTopicOptions, Topic: r.name})
+	if err == nil {
+		r.setFormat(reply.TopicOptions.Format)
+	}
+	return reply.TopicOptions.Format, err
+}
 
-func (r *route) setFormat(f Format) { r.formatHeard.Store(uint32(f)) }
+func (r *route) setFormat(f Format) { r.formatHeard.Store(&f) }
 
 func (r *route) partitions() int { return len(r.current.Load().Partitions) }
 

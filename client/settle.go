@@ -14,7 +14,7 @@ const (
 	// waits for others to share its frame. None waits that a delivery may hang on.
 	flushDelay = time.Millisecond
 	// maxReasonBytes bounds what Reject passes on.
-	maxReasonBytes = 4096
+	maxReasonBytes = 1 << 10
 )
 
 // Ack marks deliveries as done. It is safe to repeat, and never waits: acks
@@ -65,7 +65,7 @@ func (c *Consumer) Release(rs ...Receipt) error {
 	return c.settle(wire.Settle{Verb: wire.VerbRelease}, rs)
 }
 
-// Reject moves messages to the dead-letter topic, with the first 4 KiB of reason.
+// Reject moves messages to the dead-letter topic, with up to 1 KiB of reason.
 func (c *Consumer) Reject(reason string, rs ...Receipt) error {
 	if len(reason) > maxReasonBytes {
 		reason = strings.ToValidUTF8(reason[:maxReasonBytes], "")
@@ -98,14 +98,8 @@ func (c *Consumer) eachRange(rs []Receipt, f func(*leg, wire.Pass, Range)) (err 
 	}
 	var last *leg
 	for len(rs) > 0 {
-		t, first := wire.OpenReceipt(rs[0])
-		r := Range{First: first, End: first + 1}
-		for rs = rs[1:]; len(rs) > 0; rs = rs[1:] {
-			if next, o := wire.OpenReceipt(rs[0]); next != t || o != r.End {
-				break
-			}
-			r.End++
-		}
+		t, r := wire.ReceiptRun(rs)
+		rs = rs[r.Len():]
 		switch l := c.issuer(t); {
 		case l == nil:
 			err = fmt.Errorf("%w receipt: it is not from consumer %q", ErrInvalid, c.Name())
