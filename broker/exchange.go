@@ -1,0 +1,208 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/reel/reel/wire"
+)
+
+const (
+	// maxExchanges bounds the requests and streams of a connection. It has room
+	// to produce to, consume and follow a topic with the most partitions.
+	maxExchanges = 4 * wire.MaxPartitions
+	// maxRequestBytes bounds the requests that a connection has in progress.
+	maxRequestBytes = 4 << 20
+)
+
+// exchange is a request, and the stream that it may turn into.
+type exchange struct {
+	id     uint32
+	op     wire.Op
+	cancel context.CancelCauseFunc
+	stream stream // conn.mu guards it
+}
+
+// stream is a publisher or a feed. Each of its methods ends it, unless it has ended.
+type stream interface {
+	// close is at the client's wish.
+	close()
+	// lose is for any other reason.
+	lose(cause error)
+	// replace is for a later turn of its session.
+	replace()
+}
+
+var errReplaced = fmt.Errorf("%w: a later turn of the same session has taken over", wire.ErrConflict)
+
+// begin starts a request on a goroutine of its own.
+func (c *conn) begin(id uint32, body []byte) error {
+	req, size := new(wire.Request), len(body)
+	refusal := wire.DecodeBody(body, req)
+	if refusal == nil {
+		refusal = c.using().Require(req.Needs()...)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case id == 0 || c.exchanges[id] != nil:
+		return fmt.Errorf("%w request: its id, %d, is in use", wire.ErrInvalid, id)
+	case refusal != nil:
+	case c.draining && req.Op != wire.OpSyncSubscription:
+		refusal = errDraining
+	case len(c.exchanges) >= maxExchanges:
+		refusal = fmt.Errorf("broker is %w: the connection is at its limit of %d requests and streams", wire.ErrUnavailable, maxExchanges)
+	case c.requestBytes+size > maxRequestBytes:
+		refusal = fmt.Errorf("broker is %w: the connection is at its limit of %d bytes of requests", wire.ErrUnavailable, maxRequestBytes)
+	}
+	if refusal != nil {
+		fault := wire.NewFault(refusal)
+		fault.Untouched = true
+		c.sendEnd(id, fault)
+		return nil
+	}
+
+	ctx, cancel := context.WithCancelCause(c.life)
+	x := &exchange{id: id, op: req.Op, cancel: cancel}
+	c.exchanges[id] = x
+	c.requestBytes += size
+	c.workers.Go(func() {
+		defer cancel(nil)
+		err := c.run(ctx, x, req)
+		if errors.Is(err, context.Canceled) && c.broker.isClosing() {
+			err = fmt.Errorf("%w: %w", errDraining, err)
+		}
+		if err != nil {
+			c.finish(x, func() { c.sendEnd(id, err) })
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.requestBytes -= size
+	})
+	return nil
+}
+
+// finish ends x with the frame that last queues, and reports whether x had yet to
+// end. Both happen under the lock, so that no pong can fall between them.
+func (c *conn) finish(x *exchange, last func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.exchanges[x.id] != x {
+		return false
+	}
+	delete(c.exchanges, x.id)
+	last()
+	if c.draining && len(c.exchanges) == 0 {
+		c.hangUp(errDraining)
+	}
+	return true
+}
+
+// reply ends x with r.
+func (c *conn) reply(x *exchange, r *wire.Reply) error {
+	body, err := wire.EncodeBody(wire.FrameReply, r)
+	if err == nil {
+		c.finish(x, func() { c.out.Send(wire.FrameReply, x.id, body) })
+		c.checkBacklog()
+	}
+	return err
+}
+
+// open turns x into a stream and sends r, unless the request has been given up.
+func (c *conn) open(ctx context.Context, x *exchange, s stream, r *wire.Reply) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.draining {
+		return errDraining
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := send(c, wire.FrameReply, x.id, r); err != nil {
+		return err
+	}
+	if x.stream = s; x.op == wire.OpAttach {
+		c.guard()
+	}
+	return nil
+}
+
+func (c *conn) cancel(id uint32) {
+	c.mu.Lock()
+	var s stream
+	if x := c.exchanges[id]; x != nil {
+		x.cancel(nil) // under the lock, so that it either has its stream or never will
+		s = x.stream
+	}
+	c.mu.Unlock()
+	if s != nil {
+		s.close()
+	}
+}
+
+func (c *conn) streamOf(id uint32) stream {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if x := c.exchanges[id]; x != nil {
+		return x.stream
+	}
+	return nil
+}
+
+func (c *conn) feeds() []*feed {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.feedsLocked()
+}
+
+func (c *conn) feedsLocked() (feeds []*feed) {
+	for _, x := range c.exchanges {
+		if f, ok := x.stream.(*feed); ok {
+			feeds = append(feeds, f)
+		}
+	}
+	return feeds
+}
+
+// endExchanges ends the streams of a connection whose life has ended. Its
+// requests end by themselves.
+func (c *conn) endExchanges() {
+	c.mu.Lock()
+	if c.watchdog != nil {
+		c.watchdog.Stop()
+	}
+	var streams []stream
+	for _, x := range c.exchanges {
+		x.cancel(nil)
+		if x.stream != nil {
+			streams = append(streams, x.stream)
+		}
+	}
+	c.mu.Unlock()
+	for _, s := range streams {
+		s.lose(context.Cause(c.life))
+	}
+}
+
+// drain ends the connection once its requests are done and its consumers have left.
+func (c *conn) drain() {
+	c.mu.Lock()
+	c.draining = true
+	c.notify(0, &wire.Notice{Draining: true})
+	if len(c.exchanges) == 0 {
+		c.hangUp(errDraining)
+	}
+	var publishers []*publisher
+	for _, x := range c.exchanges {
+		if p, ok := x.stream.(*publisher); ok {
+			publishers = append(publishers, p)
+		} else if x.op == wire.OpRead {
+			x.cancel(nil) // it may be waiting for a message that never comes
+		}
+	}
+	c.mu.Unlock()
+	for _, p := range publishers {
+		p.lose(errDraining)
+	}
+}
