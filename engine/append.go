@@ -185,6 +185,13 @@ var (
 	errSaveFirst = errors.New("too many delays are in memory")
 )
 
+// lacksRoom reports whether a batch would take the log past a size. A replica's
+// log has entries beside its messages, which trimming can never be rid of, so one
+// with no messages counts as empty.
+func (t *Topic) lacksRoom(size, most int64) bool {
+	return t.log.Bytes()+size > most && (size > most || t.log.Start() < t.journal.Written())
+}
+
 func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -200,7 +207,7 @@ func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Of
 	if b.Count() == 0 {
 		return Appended{First: written}, written, nil
 	}
-	if most := t.record.Load().Options.MaxBytes; most > 0 && t.log.Bytes()+int64(len(b.Bytes())) > most {
+	if most := t.record.Load().Options.MaxBytes; most > 0 && t.lacksRoom(int64(len(b.Bytes())), most) {
 		return Appended{}, 0, errMakeRoom
 	}
 	if len(a.timers) > 0 && t.delays.crowded() {

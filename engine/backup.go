@@ -36,6 +36,9 @@ func (e *Engine) backup(ctx context.Context, dest directory) error {
 		return err
 	}
 	defer e.copying.release()
+	if err := e.manifest.checkAlone(); err != nil {
+		return err
+	}
 	e.keepAll.Store(true)
 	defer e.keepAll.Store(false)
 

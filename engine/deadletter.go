@@ -23,13 +23,32 @@ var originHeaders = [...]string{
 // a dead-letter topic.
 const moveAtOnce = 1024
 
+// letters is a dead-letter topic: a Topic, or in a cluster one on any node.
+type letters interface {
+	store(ctx context.Context, r Record, address state.SubscriptionID) error
+	// flush commits what has been stored.
+	flush(ctx context.Context) error
+	extent() (offsets Range, incarnation uint64)
+	scan(ctx context.Context, r Range, f func(Message) bool) error
+}
+
+func (t *Topic) flush(context.Context) error { return t.journal.Sync() }
+func (t *Topic) extent() (Range, uint64)     { return t.Offsets(), t.record.Load().Incarnation }
+
 // deadLetters opens the topic that the subscription's exhausted messages go to.
-func (s *Subscription) deadLetters(ctx context.Context, create bool) (*Topic, error) {
+func (s *Subscription) deadLetters(ctx context.Context, create bool) (letters, error) {
 	t := s.topic
 	name := t.inForce(s.name, s.Options()).DeadLetter
+	var o *TopicOptions
+	if create {
+		o = &TopicOptions{Format: t.Options().Format}
+	}
+	if t.replica != nil {
+		return t.openRemoteLetters(ctx, name, o)
+	}
 	dead, err := t.engine.LookupTopic(ctx, name)
 	if errors.Is(err, ErrNotFound) && create {
-		return t.engine.Topic(ctx, name, TopicOptions{Format: t.Options().Format})
+		return t.engine.Topic(ctx, name, *o)
 	}
 	return dead, err
 }
@@ -88,7 +107,7 @@ func (s *Subscription) bury(ctx context.Context, dead []dispatch.Dead) (buried [
 		})
 		first, dead = cmp.Or(first, err), dead[run.Len():]
 	}
-	if err := to.journal.Sync(); err != nil {
+	if err := to.flush(ctx); err != nil {
 		return nil, err
 	}
 	return buried, first
@@ -122,13 +141,18 @@ func (s *Subscription) deadLetter(m Message, d dispatch.Dead) Record {
 func (t *Topic) store(ctx context.Context, r Record, address state.SubscriptionID) error {
 	a := appenders.Get().(*appender)
 	defer a.release()
-	o := wire.BatchOptions{Address: uint64(address)}
-	o.Headers, r.Headers = wire.FitHeaders(r.Headers, &r.Meta)
-	if err := errors.Join(a.builder.Reset(o), a.builder.Add(&r)); err != nil {
+	if err := a.rebuild(r, address); err != nil {
 		return err
 	}
 	_, _, err := t.write(ctx, a, a.builder.Batch())
 	return err
+}
+
+// rebuild makes a batch of a record that has been stored before.
+func (a *appender) rebuild(r Record, address state.SubscriptionID) error {
+	o := wire.BatchOptions{Address: uint64(address)}
+	o.Headers, r.Headers = wire.FitHeaders(r.Headers, &r.Meta)
+	return errors.Join(a.builder.Reset(o), a.builder.Add(&r))
 }
 
 // Redrive appends the subscription's dead letters to its topic again, as they
@@ -152,7 +176,8 @@ func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
 	} else if err != nil {
 		return 0, err
 	}
-	all, done := from.Offsets(), state.Redriven{Incarnation: from.record.Load().Incarnation}
+	all, incarnation := from.extent()
+	done := state.Redriven{Incarnation: incarnation}
 	if before := s.record.Load().Redriven; before.Incarnation == done.Incarnation {
 		done = before
 	}

@@ -27,7 +27,7 @@ const (
 const formatVersion = 1
 
 // knownFeatures are the additions to the format that this release can open.
-var knownFeatures []string
+var knownFeatures = []string{featureReplication}
 
 // manifest says what it takes to open a directory.
 type manifest struct {

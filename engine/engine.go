@@ -46,6 +46,8 @@ type slot = seam.Slot
 
 // Engine is an open directory of topics.
 type Engine struct {
+	port
+
 	options  Options
 	host     seam.Host
 	opened   time.Time
@@ -80,6 +82,7 @@ func Open(dir string, o Options) (*Engine, error) {
 		options: o, host: seam.Get(o.slot), opened: time.Now(),
 		copying: newTurn(), admin: newTurn(), loaded: make(map[string]*Topic),
 	}
+	e.port = seam.NewPort[*Topic](replication{e})
 	e.dir = directory{e.host.FS, dir}
 	e.logs = commitlog.NewPool(e.host.FS, commitlog.PoolOptions{
 		MaxFiles: o.MaxOpenFiles, ReserveBytes: o.ReserveBytes, Inline: e.host.Inline,

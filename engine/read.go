@@ -113,18 +113,26 @@ func (t *Topic) scan(ctx context.Context, r Range, f func(Message) bool) error {
 		if err != nil {
 			return err
 		}
-		unpacker.Load(copied)
-		for b := range wire.Batches(copied) {
-			for o := max(r.First, b.Offsets().First); b.Kind() == wire.KindData && o < min(r.End, b.Offsets().End); o++ {
-				m, err := unpacker.Message(wire.Ticket{}, o, 0)
-				if m.Receipt = (Receipt{}); err != nil || !f(m) {
-					return err
-				}
-			}
+		if more, err := eachMessage(&unpacker, copied, r, f); !more {
+			return err
 		}
 		r.First = next
 	}
 	return nil
+}
+
+// eachMessage calls f with the messages of r that are in batches, until it returns false.
+func eachMessage(u *wire.Unpacker, batches []byte, r Range, f func(Message) bool) (more bool, _ error) {
+	u.Load(batches)
+	for b := range wire.Batches(batches) {
+		for o := max(r.First, b.Offsets().First); b.Kind() == wire.KindData && o < min(r.End, b.Offsets().End); o++ {
+			m, err := u.Message(wire.Ticket{}, o, 0)
+			if m.Receipt = (Receipt{}); err != nil || !f(m) {
+				return false, err
+			}
+		}
+	}
+	return true, nil
 }
 
 // message reads the message at o.

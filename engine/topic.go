@@ -23,6 +23,7 @@ type Topic struct {
 	log     *commitlog.Log // for reading
 	journal seam.Journal   // for writing
 	relaxed bool
+	replica *seam.Partition // nil unless a cluster owns the log and the journal
 
 	fault fault           // why the topic is of no more use
 	life  context.Context // ends after fault is set
@@ -80,14 +81,9 @@ func (t *Topic) load() error {
 	if t.mark, err = t.rows.Mark(); err != nil {
 		return err
 	}
-	t.log, err = commitlog.Open(t.engine.logs, t.engine.dir.topic(t.id), commitlog.Options{
-		SegmentBytes: segmentBytes(record.Options), Relaxed: t.relaxed, Mark: logMark(t.mark),
-		OnCommit: t.committed, Logger: t.engine.options.Logger.With("topic", t.name),
-	})
-	if err != nil {
+	if err := t.openLog(record.Options); err != nil {
 		return err
 	}
-	t.journal = seam.Local{Log: t.log, Rows: t.rows}
 	if err := t.loadDerived(); err != nil {
 		return err
 	}
@@ -97,6 +93,22 @@ func (t *Topic) load() error {
 	if record.Options.MaxAge > 0 || record.Options.MaxBytes > 0 || t.mark.Applied != t.committedEnd() {
 		t.touch()
 	}
+	return nil
+}
+
+func (t *Topic) openLog(o TopicOptions) (err error) {
+	if t.replica != nil {
+		t.log, t.journal = t.replica.Log, t.replica.Journal
+		return nil
+	}
+	t.log, err = commitlog.Open(t.engine.logs, t.engine.dir.topic(t.id), commitlog.Options{
+		SegmentBytes: segmentBytes(o), Relaxed: t.relaxed, Mark: logMark(t.mark),
+		OnCommit: t.committed, Logger: t.engine.options.Logger.With("topic", t.name),
+	})
+	if err != nil {
+		return err
+	}
+	t.journal = seam.Local{Log: t.log, Rows: t.rows}
 	return nil
 }
 
@@ -116,6 +128,10 @@ func (t *Topic) committed() {
 // What is durable may now differ from what is in memory, and only loading the
 // topic again can tell.
 func (t *Topic) fail(err error) error {
+	if errors.Is(err, wire.ErrNotLeader) { // no fault of the disk's: another node goes on
+		t.end(err)
+		return err
+	}
 	if !errors.Is(err, ErrFailed) && !errors.Is(err, ErrClosed) {
 		err = fmt.Errorf("%w: %w", ErrFailed, err)
 	}
@@ -151,7 +167,7 @@ func (t *Topic) close(reason error, save bool) (err error) {
 	}
 	t.saving.release()
 	t.tasks.stop()
-	if t.log != nil {
+	if t.log != nil && t.replica == nil {
 		if closeErr := t.log.Close(); err == nil {
 			err = closeErr
 		}

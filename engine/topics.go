@@ -98,17 +98,25 @@ func newIncarnation() uint64 { return rand.Uint64() | 1 }
 
 func (e *Engine) loadTopic(name string, id state.TopicID) (*Topic, error) {
 	t := newTopic(e, name, id)
-	if err := t.load(); err != nil {
-		_ = t.close(err, false) // it could only repeat err
+	if err := e.keepLoaded(name, t); err != nil {
 		return nil, err
 	}
+	return t, nil
+}
+
+// keepLoaded loads a new Topic, and lists it under a key.
+func (e *Engine) keepLoaded(key string, t *Topic) error {
+	if err := t.load(); err != nil {
+		_ = t.close(err, false) // it could only repeat err
+		return err
+	}
 	e.mu.Lock()
-	e.loaded[name] = t
+	e.loaded[key] = t
 	e.mu.Unlock()
 	if err := e.Err(); errors.Is(err, ErrFailed) { // and it may have missed t
 		t.end(err)
 	}
-	return t, nil
+	return nil
 }
 
 // loadAging loads the topics that must be trimmed even if nobody opens them.

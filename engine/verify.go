@@ -51,11 +51,14 @@ func examine(ctx context.Context, dir directory, repair bool) (reports []TopicRe
 			err = fmt.Errorf("examine %q: %w", dir.path, err)
 		}
 	}()
-	lock, _, err := dir.lock(false)
+	lock, m, err := dir.lock(false)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
+	if err := m.checkAlone(); err != nil {
+		return nil, err
+	}
 	db, err := state.Open(dir.fs, dir.join(stateDir), state.Options{ReadOnly: true})
 	if err != nil {
 		return nil, err

@@ -74,9 +74,10 @@ func (db *DB) DeleteTopic(id TopicID, name string) error {
 	return db.commit(nil, &c)
 }
 
-// ForgetTopic says that a deleted topic's files are gone.
+// ForgetTopic says that a deleted topic's files are gone, and removes any rows it has left.
 func (db *DB) ForgetTopic(id TopicID) error {
 	var c Change
+	c.deleteAll(topicPrefix(id))
 	c.delete(key{rowTombstone}.number(uint64(id)))
 	return db.commit(nil, &c)
 }

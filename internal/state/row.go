@@ -18,9 +18,11 @@ import (
 //	n                 the next topic id
 //	x ID              a deleted topic whose files may still be there
 //	p KEY             a property
+//	r NAME            a row that a cluster's node keeps for itself
 //	t ID ...          a topic's rows. Changes and checksums leave this prefix out.
 //	     o                         TopicRecord
 //	     m                         Mark
+//	     r                         how far a replica has got
 //	     w BASE                    a chunk of the set of messages not yet due
 //	     d DUE FIRST               a Timer for some of those
 //	     q NAME                    a Producer
@@ -33,10 +35,12 @@ const (
 	rowNextID    = 'n'
 	rowTombstone = 'x'
 	rowProperty  = 'p'
+	rowNode      = 'r'
 	rowTopic     = 't'
 
 	rowOptions      = 'o'
 	rowMark         = 'm'
+	rowReplica      = 'r'
 	rowWaiting      = 'w'
 	rowDue          = 'd'
 	rowProducer     = 'q'

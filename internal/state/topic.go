@@ -13,7 +13,9 @@ import (
 type Topic struct{ rows }
 
 // Topic returns the rows of the topic with this id.
-func (db *DB) Topic(id TopicID) Topic { return Topic{rows{db, key{rowTopic}.number(uint64(id))}} }
+func (db *DB) Topic(id TopicID) Topic { return Topic{rows{db, topicPrefix(id)}} }
+
+func topicPrefix(id TopicID) key { return key{rowTopic}.number(uint64(id)) }
 
 // Commit applies c, atomically and durably.
 func (t Topic) Commit(c *Change) error { return t.db.commit(t.prefix, c) }

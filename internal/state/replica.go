@@ -1,0 +1,106 @@
+package state
+
+import (
+	"bytes"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// SetReplica saves what a replica keeps for itself among its topic's rows.
+func (c *Change) SetReplica(value []byte) { c.put(key{rowReplica}, value) }
+
+// Replica reads what SetReplica saved.
+func (t Topic) Replica() ([]byte, error) {
+	value, err := t.get(key{rowReplica})
+	return value, required(err)
+}
+
+// Append adds the mutations of an encoded Change, or gives [wire.ErrCorrupt].
+func (c *Change) Append(encoded []byte) error {
+	err := (&Change{encoded}).each(func(mutation) error { return nil })
+	if err == nil {
+		c.buf = append(c.buf, encoded...)
+	}
+	return err
+}
+
+// Apply is Commit without the wait. A crash may undo it, with all that followed,
+// until a later commit has returned.
+func (t Topic) Apply(c *Change) error { return t.db.writeChange(t.prefix, c, pebble.NoSync) }
+
+// Export calls f with changes that together make all of the topic's rows, as they
+// were before its first call. Each is valid only during the call.
+func (t Topic) Export(f func(*Change) error) error {
+	const chunkBytes = 256 << 10
+	var c Change
+	err := t.db.scan(t.prefix, t.prefix.limit(), func(k, sealed []byte) (bool, error) {
+		k = k[len(t.prefix):]
+		if _, err := unseal(k, sealed); err != nil {
+			return false, err
+		}
+		if c.set(k, sealed); len(c.buf) < chunkBytes {
+			return true, nil
+		}
+		defer c.Reset()
+		return true, f(&c)
+	})
+	if err != nil || c.Empty() {
+		return err
+	}
+	return f(&c)
+}
+
+// NodeChange is a change to the rows that a cluster's node keeps for itself, and
+// to those of any topics. The zero NodeChange is empty.
+type NodeChange struct{ all Change }
+
+// Set saves one of the node's rows.
+func (c *NodeChange) Set(name string, value []byte) { c.all.put(key{rowNode}.name(name), value) }
+
+// Delete removes one of the node's rows.
+func (c *NodeChange) Delete(name string) { c.all.delete(key{rowNode}.name(name)) }
+
+// DeleteRange removes the node's rows from lo up to, but not including, hi.
+func (c *NodeChange) DeleteRange(lo, hi string) {
+	c.all.deleteRange(key{rowNode}.name(lo), key{rowNode}.name(hi))
+}
+
+// Include adds a change to a topic's rows.
+func (c *NodeChange) Include(id TopicID, rows *Change) error {
+	prefix := topicPrefix(id)
+	return rows.each(func(m mutation) error {
+		switch k := prefix.name(string(m.key)); m.kind {
+		case mutationSet:
+			c.all.set(k, m.arg)
+		case mutationDelete:
+			c.all.delete(k)
+		case mutationDeleteRange:
+			c.all.deleteRange(k, prefix.name(string(m.arg)))
+		}
+		return nil
+	})
+}
+
+// Discard lists an id as Deleted. Its rows go when it is forgotten.
+func (c *NodeChange) Discard(id TopicID) { c.all.put(key{rowTombstone}.number(uint64(id)), nil) }
+
+// Keep undoes Discard.
+func (c *NodeChange) Keep(id TopicID) { c.all.delete(key{rowTombstone}.number(uint64(id))) }
+
+// Unlist takes a topic's name out of the directory, and leaves its rows.
+func (c *NodeChange) Unlist(name string) { c.all.delete(key{rowTopicID}.name(name)) }
+
+// SetNextID uses up the ids below next.
+func (c *NodeChange) SetNextID(next TopicID) { c.all.put(key{rowNextID}, numbers(uint64(next))) }
+
+// CommitNode applies c, atomically and durably.
+func (db *DB) CommitNode(c *NodeChange) error { return db.commit(nil, &c.all) }
+
+// NodeRows returns the node's rows whose names start with prefix.
+func (db *DB) NodeRows(prefix string) (map[string][]byte, error) {
+	found := make(map[string][]byte)
+	return found, rows{db: db}.all(key{rowNode}.name(prefix), func(rest, value []byte) error {
+		found[prefix+string(rest)] = bytes.Clone(value)
+		return nil
+	})
+}
