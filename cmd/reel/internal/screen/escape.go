@@ -4,18 +4,18 @@ package screen
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"strconv"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/term"
 )
 
-// IsTerminal reports whether w is a terminal.
-func IsTerminal(w io.Writer) bool {
-	f, ok := w.(*os.File)
+// IsTerminal reports whether a reader or a writer is a terminal.
+func IsTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
@@ -49,3 +49,25 @@ func AppendEscaped(dst, text []byte) []byte {
 
 // Escape is [AppendEscaped] for a string.
 func Escape(text string) string { return string(AppendEscaped(nil, []byte(text))) }
+
+// Lines escapes each line of text, and ends it.
+func Lines(text string) []byte {
+	var out []byte
+	for line := range strings.Lines(text) {
+		out = append(AppendEscaped(out, []byte(strings.TrimSuffix(line, "\n"))), '\n')
+	}
+	return out
+}
+
+// JSON escapes the [Unsafe] characters that JSON allows in its strings.
+func JSON(text []byte) []byte {
+	var out []byte
+	for _, r := range string(text) {
+		if r > ' ' && Unsafe(r) {
+			out = fmt.Appendf(out, `\u%04x`, r)
+		} else {
+			out = utf8.AppendRune(out, r)
+		}
+	}
+	return out
+}

@@ -21,6 +21,15 @@ func TestTextCannotCommandATerminal(t *testing.T) {
 	}
 }
 
+func TestLinesAndJSONKeepTheirLineEnds(t *testing.T) {
+	if got := string(Lines("a\x1b\n\nb")); got != "a\\x1b\n\nb\n" {
+		t.Errorf("Lines gave %q", got)
+	}
+	if got := string(JSON([]byte("\"é\x7f\u009b\"\n"))); got != `"é\u007f\u009b"`+"\n" {
+		t.Errorf("JSON gave %q", got)
+	}
+}
+
 func TestTableDropsUnusedColumns(t *testing.T) {
 	table := NewTable("NAME", "LANE", "NOTE")
 	if got := table.String(); got != "" {

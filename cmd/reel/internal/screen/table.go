@@ -43,3 +43,11 @@ func (t *Table) String() string {
 	_ = w.Flush()
 	return out.String()
 }
+
+// If returns cell if show is true, and otherwise an empty one.
+func If(show bool, cell string) string {
+	if show {
+		return cell
+	}
+	return ""
+}

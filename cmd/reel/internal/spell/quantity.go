@@ -64,7 +64,7 @@ func Duration(s string) (time.Duration, error) {
 
 func durationUnit(name string) (time.Duration, error) {
 	if name == "M" {
-		return 0, errors.New("M could be minutes or months: write m for minutes, or give days, as in 30d")
+		return 0, errors.New("the unit M could be minutes or months: write m for minutes, or give days, as in 30d")
 	}
 	switch strings.ToLower(name) {
 	case "ns":

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/reel/reel/wire"
+)
+
+// failure is an error from a command's RunE. Any that comes before that, from
+// flags, arguments or PreRunE, is bad usage.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// usageError is bad usage that only RunE could find.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// finish gives cmd and those below it what all commands have in common. The Use
+// line is the one declaration of a command's arguments: their checks and their
+// completion both follow from it.
+func (a *app) finish(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		a.finish(sub)
+	}
+	if cmd.HasSubCommands() {
+		cmd.Args, cmd.RunE = cobra.ArbitraryArgs, needSubcommand
+		return
+	}
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := run(cmd, args); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+	cmd.Args, cmd.ValidArgsFunction = checkArguments, a.completeArgument
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if c, ok := f.Value.(choiceValue); ok {
+			// This fails only for a flag that commands share, and that has it already.
+			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(c.choices, cobra.ShellCompDirectiveNoFileComp))
+		}
+	})
+}
+
+func needSubcommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		cmd.SetOut(cmd.ErrOrStderr())
+		return errors.Join(cmd.Help(), errors.New("name a command"))
+	}
+	cmd.SuggestionsMinimumDistance = 2
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("unknown command %q: did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return fmt.Errorf("unknown command %q", args[0])
+}
+
+// parameters returns the words of cmd's Use line, and how many are required.
+func parameters(cmd *cobra.Command) (names []string, required int) {
+	for _, word := range strings.Fields(cmd.Use)[1:] {
+		if !strings.HasPrefix(word, "[") {
+			required++
+		}
+		names = append(names, strings.Trim(word, "[]"))
+	}
+	return names, required
+}
+
+func checkArguments(cmd *cobra.Command, args []string) error {
+	names, required := parameters(cmd)
+	if len(args) < required {
+		return fmt.Errorf("missing %s", strings.Join(names[len(args):required], " "))
+	}
+	if len(args) > len(names) {
+		return fmt.Errorf("unexpected argument %q: put quotes around one that has a space", args[len(names)])
+	}
+	for i, arg := range args {
+		switch names[i] {
+		case "TOPIC", "SUBSCRIPTION", "LANE":
+			if err := wire.CheckName(strings.ToLower(names[i]), arg); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// printUsage differs from cobra's own in keeping the flags that say where the
+// data is apart from those of the command.
+func (a *app) printUsage(cmd *cobra.Command) error {
+	var out strings.Builder
+	section := func(title, body string) {
+		if body != "" {
+			fmt.Fprintf(&out, "\n%s:\n%s", title, body)
+		}
+	}
+	if cmd.HasSubCommands() {
+		fmt.Fprintf(&out, "Usage:\n  %s COMMAND\n", cmd.CommandPath())
+	} else {
+		fmt.Fprintf(&out, "Usage:\n  %s\n", cmd.UseLine())
+	}
+	if cmd.Example != "" {
+		section("Examples", "  "+strings.ReplaceAll(cmd.Example, "\n", "\n  ")+"\n")
+	}
+	commands := map[string]string{}
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			commands[sub.GroupID] += fmt.Sprintf("  %-13s %s\n", sub.Name(), sub.Short)
+		}
+	}
+	rest := "Commands"
+	for _, group := range cmd.Groups() {
+		section(group.Title, commands[group.ID])
+		rest = "Other commands"
+	}
+	section(rest, commands[""])
+
+	var own, connection pflag.FlagSet
+	cmd.InheritedFlags() // merges them into Flags
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if a.target.flags().Lookup(f.Name) == f {
+			connection.AddFlag(f)
+		} else {
+			own.AddFlag(f)
+		}
+	})
+	own.SortFlags = true
+	section("Flags", own.FlagUsages())
+	section("Where the data is", connection.FlagUsages())
+	_, err := fmt.Fprint(cmd.OutOrStderr(), out.String())
+	return err
+}

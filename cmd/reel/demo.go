@@ -1,0 +1,116 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reel/reel/cmd/reel/internal/demo"
+	"github.com/reel/reel/cmd/reel/internal/screen"
+	"github.com/reel/reel/engine"
+)
+
+func (a *app) demoCommand() *cobra.Command {
+	var o inputOptions
+	messages := 1_000_000
+	cmd := &cobra.Command{
+		Use:   "demo [FILE]",
+		Short: "Rewind three running consumers, and count what leaks through",
+		Long: `Append a million messages, or the lines of FILE, to a temporary directory. Consume
+them with three consumers, rewind those while they run, and count what leaks
+through from before the rewind.`,
+		Example: "reel demo\nreel demo access.log",
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			ctx, source := cmd.Context(), madeUp(messages)
+			if len(args) > 0 {
+				in, err := a.openInput(ctx, args, o)
+				if err != nil {
+					return err
+				}
+				defer in.close()
+				source = fromInput(in)
+			}
+			dir, err := os.MkdirTemp("", "reel-demo-")
+			if err != nil {
+				return err
+			}
+			defer closeInto(&err, func() error { return os.RemoveAll(dir) })
+			e, err := engine.Open(dir, engine.Options{})
+			if err != nil {
+				return err
+			}
+			defer closeInto(&err, e.Close)
+			r, err := demo.Run(ctx, e, source)
+			if err != nil {
+				return err
+			}
+			if err = show(a, describeDemo(r), r); !r.Intact || r.StaleDeliveries+r.StaleAcksAccepted > 0 {
+				return errors.New("the seek fence leaked: this is a bug in Reel")
+			}
+			return err
+		},
+	}
+	o.addFlags(cmd.Flags())
+	cmd.Flags().Var(countFlag(&messages, 1), "messages", "how many to make up, if there is no FILE")
+	return cmd
+}
+
+// madeUp yields n numbered messages of 100 bytes.
+func madeUp(n int) demo.Source {
+	return func(add func([]engine.Record) error) error {
+		var b batch
+		value := bytes.Repeat([]byte{'.'}, 100)
+		for i := range n {
+			strconv.AppendInt(value[:0], int64(i), 10)
+			if b.add(engine.Record{Value: value}); b.full() {
+				if err := b.drain(add); err != nil {
+					return err
+				}
+			}
+		}
+		return b.drain(add)
+	}
+}
+
+func fromInput(in *input) demo.Source {
+	return func(add func([]engine.Record) error) error {
+		var b batch
+		err := in.each(func(r *engine.Record) error {
+			// With no metadata, no message is delayed past the end of the demo.
+			if b.add(engine.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}); b.full() {
+				return b.drain(add)
+			}
+			return nil
+		}, func() error { return nil })
+		if err != nil {
+			return err
+		}
+		return b.drain(add)
+	}
+}
+
+func describeDemo(r demo.Result) string {
+	var out strings.Builder
+	fmt.Fprintf(&out, "Appended %s (%s), synced to disk, in %s: %s a second.\n", screen.Count(r.Messages, "message"),
+		screen.Bytes(r.Bytes), screen.Elapsed(r.AppendTime), screen.Number(screen.Rate(r.Messages, r.AppendTime)))
+	fmt.Fprintf(&out, "%d consumers shared them, each late with the acks for its first batch.\n", len(r.Consumers))
+	fmt.Fprintf(&out, "Halfway, they were rewound to offset %d as they ran. The seek took %s.\n\n", r.Seek.Offset, screen.Elapsed(r.SeekTime))
+	table := screen.NewTable("CONSUMER", "RECEIVED BEFORE", "NOTICE", "RECEIVED AFTER")
+	for _, c := range r.Consumers {
+		table.Add(c.Name, screen.Number(c.Before), fmt.Sprintf("reset to offset %d, epoch %d", c.Notice.Offset, c.Notice.Epoch), screen.Number(c.After))
+	}
+	fmt.Fprintf(&out, "%v\nConsumed and acked %s after the rewind, in %s: %s a second.\n", table, screen.Count(r.Replayed, "message"),
+		screen.Elapsed(r.ReplayTime), screen.Number(screen.Rate(r.Replayed, r.ReplayTime)))
+	verdict := "NO"
+	if r.Intact {
+		verdict = "yes"
+	}
+	fmt.Fprintf(&out, "Each once, and intact: %s\nStale deliveries:      %s\nStale acks refused:    %s of %s\n", verdict,
+		screen.Number(r.StaleDeliveries), screen.Number(r.StaleAcksRefused), screen.Number(r.StaleAcksRefused+r.StaleAcksAccepted))
+	return out.String()
+}

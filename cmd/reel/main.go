@@ -1,0 +1,85 @@
+// Reel publishes to, consumes from, rewinds, inspects and serves Reel's logs.
+// Run "reel help" for its commands, or "reel demo" to see it work.
+//
+// The commands that touch data are written once, on package client. With --dir
+// the client talks to a broker that is mounted in this process.
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+var errInterrupted = errors.New("interrupted")
+
+func main() {
+	// A closed pipe must be an error from Write, so that acks are still saved.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	os.Exit(a.run(ctx, os.Args[1:]))
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "reel",
+		Short: "A commit log whose subscriptions can be rewound while consumers run",
+		Long: `Reel is a commit log whose subscriptions can be rewound while consumers run.
+
+Commands work on a directory (--dir, one process at a time) or on a running
+broker (--server). Data goes to standard output, and everything else to standard
+error. The exit status is 0, 1 for a failure, or 2 for bad usage.`,
+		Example: `reel demo
+seq 10 | reel pub orders --dir data
+reel sub orders billing --count 10 --dir data
+reel seek orders billing 5 --dir data`,
+		Version:       buildVersion().String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON, one object a line")
+	addGroup(root, "Messages", a.pubCommand(), a.subCommand(), a.readCommand(), a.seekCommand(), a.statsCommand())
+	addGroup(root, "Settings", a.topicCommand(), a.subscriptionCommand(), a.laneCommand())
+	addGroup(root, "Servers", a.serveCommand())
+	addGroup(root, "Storage", a.verifyCommand(), a.repairCommand(), a.backupCommand())
+	root.AddCommand(a.demoCommand(), a.benchCommand(), a.versionCommand())
+	return root
+}
+
+// run returns the exit status.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.SetUsageFunc(a.printUsage)
+	root.InitDefaultCompletionCmd()
+	a.finish(root)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	_, failed := errors.AsType[failure](err)
+	_, misused := errors.AsType[usageError](err)
+	switch {
+	case err == nil, errors.Is(err, errOutputClosed):
+		return 0
+	case misused || !failed:
+		a.notef("reel: %v\nRun '%s --help' for usage.", err, cmd.CommandPath())
+		return exitUsage
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		err = errInterrupted
+	}
+	a.notef("reel: %v", err)
+	return exitFailure
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reel/reel/client"
+)
+
+// readLinger is the longest that a message waits in the buffer for more to join it.
+const readLinger = 2 * time.Millisecond
+
+func (a *app) readCommand() *cobra.Command {
+	from, to := client.Earliest(), client.Latest()
+	var follow bool
+	var count int
+	var partition partitionFlag
+	cmd := &cobra.Command{
+		Use:   "read TOPIC",
+		Short: "Print a range of a topic, with no subscription",
+		Long:  "Print a range of a topic, one value a line. It changes nothing.\n\n" + positionHelp,
+		Example: `reel read orders --dir data
+reel read orders --from 2 --to 5 --json --dir data
+reel read orders --from 15m --dir data
+reel read orders --from latest --follow --server localhost:7650`,
+		SuggestFor: []string{"cat", "tail"},
+		RunE: a.onTopic(func(ctx context.Context, t *client.Topic, _ []string) error {
+			if err := checkOffsets(t, partition, from, to); err != nil {
+				return err
+			}
+			t = narrow(t, partition)
+			if !follow {
+				return a.printMessages(ctx, count, func(ctx context.Context) messageSeq { return t.Read(ctx, from, to) })
+			}
+			err := a.printMessages(ctx, count, func(ctx context.Context) messageSeq { return t.Follow(ctx, from) })
+			if ctx.Err() != nil {
+				return nil // an interrupt is how following ends
+			}
+			return err
+		}),
+	}
+	f := cmd.Flags()
+	f.Var(positionFlag(&from), "from", "the first message to print (default earliest)")
+	f.Var(positionFlag(&to), "to", "the first message not to print")
+	f.BoolVarP(&follow, "follow", "f", false, "wait for new messages at the end")
+	f.Var(countFlag(&count, 1), "count", "stop after this many messages")
+	f.Var(&partition, "partition", "read this partition only")
+	cmd.MarkFlagsMutuallyExclusive("to", "follow")
+	return a.withData(cmd)
+}
+
+type messageSeq = iter.Seq2[client.Message, error]
+
+// printMessages prints count messages, or all if that is 0. The sequence cannot
+// say when it is about to wait, so a timer flushes what would otherwise be left.
+func (a *app) printMessages(ctx context.Context, count int, read func(context.Context) messageSeq) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var mu sync.Mutex // guards out and writeErr
+	var writeErr error
+	out := a.newOutput()
+	flush := func() error {
+		mu.Lock()
+		defer mu.Unlock()
+		if writeErr == nil {
+			writeErr = out.flush(ctx)
+		}
+		if writeErr != nil {
+			cancel()
+		}
+		return writeErr
+	}
+	timer := time.AfterFunc(readLinger, func() { _ = flush() }) // the last flush reports the error
+	defer timer.Stop()
+
+	for m, err := range read(ctx) {
+		if damage, ok := errors.AsType[*client.DamageError](err); ok {
+			err = fmt.Errorf("%w\nTo read on after the damage, use --from %d.", err, damage.Offsets.End)
+		}
+		if err != nil {
+			return cmp.Or(flush(), err)
+		}
+		mu.Lock()
+		if len(out.buf) == 0 {
+			timer.Reset(readLinger)
+		}
+		full := out.add(&m)
+		mu.Unlock()
+		if count--; count == 0 || (full && flush() != nil) {
+			break
+		}
+	}
+	return flush()
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reel/reel/client"
+	"github.com/reel/reel/cmd/reel/internal/screen"
+)
+
+const positionHelp = `A POSITION is earliest, latest, an offset, an age such as 15m, or a date or time
+such as "2024-01-31 15:04", which is local unless it names a zone.`
+
+func (a *app) seekCommand() *cobra.Command {
+	var o client.SeekOptions
+	var history bool
+	var partition partitionFlag
+	cmd := &cobra.Command{
+		Use:   "seek TOPIC SUBSCRIPTION [POSITION]",
+		Short: "Move a subscription, while its consumers run",
+		Long: `Move a subscription, while its consumers run. Each of them is told, gets nothing
+more from before the seek, and has its late acks refused.
+
+` + positionHelp,
+		Example: `reel seek orders billing 15m --dry-run --dir data
+reel seek orders billing earliest --if-epoch 1 --dir data
+reel seek orders billing --undo --dir data
+reel seek orders billing --history --dir data`,
+		SuggestFor: []string{"rewind", "reset"},
+		PreRunE: func(_ *cobra.Command, args []string) (err error) {
+			if (len(args) == 3) == (o.Undo || history) {
+				return errors.New("give one of POSITION, --undo and --history")
+			}
+			if len(args) == 3 {
+				if o.To, err = parsePosition(args[2]); err != nil {
+					return fmt.Errorf("position %q: %w", args[2], err)
+				}
+			}
+			return nil
+		},
+		RunE: a.onSubscription(func(ctx context.Context, s subscription, _ []string) error {
+			s.Subscription = narrow(s.Subscription, partition)
+			if history {
+				return a.showHistory(ctx, s, partition.n)
+			}
+			if err := checkOffsets(s.topic, partition, o.To); err != nil {
+				return err
+			}
+			results, err := s.SeekEach(ctx, o)
+			closeInto(&err, func() error { return show(a, describeSeek(s.topic, o, results), results...) })
+			return err
+		}),
+	}
+	f := cmd.Flags()
+	f.BoolVar(&o.DryRun, "dry-run", false, "say what would be replayed or skipped, and change nothing")
+	f.Var(countFlag(&o.IfEpoch, 1), "if-epoch", "fail unless this is still the subscription's epoch")
+	f.BoolVar(&o.Undo, "undo", false, "restore the cursor from before the last seek, holes included")
+	f.BoolVar(&history, "history", false, "list the latest seeks")
+	f.Var(durationFlag(&o.Wait), "wait", "how long to wait for consumers to confirm (default 1s)")
+	f.Var(&partition, "partition", "move this partition only")
+	for _, other := range []string{"undo", "dry-run", "if-epoch", "wait"} {
+		cmd.MarkFlagsMutuallyExclusive("history", other)
+	}
+	return a.withData(cmd)
+}
+
+func describeSeek(t *client.Topic, o client.SeekOptions, results []client.SeekResult) string {
+	var out strings.Builder
+	var since string
+	if at, ok := o.To.Time(); ok {
+		since = fmt.Sprintf(" (%s)", screen.Time(at))
+	}
+	format := "%smoved to offset %d%s, in epoch %d: %s to replay, %s skipped\n"
+	if o.DryRun {
+		format = "%swould move to offset %d%s, from epoch %d: %s to replay, %s skipped\n"
+	}
+	for _, r := range results {
+		where := onPartition(t, r.Partition)
+		fmt.Fprintf(&out, format, where, r.Offset, since, r.Epoch, screen.Count(r.Replayed, "message"), screen.Number(r.Skipped))
+		for _, name := range r.Unconfirmed {
+			fmt.Fprintf(&out, "%sconsumer %q has not confirmed: it may still hand out old messages, but cannot ack them\n", where, name)
+		}
+	}
+	return out.String()
+}
+
+func (a *app) showHistory(ctx context.Context, s subscription, firstPartition int) error {
+	histories, err := s.History(ctx)
+	if err != nil {
+		return err
+	}
+	type entry struct {
+		Partition int `json:"partition"`
+		client.SeekRecord
+	}
+	var entries []entry
+	table := screen.NewTable("PARTITION", "EPOCH", "TIME", "FROM", "TO", "UNDO")
+	for i, history := range histories {
+		for _, r := range history {
+			entries = append(entries, entry{firstPartition + i, r})
+			table.Add(screen.If(s.topic.Partitions() > 1, fmt.Sprint(firstPartition+i)),
+				fmt.Sprint(r.Epoch), screen.Time(r.Time), fmt.Sprint(r.From), fmt.Sprint(r.To), screen.If(r.Undo, "yes"))
+		}
+	}
+	if len(entries) == 0 {
+		a.notef("%v has had no seek", s)
+	}
+	return show(a, table.String(), entries...)
+}

@@ -1,0 +1,205 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/reel/reel/broker"
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/wire"
+)
+
+const defaultAddress = "127.0.0.1:7650"
+
+// endpoint is a listener that a flag asks for.
+type endpoint struct {
+	flag, protocol, usage string
+	addr                  string // empty: off
+	serve                 func(*broker.Broker, net.Listener) error
+}
+
+type serveOptions struct {
+	dir               string
+	engine            engine.Options
+	broker            broker.Options
+	endpoints         []endpoint
+	certFile, keyFile string
+	disable           []string
+	logLevel          slog.Level
+	drainTimeout      time.Duration
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	o := serveOptions{drainTimeout: 10 * time.Second, endpoints: []endpoint{
+		{"listen", "native", "serve clients at `ADDR`; port 0 picks a free one", defaultAddress, (*broker.Broker).Serve},
+	}}
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a broker on a directory",
+		Long: `Run a broker on a directory, which is created if need be. Once it is ready, it
+prints the addresses that it has bound. Logs go to standard error. On SIGTERM or
+an interrupt it lets clients send their last acks, syncs, and exits.`,
+		Example: `reel serve --dir data
+reel serve --dir data --sync-interval 100ms --http 127.0.0.1:7651
+reel serve --dir data --listen :7650 --tls-cert cert.pem --tls-key key.pem --tokens tokens.txt`,
+		SuggestFor: []string{"server", "start", "broker"},
+		PreRunE:    func(*cobra.Command, []string) error { return o.check() },
+		RunE:       func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), &o) },
+	}
+	o.addFlags(cmd.Flags())
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	return withDir(cmd, &o.dir)
+}
+
+func (o *serveOptions) addFlags(f *pflag.FlagSet) {
+	for i, e := range o.endpoints {
+		f.StringVar(&o.endpoints[i].addr, e.flag, e.addr, e.usage)
+	}
+	f.Var(durationFlag(&o.engine.SyncInterval), "sync-interval", "sync this often, and not before each confirmation: faster, but a power cut can lose that much")
+	f.Var(sizeFlag(&o.engine.ReserveBytes), "reserve-bytes", "refuse messages once the disk has only this much free")
+	f.Var(countFlag(&o.engine.MaxOpenFiles, 1), "max-open-files", "keep at most this many log files open")
+	f.StringVar(&o.certFile, "tls-cert", "", "use TLS on every listener, with the certificate chain in `FILE`")
+	f.StringVar(&o.keyFile, "tls-key", "", "the certificate's private key is in `FILE`")
+	f.StringSliceVar(&o.disable, "disable-feature", nil, "do not offer the protocol feature `NAME`; 'reel version --json' lists them")
+	f.Var(durationFlag(&o.broker.Lease), "lease", "how long a client may hand out prefetched messages unheard (default 3s)")
+	f.Var(countFlag(&o.broker.MaxConnections, 1), "max-connections", "refuse connections past this many (default 4096)")
+	f.Var(countFlag(&o.broker.MaxConnectionsPerHost, 1), "max-connections-per-host", "and past this many from one address (default half of those)")
+	f.Var(sizeFlag(&o.broker.MaxBufferedBytes), "max-buffered-bytes", "the memory for large incoming frames (default 256MiB)")
+	f.Var(durationFlag(&o.broker.FrameTimeout), "frame-timeout", "drop a client whose frame takes longer to arrive (default 30s)")
+	f.Var(durationFlag(&o.drainTimeout), "drain-timeout", "how long a shutdown waits for clients")
+	f.Var(enumFlag(&o.logLevel, "debug", "info", "warn", "error"), "log-level", "debug, info (the default), warn or error")
+}
+
+func (o *serveOptions) check() error {
+	for _, e := range o.endpoints {
+		if _, _, err := net.SplitHostPort(e.addr); err != nil && (e.addr != "" || e.flag == "listen") {
+			return fmt.Errorf("--%s %q: want HOST:PORT, such as %s", e.flag, e.addr, defaultAddress)
+		}
+	}
+	for _, name := range o.disable {
+		o.broker.Disable = append(o.broker.Disable, wire.Feature(name))
+	}
+	_, err := wire.FeaturesWithout(o.broker.Disable)
+	return err
+}
+
+func (o *serveOptions) loadFiles() error {
+	if o.certFile == "" {
+		return nil
+	}
+	chain, err1 := readPEM(o.certFile)
+	key, err2 := readPEM(o.keyFile)
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	pair, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		return fmt.Errorf("%q and %q: %w", o.certFile, o.keyFile, err)
+	}
+	o.broker.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+	return nil
+}
+
+func (a *app) logger(level slog.Level) *slog.Logger {
+	if a.json {
+		return slog.New(slog.NewJSONHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+}
+
+func (a *app) serve(ctx context.Context, o *serveOptions) (err error) {
+	if err := o.loadFiles(); err != nil {
+		return err
+	}
+	// Binding comes first, so that a taken port leaves no directory behind.
+	listeners, err := o.listen()
+	defer func() {
+		for _, l := range listeners {
+			_ = l.Close() // the broker has closed those that it served
+		}
+	}()
+	if err != nil {
+		return err
+	}
+	log := a.logger(o.logLevel)
+	o.engine.Logger, o.broker.Logger = log, log
+	e, err := openEngine(o.dir, o.engine)
+	if err != nil {
+		return err
+	}
+	defer closeInto(&err, e.Close)
+	b, err := broker.New(e, o.broker)
+	if err != nil {
+		return err
+	}
+
+	ended := make(chan error, len(listeners))
+	for _, l := range listeners {
+		go func() { ended <- l.serve(b, l.Listener) }()
+	}
+	log.Info("serving", "dir", o.dir, "version", buildVersion().Version, "sync_interval", o.engine.SyncInterval, "tls", o.broker.TLS != nil)
+	if err := a.showAddresses(listeners); err != nil {
+		log.Warn("cannot print the addresses", "error", err)
+	}
+	select {
+	case <-ctx.Done():
+	case err = <-ended:
+	}
+
+	log.Info("draining", "timeout", o.drainTimeout)
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.drainTimeout)
+	defer cancel()
+	drainErr := b.Shutdown(drain)
+	if errors.Is(drainErr, context.DeadlineExceeded) {
+		log.Warn("cut off clients that had not left in time")
+		return err
+	}
+	return errors.Join(err, drainErr)
+}
+
+type boundEndpoint struct {
+	endpoint
+	net.Listener
+}
+
+// listen returns what it has bound, even beside an error.
+func (o *serveOptions) listen() (bound []boundEndpoint, err error) {
+	for _, e := range o.endpoints {
+		if e.addr == "" {
+			continue
+		}
+		addr, err := net.ResolveTCPAddr("tcp", e.addr)
+		if err != nil {
+			return bound, fmt.Errorf("--%s: %w", e.flag, err)
+		}
+		// The broker would refuse too, but only once bound, and not in terms of flags.
+		if !addr.IP.IsLoopback() {
+			return bound, usagef("--%s %s would give anyone on the network every right: add --tokens FILE, or --insecure if you mean that", e.flag, e.addr)
+		}
+		l, err := net.ListenTCP("tcp", addr)
+		if err != nil {
+			return bound, fmt.Errorf("--%s: %w", e.flag, err)
+		}
+		bound = append(bound, boundEndpoint{e, l})
+	}
+	return bound, nil
+}
+
+func (a *app) showAddresses(listeners []boundEndpoint) error {
+	var text strings.Builder
+	byFlag := map[string]string{}
+	for _, l := range listeners {
+		fmt.Fprintf(&text, "listening on %v (%s)\n", l.Addr(), l.protocol)
+		byFlag[l.flag] = l.Addr().String()
+	}
+	return show(a, text.String(), byFlag)
+}

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/spf13/pflag"
+
+	"github.com/reel/reel/client"
+	"github.com/reel/reel/cmd/reel/internal/screen"
+)
+
+var lanePolicies = []string{"hold", "fallback", "default"}
+
+// topicFlags and subscriptionFlags are each the one list of what is stored with
+// their kind: create reads it, and config changes it and prints it. Binding a
+// flag leaves its field as it is.
+func topicFlags(o *client.TopicOptions) *pflag.FlagSet {
+	f := new(pflag.FlagSet)
+	f.Var(sizeFlag(&o.MaxBytes), "max-bytes", "remove the oldest acked messages to stay within this size")
+	f.Var(durationFlag(&o.MaxAge), "max-age", "remove acked messages once they are this old")
+	f.BoolVar(&o.Evict, "evict", o.Evict, "let --max-bytes remove unacked messages too, and not refuse new ones")
+	f.Var(sizeFlag(&o.SegmentBytes), "segment-bytes", "the size of the log's files, which are removed whole (default 256MiB)")
+	f.Var(enumFlag(&o.Format, "plain", "decaton"), "format", "plain, or decaton to lift metadata out of envelopes and headers")
+	f.Var(enumFlag(&o.LanePolicy, lanePolicies...), "lane-policy", "for lanes with no consumer: hold, fallback or default (fallback)")
+	return f
+}
+
+func subscriptionFlags(o *client.SubscriptionOptions) *pflag.FlagSet {
+	f := new(pflag.FlagSet)
+	f.Var(enumFlag(&o.Mode, "exclusive", "failover", "shared", "key-shared"), "mode", "exclusive (the default), failover, shared or key-shared")
+	f.BoolVar(&o.StrictOrder, "strict-order", o.StrictOrder, "in key-shared mode, keep each key's order across retries too")
+	f.Var(countFlag(&o.MaxAttempts, 0), "max-attempts", "dead-letter a message after this many failed attempts")
+	f.Var(nameFlag(&o.DeadLetter, "topic"), "dead-letter", "the topic for dead letters (default TOPIC/SUBSCRIPTION/dead)")
+	f.Var(durationFlag(&o.AckTimeout), "ack-timeout", "fail an attempt that is not acked within this time")
+	f.Var(durationFlag(&o.Backoff), "backoff", "the wait after a first failed attempt; it doubles with each further one")
+	f.Var(durationFlag(&o.MaxBackoff), "max-backoff", "the most that the wait grows to")
+	f.Var(enumFlag(&o.LanePolicy, lanePolicies...), "lane-policy", "for lanes with no consumer: hold, fallback or default (the topic's)")
+	f.Var(durationFlag(&o.LaneGrace), "lane-grace", "how long a fallback lane waits for its consumers to return (default 30s)")
+	f.BoolVar(&o.Transient, "transient", o.Transient, "last only until the broker stops, and never hold back retention")
+	return f
+}
+
+func addStartFlag(f *pflag.FlagSet, o *client.SubscriptionOptions) {
+	f.Var(positionFlag(&o.Start), "start", "where the subscription begins, if it is new (default earliest)")
+}
+
+// changes holds the flags of a config command until the stored options are known.
+type changes[O any] struct {
+	bind  func(*O) *pflag.FlagSet
+	given map[string]string
+}
+
+func newChanges[O any](cmd *pflag.FlagSet, bind func(*O) *pflag.FlagSet) *changes[O] {
+	c := &changes[O]{bind: bind, given: map[string]string{}}
+	bind(new(O)).VisitAll(func(f *pflag.Flag) {
+		noted := notedValue{f.Value, func(text string) { c.given[f.Name] = text }}
+		if choice, ok := f.Value.(choiceValue); ok {
+			f.Value = choiceValue{noted, choice.choices}
+		} else {
+			f.Value = noted
+		}
+		cmd.AddFlag(f)
+	})
+	return c
+}
+
+type notedValue struct {
+	pflag.Value
+	note func(string)
+}
+
+func (v notedValue) Set(text string) error {
+	v.note(text)
+	return v.Value.Set(text)
+}
+
+// IsBoolFlag keeps pflag from printing "false" as if it were a default of note.
+func (v notedValue) IsBoolFlag() bool { return v.Type() == "bool" }
+
+// apply changes in o only what was given, and saves it unless that is nothing.
+func (c *changes[O]) apply(o *O, save func(O) error) error {
+	if len(c.given) == 0 {
+		return nil
+	}
+	var err error
+	flags := c.bind(o)
+	for name, text := range c.given {
+		err = errors.Join(err, flags.Set(name, text))
+	}
+	if err != nil {
+		return err
+	}
+	return save(*o)
+}
+
+// settingsTable lists the values that flags are bound to.
+func settingsTable(flags *pflag.FlagSet) *screen.Table {
+	table := screen.NewTable("SETTING", "VALUE")
+	flags.VisitAll(func(f *pflag.Flag) { table.Add(f.Name, cmp.Or(f.Value.String(), "-")) })
+	return table
+}
+
+// settingsSummary spells, as flags, the values that are not defaults.
+func settingsSummary(flags *pflag.FlagSet) (summary string) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		if value := f.Value.String(); value != "" && value != "false" {
+			summary += screen.If(summary != "", " ") + "--" + f.Name + screen.If(value != "true", " "+value)
+		}
+	})
+	return summary
+}
