@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"sync"
 	"syscall"
 
 	"github.com/reel/reel/wire"
@@ -103,11 +102,6 @@ func pathError(op, name string, err error) error {
 type osFile struct {
 	*os.File
 	writable bool
-
-	mu sync.Mutex
-	// views holds the open writable mappings, which some systems must be told
-	// to write back. mu guards it, and keeps them mapped during that.
-	views map[*osMapping]struct{}
 }
 
 func (f *osFile) Size() (int64, error) {
@@ -150,19 +144,8 @@ func (f *osFile) growWithZeros(end int64) error {
 }
 
 func (f *osFile) Sync() error {
-	if err := f.flushViews(); err != nil {
+	if err := flushViews(f.Name()); err != nil {
 		return pathError("sync", f.Name(), err)
 	}
 	return f.sync()
-}
-
-func (f *osFile) flushViews() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for m := range f.views {
-		if err := flushView(m.data); err != nil {
-			return err
-		}
-	}
-	return nil
 }

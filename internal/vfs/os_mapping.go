@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"slices"
+	"sync"
 	"syscall"
 )
 
@@ -12,8 +14,56 @@ var pageSize = os.Getpagesize()
 
 type osMapping struct {
 	file     *osFile
-	data     []byte // nil once closed
 	writable bool
+
+	mu   sync.Mutex // keeps data mapped while it is written back
+	data []byte     // nil once closed
+}
+
+// views holds the open writable mappings, which some systems must be told to
+// write back. They are kept by the file's name, since a mapping outlives its
+// descriptor and a Sync through any other must cover it.
+var views = struct {
+	sync.Mutex
+	byName map[string][]*osMapping
+}{byName: map[string][]*osMapping{}}
+
+func flushViews(name string) error {
+	views.Lock()
+	mappings := views.byName[name]
+	views.Unlock()
+	for _, m := range mappings {
+		if err := m.flush(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *osMapping) flush() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.data == nil {
+		return nil
+	}
+	return flushView(m.data)
+}
+
+func (m *osMapping) list() {
+	views.Lock()
+	defer views.Unlock()
+	views.byName[m.file.Name()] = append(views.byName[m.file.Name()], m)
+}
+
+func (m *osMapping) unlist() {
+	views.Lock()
+	defer views.Unlock()
+	name := m.file.Name()
+	// A copy, because flushViews may be reading the slice.
+	rest := slices.DeleteFunc(slices.Clone(views.byName[name]), func(other *osMapping) bool { return other == m })
+	if views.byName[name] = rest; len(rest) == 0 {
+		delete(views.byName, name)
+	}
 }
 
 func (f *osFile) Map(n int, writable bool) (Mapping, error) {
@@ -29,12 +79,7 @@ func (f *osFile) Map(n int, writable bool) (Mapping, error) {
 	}
 	m := &osMapping{file: f, data: data, writable: writable}
 	if writable {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if f.views == nil {
-			f.views = make(map[*osMapping]struct{})
-		}
-		f.views[m] = struct{}{}
+		m.list()
 	}
 	return m, nil
 }
@@ -98,17 +143,17 @@ func (m *osMapping) Write(off int, p []byte) error {
 }
 
 func (m *osMapping) Close() error {
-	m.file.mu.Lock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	data := m.data
 	m.data = nil
-	delete(m.file.views, m)
-	m.file.mu.Unlock()
 	if data == nil {
 		return pathError("unmap", m.file.Name(), fs.ErrClosed)
 	}
 	var err error
 	if m.writable {
 		err = flushView(data)
+		m.unlist()
 	}
 	return pathError("unmap", m.file.Name(), errors.Join(err, munmap(data)))
 }
