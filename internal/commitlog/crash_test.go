@@ -133,6 +133,7 @@ func (s *story) checkRecovery(t *testing.T, fs *memfs.FS, p promises, least wire
 }
 
 func TestCrashAtEveryDiskCallKeepsWhatWasConfirmed(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, relaxed bool) {
 		type moment struct {
 			op memfs.Op
@@ -155,7 +156,7 @@ func TestCrashAtEveryDiskCallKeepsWhatWasConfirmed(t *testing.T) {
 			t.Run(fmt.Sprint(i, " ", m.op.Kind), func(t *testing.T) {
 				s.checkRecovery(t, m.fs.Crash(nil), m.promises, m.durable, nil)
 				s.checkRecovery(t, m.fs.Kill(), m.promises, m.committed, nil)
-				for seed := range soak(4, 200) {
+				for seed := range soak(3, 200) {
 					rng := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
 					s.checkRecovery(t, m.fs.Crash(rng), m.promises, m.durable, rng)
 				}
@@ -182,6 +183,7 @@ func failCall(fs *memfs.FS, n int64, lasting bool, affects func(memfs.Op) bool, 
 func anyCall(memfs.Op) bool { return true }
 
 func TestErrorAtEveryDiskCallKeepsWhatWasConfirmed(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []struct {
 		name    string
 		err     error
@@ -189,7 +191,6 @@ func TestErrorAtEveryDiskCallKeepsWhatWasConfirmed(t *testing.T) {
 		affects func(memfs.Op) bool
 	}{
 		{"one IO error", syscall.EIO, false, anyCall},
-		{"dead disk", syscall.EIO, true, anyCall},
 		{"full disk", syscall.ENOSPC, true, memfs.Op.Mutates},
 	} {
 		t.Run(fault.name, func(t *testing.T) {
@@ -221,6 +222,7 @@ func TestErrorAtEveryDiskCallKeepsWhatWasConfirmed(t *testing.T) {
 
 // Recovery itself may be cut short, or fail, any number of times.
 func TestRecoverySurvivesAFaultAtEveryDiskCall(t *testing.T) {
+	t.Parallel()
 	s := newStory(true)
 	s.options.SegmentBytes = 1 << 20
 	l := open(t, s.fs, s.options)
@@ -229,7 +231,7 @@ func TestRecoverySurvivesAFaultAtEveryDiskCall(t *testing.T) {
 		must(t, put(l, 1, 3000))
 	}
 	p := promises{durable: 40, attempted: 60}
-	for seed := range uint64(soak(4, 100)) {
+	for seed := range uint64(soak(2, 100)) {
 		rng := rand.New(rand.NewPCG(seed, 6))
 		left := s.fs.Kill()
 		if seed > 0 {

@@ -147,8 +147,13 @@ func (l *Log) unmapWriter() {
 }
 
 func (l *Log) closeMapping(m *mappedWriter) {
+	var err error
 	l.unlocked(func() {
-		_ = m.mapping.Close() // its pages belong to the file, and a sync covers them
+		err = m.mapping.Close()
 		l.pool.removeWriter()
 	})
+	// Some systems write pages back as they unmap them, and report a failure only then.
+	if err != nil && l.tail.synced != l.tail.end {
+		_ = l.fail(err) // callers look at Err
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"syscall"
@@ -42,6 +43,7 @@ func wantDamage(t testing.TB, l *Log, want ...wire.Range) {
 }
 
 func TestTornTailIsCutAtEveryByte(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, relaxed bool) {
 		const size = 100
 		whole, _ := stored(t, 0, 11, size)
@@ -71,23 +73,38 @@ func TestTornTailIsCutAtEveryByte(t *testing.T) {
 // The batch that replaces a torn one has the same size here, so what followed
 // the torn one would fit behind it.
 func TestBatchesBeyondATearNeverComeBack(t *testing.T) {
-	const size = 100
-	fs := memfs.New()
-	l := open(t, fs, Options{Relaxed: true})
-	fill(t, l, 5, size)
-	for range 5 {
+	size := 2*pageBytes - batchBytes(pageBytes) // a page for each batch
+	torn := memfs.New()
+	l := open(t, torn, Options{Relaxed: true})
+	fill(t, l, 3, size)
+	o := Options{Relaxed: true, Mark: l.Mark()}
+	for range 3 {
 		must(t, put(l, 1, size))
 	}
 	must(t, l.Close())
-	edit(t, fs, files(t, fs, logSuffix)[0], flip(5*batchBytes(size)+80))
+	edit(t, torn, files(t, torn, logSuffix)[0], flip(3*pageBytes+80))
 
-	l = open(t, fs, Options{})
-	wantIntact(t, l, 0, 5)
-	fill(t, l, 1, size)
-	wantIntact(t, open(t, fs.Crash(nil), Options{}), 0, 6)
+	// The first recovery is killed at each step in turn.
+	for call, interrupted := int64(0), true; interrupted; call++ {
+		fs := torn.Kill()
+		reached := failCall(fs, call, true, memfs.Op.Mutates, syscall.EIO)
+		if l, err := Open(inlinePool(fs), testDir, o); err == nil {
+			_ = l.Close()
+		}
+		interrupted, fs = reached(), fs.Kill()
+		l := open(t, fs, o)
+		wantIntact(t, l, 0, 3)
+		must(t, put(l, 1, size))
+		for seed := range uint64(50) {
+			if end := open(t, fs.Crash(rand.New(rand.NewPCG(seed, 1))), o).Committed(); end > 4 {
+				t.Fatalf("call %d, seed %d: the log ends at %d", call, seed, end)
+			}
+		}
+	}
 }
 
 func TestFlippedBitInSyncedDataIsReportedAndNeverCut(t *testing.T) {
+	t.Parallel()
 	const size, perSegment = 30, 4
 	n := batchBytes(size)
 	whole, mark := stored(t, int64(perSegment*n), 2*perSegment, size)
@@ -144,6 +161,7 @@ func TestBatchFromALaterReleaseIsNotCut(t *testing.T) {
 }
 
 func TestBadIndexHidesNothing(t *testing.T) {
+	t.Parallel()
 	const batches, size = 1000, 600
 	whole, mark := stored(t, 250<<10, batches, size)
 	indexes := files(t, whole, indexSuffix)
@@ -178,14 +196,15 @@ func TestBadIndexHidesNothing(t *testing.T) {
 				wantIntact(t, l, 0, batches)
 				must(t, l.Close())
 			}
+			rng := rand.New(rand.NewPCG(8, 9))
 			var crashes []*memfs.FS
 			fs.SetHook(func(op memfs.Op) error {
 				if op.Mutates() {
-					crashes = append(crashes, fs.Crash(nil), fs.Kill())
+					crashes = append(crashes, fs.Crash(rng))
 				}
 				return nil
 			})
-			check(fs, 1)
+			check(fs, wire.Offset(soak(13, 1)))
 			for _, path := range indexes {
 				if !bytes.Equal(contents(t, fs, path), contents(t, whole, path)) {
 					t.Errorf("%s was not rebuilt", path)
@@ -281,6 +300,7 @@ func TestOpenLeavesSealedSegmentsAlone(t *testing.T) {
 }
 
 func TestOpenReadsOnlyTheTailOfALargeSegment(t *testing.T) {
+	t.Parallel()
 	const batches, size = 800, 64 << 10
 	fs := memfs.New()
 	l := open(t, fs, Options{})

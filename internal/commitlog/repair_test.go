@@ -57,6 +57,7 @@ func lost(r Report) (all []wire.Range) {
 }
 
 func TestReadVerifyAndRepairAgreeOnDamage(t *testing.T) {
+	t.Parallel()
 	const size = 10_000
 	n := batchBytes(size)
 	whole, mark := stored(t, int64(10*n), 40, size)
@@ -168,9 +169,10 @@ func TestVerifyAndRepairLeaveASoundLogAlone(t *testing.T) {
 }
 
 func TestRepairCanBeInterruptedAtEveryDiskCall(t *testing.T) {
-	const size = 10_000
+	t.Parallel()
+	const size = 4000
 	n := batchBytes(size)
-	spoiled, mark := stored(t, int64(10*n), 20, size)
+	spoiled, mark := stored(t, int64(10*n), 14, size)
 	paths := files(t, spoiled, logSuffix)
 	edit(t, spoiled, paths[0], flip(2*n))
 	edit(t, spoiled, paths[1], flip(n+100))

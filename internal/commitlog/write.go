@@ -1,6 +1,7 @@
 package commitlog
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -130,10 +131,7 @@ func (l *Log) asWriter(f func() error) error {
 	err := f()
 	l.preparing = false
 	l.changed.Broadcast()
-	if err != nil {
-		return err
-	}
-	return l.Err()
+	return cmp.Or(err, l.Err())
 }
 
 // ahead returns how far past its end the active segment should be made ready.
