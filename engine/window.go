@@ -72,7 +72,8 @@ func (ws *windows) blank(from Offset, log *commitlog.Log) *window {
 	var w *window
 	i := slices.IndexFunc(ws.cached, func(w *window) bool { return w.users.Load() == 0 })
 	if i >= 0 && len(ws.cached) >= cachedWindows {
-		w, ws.cached = ws.cached[i], slices.Delete(ws.cached, i, i+1)
+		w = ws.cached[i]
+		ws.cached = slices.Delete(ws.cached, i, i+1)
 	} else {
 		w = &window{reader: log.NewReader()}
 	}
