@@ -32,6 +32,17 @@ type Options struct {
 	Logger *slog.Logger
 	// TLS, if set, secures every listener.
 	TLS *tls.Config
+	// TokenFile names a file of tokens and their rights, which New reads: see
+	// docs/broker.md. Without one, every client has every right.
+	TokenFile string
+	// Insecure lets a broker with no tokens listen beyond loopback. Otherwise
+	// such a listener gives ErrInvalid.
+	Insecure bool
+	// Profiling adds /debug/pprof/ to what ServeAdmin serves.
+	Profiling bool
+	// HTTPHosts are the names, beside localhost and IP addresses, under which a
+	// broker with no tokens answers HTTP. Any other could be a web page's.
+	HTTPHosts []string
 	// Disable lists features not to offer.
 	Disable []wire.Feature
 	// Lease is how long a client may go on handing out prefetched messages after
@@ -76,6 +87,7 @@ type Broker struct {
 	options  Options
 	memory   memory
 	sessions sessions
+	web      web
 
 	closing  chan struct{} // closed under mu, when Shutdown begins
 	workers  sync.WaitGroup
@@ -105,7 +117,11 @@ func New(e *engine.Engine, o Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	cat, err := catalog.Open(context.Background(), e, catalog.Options{Logger: o.Logger, Lease: o.Lease})
+	tokens, err := loadTokens(o.TokenFile)
+	if err != nil {
+		return nil, err
+	}
+	cat, err := catalog.Open(context.Background(), e, catalog.Options{Logger: o.Logger, Tokens: tokens, Lease: o.Lease})
 	if err != nil {
 		return nil, err
 	}
@@ -118,6 +134,7 @@ func New(e *engine.Engine, o Options) (*Broker, error) {
 		listeners: make(map[net.Listener]struct{}),
 		door:      newDoor(),
 	}
+	b.setUpHTTP()
 	changed := cat.Changed()
 	b.workers.Go(func() { b.announceChanges(changed) })
 	return b, nil
@@ -136,6 +153,9 @@ func (b *Broker) isClosing() bool {
 // returns nil. It closes l. A broker can serve several listeners.
 func (b *Broker) Serve(l net.Listener) error {
 	defer l.Close() //nolint:errcheck // Shutdown may have closed it
+	if err := b.checkListener(l); err != nil {
+		return err
+	}
 	b.mu.Lock()
 	closing := b.isClosing()
 	b.listeners[l] = struct{}{}
@@ -215,6 +235,7 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 	for _, c := range admitted {
 		c.drain()
 	}
+	b.web.stop(ctx)
 	b.workers.Wait()
 	return b.settle(context.WithoutCancel(ctx))
 }
