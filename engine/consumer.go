@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/seam"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
@@ -212,12 +213,14 @@ func (c *Consumer) await(ctx context.Context, most int, spans []Span) (h haul, e
 				return h, err
 			}
 		}
+		gate := s.topic.tasks.gates.New(seam.Delivery)
 		c.waiting++
 		s.unlock()
 		select {
 		case <-c.awake:
 		case <-ctx.Done():
 		}
+		gate.Pass()
 		s.mu.Lock()
 		c.waiting--
 	}

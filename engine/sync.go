@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/reel/reel/internal/seam"
 )
 
 // turn is a lock that may be held across I/O, so waiting for it can be cancelled.
@@ -42,6 +44,8 @@ func (f *fault) set(err error) (first bool) { return f.err.CompareAndSwap(nil, &
 
 // tasks runs a topic's goroutines, which exist only while they have work.
 type tasks struct {
+	gates seam.Gates
+
 	mu      sync.Mutex
 	stopped bool
 	running sync.WaitGroup
@@ -58,8 +62,10 @@ func (ts *tasks) enter() bool {
 
 func (ts *tasks) start(f func()) {
 	if ts.enter() {
+		gate := ts.gates.New(seam.Delivery)
 		go func() {
 			defer ts.running.Done()
+			gate.Pass()
 			f()
 		}()
 	}
@@ -92,7 +98,11 @@ func (a *alarm) set(after time.Duration) {
 	case a.stopped || !a.at.IsZero() && !at.Before(a.at):
 		return
 	case a.timer == nil:
-		a.timer = time.AfterFunc(after, a.fire)
+		gate := a.tasks.gates.New(seam.Alarm)
+		a.timer = time.AfterFunc(after, func() {
+			gate.Pass()
+			a.fire()
+		})
 	default:
 		a.timer.Reset(after)
 	}

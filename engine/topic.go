@@ -61,6 +61,7 @@ func newTopic(e *Engine, name string, id state.TopicID) *Topic {
 		engine: e, name: name, id: id, rows: e.db.Topic(id), relaxed: e.options.SyncInterval > 0,
 		saving: newTurn(),
 	}
+	t.tasks.gates = e.host.Gates
 	t.life, t.die = context.WithCancel(context.Background())
 	t.subs.Store(new([]*Subscription))
 	t.saveSoon = alarm{tasks: &t.tasks, ring: t.saveInBackground}

@@ -20,6 +20,8 @@ type Host struct {
 	// Inline turns off the log's work ahead of the writer, which is the only disk
 	// access that no call and no timer causes.
 	Inline bool
+	// Gates lets a simulation choose the order in which goroutines run.
+	Gates Gates
 }
 
 // Slot holds a Host. The engine's options embed one, under an unexported name.

@@ -1,0 +1,33 @@
+package seam
+
+// Task is a kind of work that the engine does after a wait.
+type Task uint8
+
+const (
+	// Alarm is work that a timer starts.
+	Alarm Task = iota
+	// Delivery is a feed's pump, or a receive call that has been woken.
+	Delivery
+)
+
+// Gates makes a Gate for each task. It is called by whoever arranges the task, so
+// the order of the calls does not depend on how goroutines are scheduled.
+type Gates func(Task) Gate
+
+// New returns a gate, which is always open if g is nil.
+func (g Gates) New(t Task) Gate {
+	if g == nil {
+		return nil
+	}
+	return g(t)
+}
+
+// Gate holds a task back until it is its turn.
+type Gate func()
+
+// Pass waits for that. The caller holds no lock.
+func (g Gate) Pass() {
+	if g != nil {
+		g()
+	}
+}
