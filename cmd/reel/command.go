@@ -57,10 +57,12 @@ func (a *app) finish(cmd *cobra.Command) {
 	})
 }
 
+var errHelpShown = errors.New("a command is missing, and the help has said which there are")
+
 func needSubcommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		cmd.SetOut(cmd.ErrOrStderr())
-		return errors.Join(cmd.Help(), errors.New("name a command"))
+		return errors.Join(cmd.Help(), errHelpShown)
 	}
 	cmd.SuggestionsMinimumDistance = 2
 	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {

@@ -15,6 +15,9 @@ import (
 	"github.com/reel/reel/engine"
 )
 
+// demoBatchBytes is how much is appended, and synced, at a time.
+const demoBatchBytes = 1 << 20
+
 func (a *app) demoCommand() *cobra.Command {
 	var o inputOptions
 	messages := 1_000_000
@@ -67,7 +70,7 @@ func madeUp(n int) demo.Source {
 		value := bytes.Repeat([]byte{'.'}, 100)
 		for i := range n {
 			strconv.AppendInt(value[:0], int64(i), 10)
-			if b.add(engine.Record{Value: value}); b.full() {
+			if b.add(engine.Record{Value: value}); b.size >= demoBatchBytes {
 				if err := b.drain(add); err != nil {
 					return err
 				}
@@ -82,7 +85,7 @@ func fromInput(in *input) demo.Source {
 		var b batch
 		err := in.each(func(r *engine.Record) error {
 			// With no metadata, no message is delayed past the end of the demo.
-			if b.add(engine.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}); b.full() {
+			if b.add(engine.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}); b.size >= demoBatchBytes {
 				return b.drain(add)
 			}
 			return nil

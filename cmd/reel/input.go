@@ -120,10 +120,8 @@ func (in *input) close() {
 type batch struct {
 	records []wire.Record
 	bytes   []byte // holds their keys and values
-	size    int
+	size    int    // roughly, once encoded
 }
-
-func (b *batch) full() bool { return b.size >= 1<<20 }
 
 // add copies r.
 func (b *batch) add(r wire.Record) {

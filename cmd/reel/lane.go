@@ -90,6 +90,12 @@ func (a *app) laneRetireCommand() *cobra.Command {
 		Long:    "End a canary that went badly. The lane's consumers finish what they hold and get\nno more. Its messages go where --to says.",
 		Example: "reel lane retire orders billing canary --to dead-letter --dir data",
 		RunE: a.onSubscription(func(ctx context.Context, s subscription, args []string) error {
+			// A rollback with a typo in it must not seem to have worked.
+			if lane, err := lookupLane(ctx, s, args[2]); err != nil {
+				return err
+			} else if lane.Name == "" {
+				return fmt.Errorf("lane %q of %v: %w", args[2], s, client.ErrNotFound)
+			}
 			return a.noteIfDone(s.RetireLane(ctx, args[2], to), "retired lane %q of %v, to %v", args[2], s, to)
 		}),
 	}

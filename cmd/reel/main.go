@@ -74,6 +74,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 	switch {
 	case err == nil, errors.Is(err, errOutputClosed):
 		return 0
+	case errors.Is(err, errHelpShown):
+		return exitUsage
 	case misused || !failed:
 		a.notef("reel: %v\nRun '%s --help' for usage.", err, cmd.CommandPath())
 		return exitUsage

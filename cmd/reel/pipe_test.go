@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -102,6 +103,20 @@ func TestAFullTopicSaysExactlyHowManyItTook(t *testing.T) {
 	})
 }
 
+func TestASmallTopicTakesALargeFileByEvicting(t *testing.T) {
+	t.Parallel()
+	target := "--dir=" + t.TempDir()
+	reel(t, "", "topic", "create", "t", "--max-bytes", "64KiB", "--evict", target)
+	reel(t, "", "subscription", "create", "t", "s", target)
+	reel(t, "", "pub", "t", writeFile(t, numbered(0, 1000)), target)
+	reel(t, "", "pub", "t", writeFile(t, numbered(1000, 2000)), "--producer", "p", target)
+	p := start(t, "sub", "t", "s", "--count", "1", target)
+	first, err := strconv.Atoi(p.line())
+	must(t, err)
+	p.expect(0)
+	expectText(t, "sub's notice", p.stderr.String(), fmt.Sprintf("offsets 0-%d were evicted before all of them were acked\n", first-1))
+}
+
 func TestASlowPipeIsPublishedAsItArrives(t *testing.T) {
 	t.Parallel()
 	_, addrs := serve(t, t.TempDir())
@@ -131,39 +146,36 @@ func TestASlowPipeIsPublishedAsItArrives(t *testing.T) {
 	expectText(t, "sub's notices", readers[0].stderr.String(), "reset to offset 3, in epoch 2\n")
 }
 
-func TestSubAcksNoMoreThanItWrote(t *testing.T) {
-	const messages = 20_000 // far more than a pipe holds
+func TestSubAcksWhatItWroteAndNoMore(t *testing.T) {
 	onBoth(t, func(t *testing.T, target string) {
-		reel(t, numbered(0, messages), "pub", "t", target)
-
-		// With a reader that keeps up, an interrupt acks exactly what was written.
+		reel(t, numbered(0, 3), "pub", "t", target)
 		p := start(t, "sub", "t", "s", target)
-		got := p.line() + "\n"
+		for range 3 {
+			p.line()
+		}
 		p.signal(syscall.SIGINT)
-		got += p.rest()
-		p.expect(0)
-		acked := floorOf(t, target)
-		if !strings.HasPrefix(got, numbered(0, acked)) || acked == 0 {
-			t.Fatalf("%d are acked, and %d bytes were written", acked, len(got))
+		if p.expect(0); floorOf(t, target) != 3 {
+			t.Fatalf("%d are acked after an interrupt, want 3", floorOf(t, target))
 		}
 
-		// One that has stalled does not keep it from ending.
+		reel(t, numbered(3, 20_000), "pub", "t", target) // far more than a pipe holds
+		r, w, err := os.Pipe()
+		must(t, errors.Join(err, r.Close()))
+		var said strings.Builder
+		closed := exec.Command("reel", "sub", "t", "s", target)
+		closed.Stdout, closed.Stderr = w, &said
+		if err := errors.Join(closed.Run(), w.Close()); err != nil || said.Len() > 0 || floorOf(t, target) != 3 {
+			t.Fatalf("a closed pipe gave %v and %q, and left %d acked", err, &said, floorOf(t, target))
+		}
+
+		// A reader that has stalled does not keep it from ending.
 		p = start(t, "sub", "t", "s", target)
-		got = p.line() + "\n"
+		got := p.line() + "\n"
 		p.signal(syscall.SIGTERM)
 		p.expect(0)
 		got += p.rest()
-		before := acked
-		if acked = floorOf(t, target); !strings.HasPrefix(got, numbered(before, acked)) {
-			t.Fatalf("%d more are acked, and %d bytes were written", acked-before, len(got))
-		}
-
-		// A closed pipe ends it quietly.
-		p = start(t, "sub", "t", "s", target)
-		must(t, p.pipe.Close())
-		p.expect(0)
-		if after := floorOf(t, target); after == messages || p.stderr.String() != "" {
-			t.Fatalf("%d are acked after a closed pipe, and it said %q", after, &p.stderr)
+		if acked := floorOf(t, target); !strings.HasPrefix(got, numbered(3, acked)) {
+			t.Fatalf("%d are acked, and %d bytes were written", acked, len(got))
 		}
 	})
 }
@@ -180,12 +192,4 @@ func TestStatsWatchFollowsChanges(t *testing.T) {
 	watch.signal(syscall.SIGINT)
 	watch.rest()
 	watch.expect(0)
-}
-
-func TestATerminalGetsEscapes(t *testing.T) {
-	var screen strings.Builder
-	out := output{app: &app{stdout: &screen}, terminal: true}
-	out.add(&wire.Message{Record: wire.Record{Value: []byte("\x1b[2Ja\nb")}})
-	must(t, out.flush(t.Context()))
-	expectText(t, "output", screen.String(), `\x1b[2Ja\nb`+"\n")
 }

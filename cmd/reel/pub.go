@@ -110,7 +110,7 @@ func (a *app) publish(ctx context.Context, c *client.Client, topic string, in *i
 	if err != nil {
 		return err
 	}
-	out, err := newSender(ctx, t, o)
+	out, err := newSender(ctx, t, stored.MaxBytes, o)
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (a *app) publish(ctx context.Context, c *client.Client, topic string, in *i
 		closeInto(&err, func() error { return show(a, "", result) })
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nBefore that, it %v.", err, result)
+		return fmt.Errorf("%w (before that, it %v)", err, result)
 	}
 	if !a.json {
 		a.notef("%v", result)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/reel/reel/client"
 	"github.com/reel/reel/cmd/reel/internal/screen"
@@ -55,6 +56,12 @@ reel seek orders billing --history --dir data`,
 			return err
 		}),
 	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && strings.IndexAny(unknown.GetSpecifiedShortnames(), "0123456789") == 0 {
+			return fmt.Errorf("-%s reads as a flag: a position has no minus sign, and an age is written like 15m", unknown.GetSpecifiedShortnames())
+		}
+		return err
+	})
 	f := cmd.Flags()
 	f.BoolVar(&o.DryRun, "dry-run", false, "say what would be replayed or skipped, and change nothing")
 	f.Var(countFlag(&o.IfEpoch, 1), "if-epoch", "fail unless this is still the subscription's epoch")

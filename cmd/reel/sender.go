@@ -1,13 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync/atomic"
 
 	"github.com/reel/reel/client"
 	"github.com/reel/reel/wire"
 )
+
+const defaultBatchBytes = 256 << 10
 
 // sender is how pub's records reach a topic. After a failure it stores nothing more.
 type sender interface {
@@ -20,17 +24,20 @@ type sender interface {
 	result() pubResult
 }
 
-func newSender(ctx context.Context, t *client.Topic, o *pubOptions) (sender, error) {
+func newSender(ctx context.Context, t *client.Topic, maxBytes int64, o *pubOptions) (sender, error) {
+	// A topic takes and trims whole batches, so a small one needs small ones.
+	batchBytes := int(min(defaultBatchBytes, max(cmp.Or(maxBytes, math.MaxInt64)/16, 1)))
 	if o.producer == "" {
-		p, err := narrow(t, o.partition).Producer(client.ProducerOptions{Compression: o.compression})
+		p, err := narrow(t, o.partition).Producer(client.ProducerOptions{Compression: o.compression, BatchBytes: batchBytes})
 		return pipelinedSender{p}, err
 	}
 	if err := needOnePartition(t, o.partition, "--producer"); err != nil {
 		return nil, err
 	}
 	s := &numberedSender{
-		topic:   narrow(t, o.partition),
-		options: client.AppendOptions{Producer: o.producer, Sequence: o.sequence - 1, Compression: o.compression},
+		batchBytes: batchBytes,
+		topic:      narrow(t, o.partition),
+		options:    client.AppendOptions{Producer: o.producer, Sequence: o.sequence - 1, Compression: o.compression},
 	}
 	var err error
 	s.storedBefore, _, err = s.topic.LastSequence(ctx, o.producer)
@@ -59,6 +66,7 @@ type numberedSender struct {
 	options      client.AppendOptions // Sequence is the number of the last record seen
 	storedBefore uint64
 	batch        batch
+	batchBytes   int
 
 	stored, duplicates, unknown atomic.Uint64
 }
@@ -68,7 +76,7 @@ func (s *numberedSender) send(ctx context.Context, r *wire.Record) error {
 		s.duplicates.Add(1)
 		return nil
 	}
-	if s.batch.add(*r); s.batch.full() {
+	if s.batch.add(*r); s.batch.size >= s.batchBytes {
 		return s.idle(ctx)
 	}
 	return nil

@@ -41,6 +41,7 @@ type serveOptions struct {
 func (a *app) serveCommand() *cobra.Command {
 	o := serveOptions{drainTimeout: 10 * time.Second, endpoints: []endpoint{
 		{"listen", "native", "serve clients at `ADDR`; port 0 picks a free one", defaultAddress, (*broker.Broker).Serve},
+		{"http", "http", "serve health, metrics and the admin API at `ADDR`", "", (*broker.Broker).ServeAdmin},
 	}}
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -69,6 +70,10 @@ func (o *serveOptions) addFlags(f *pflag.FlagSet) {
 	f.Var(countFlag(&o.engine.MaxOpenFiles, 1), "max-open-files", "keep at most this many log files open")
 	f.StringVar(&o.certFile, "tls-cert", "", "use TLS on every listener, with the certificate chain in `FILE`")
 	f.StringVar(&o.keyFile, "tls-key", "", "the certificate's private key is in `FILE`")
+	f.StringVar(&o.broker.TokenFile, "tokens", "", "admit only the tokens in `FILE`, with the rights that it gives them")
+	f.BoolVar(&o.broker.Insecure, "insecure", false, "listen beyond loopback with no --tokens, so that anyone there may do anything")
+	f.StringSliceVar(&o.broker.HTTPHosts, "http-host", nil, "answer HTTP requests for the host `NAME` too")
+	f.BoolVar(&o.broker.Profiling, "pprof", false, "serve profiles under /debug/pprof/ on --http")
 	f.StringSliceVar(&o.disable, "disable-feature", nil, "do not offer the protocol feature `NAME`; 'reel version --json' lists them")
 	f.Var(durationFlag(&o.broker.Lease), "lease", "how long a client may hand out prefetched messages unheard (default 3s)")
 	f.Var(countFlag(&o.broker.MaxConnections, 1), "max-connections", "refuse connections past this many (default 4096)")
@@ -158,12 +163,7 @@ func (a *app) serve(ctx context.Context, o *serveOptions) (err error) {
 	log.Info("draining", "timeout", o.drainTimeout)
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.drainTimeout)
 	defer cancel()
-	drainErr := b.Shutdown(drain)
-	if errors.Is(drainErr, context.DeadlineExceeded) {
-		log.Warn("cut off clients that had not left in time")
-		return err
-	}
-	return errors.Join(err, drainErr)
+	return errors.Join(err, b.Shutdown(drain))
 }
 
 type boundEndpoint struct {
@@ -182,7 +182,7 @@ func (o *serveOptions) listen() (bound []boundEndpoint, err error) {
 			return bound, fmt.Errorf("--%s: %w", e.flag, err)
 		}
 		// The broker would refuse too, but only once bound, and not in terms of flags.
-		if !addr.IP.IsLoopback() {
+		if !addr.IP.IsLoopback() && o.broker.TokenFile == "" && !o.broker.Insecure {
 			return bound, usagef("--%s %s would give anyone on the network every right: add --tokens FILE, or --insecure if you mean that", e.flag, e.addr)
 		}
 		l, err := net.ListenTCP("tcp", addr)

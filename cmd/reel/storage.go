@@ -18,7 +18,7 @@ import (
 
 // withDir gives --dir to a command that must have the directory itself.
 func withDir(cmd *cobra.Command, dir *string) *cobra.Command {
-	cmd.Flags().StringVar(dir, "dir", "", "the data directory, `DIR` ($REEL_DIR)")
+	cmd.Flags().StringVar(dir, "dir", "", "the data is in `DIR` ($REEL_DIR)")
 	check := cmd.PreRunE
 	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
 		if !cmd.Flags().Changed("dir") {
