@@ -1,0 +1,186 @@
+package sim
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reel/reel/engine"
+)
+
+type lane struct {
+	engine.LaneOptions
+	known   bool // it has been set, served or retired
+	served  bool // this canary has had a consumer
+	vacated time.Duration
+	ending  ending
+	past    []canary
+}
+
+// ending is "promoted", or the name of a disposal, once a canary is over.
+type ending string
+
+const promoted ending = "promoted"
+
+type canary struct {
+	end    offset
+	ending ending
+}
+
+type role string
+
+const (
+	roleOwn     role = "own"
+	roleBase    role = "base"
+	roleRetired role = "retired"
+)
+
+// A crew is the consumers of a lane, and has its name. These two are of no lane.
+const (
+	nobody      = "(nobody)"
+	retiredCrew = "(retired)"
+)
+
+func (sub *subscription) lane(name string) *lane {
+	if sub.lanes[name] == nil {
+		sub.lanes[name] = new(lane)
+	}
+	return sub.lanes[name]
+}
+
+func (c *consumer) crew() string {
+	switch c.role {
+	case roleOwn:
+		return c.Lane
+	case roleBase:
+		return ""
+	}
+	return retiredCrew
+}
+
+func (sub *subscription) members(crew string) (members []*consumer) {
+	for _, c := range sub.consumers {
+		if c.crew() == crew {
+			members = append(members, c)
+		}
+	}
+	return members
+}
+
+// crewChanged lets keys move, and fills the active role if it is vacant.
+func (sub *subscription) crewChanged(crew string) {
+	maps.DeleteFunc(sub.owners, func(k ownedKey, _ *consumer) bool { return k.crew == crew })
+	if members := sub.members(crew); len(members) == 0 {
+		delete(sub.active, crew)
+	} else if !slices.Contains(members, sub.active[crew]) {
+		sub.active[crew] = slices.MinFunc(members, func(a, b *consumer) int { return cmp.Compare(a.Priority, b.Priority) })
+	}
+}
+
+// servers returns the crew that gets a lane's messages now, and the lane's state.
+func (sub *subscription) servers(name string) (crew, state string) {
+	switch l := sub.lane(name); {
+	case name == "":
+		return "", "served"
+	case l.ending == promoted:
+		return "", "promoted"
+	case l.ending != "":
+		return "", "retired"
+	case slices.ContainsFunc(sub.consumers, func(c *consumer) bool { return c.crew() == name }):
+		return name, "served"
+	case cmp.Or(l.Policy, sub.options.LanePolicy, sub.sim.log.options.LanePolicy) == engine.Hold:
+		return nobody, "held"
+	case l.served && sub.sim.now() < l.vacated+sub.options.LaneGrace:
+		return nobody, "grace"
+	}
+	return "", "falling back"
+}
+
+// fate is what is to become of a message.
+type fate string
+
+const (
+	delivered fate = "to be delivered"
+	filtered  fate = "filtered out"
+	discarded fate = "to be discarded"
+	buried    fate = "to be dead-lettered"
+	foreign   fate = "another subscription's"
+)
+
+// route returns the lane and the fate of the message at o.
+func (sub *subscription) route(o offset) (string, fate) {
+	e := &sub.sim.log.entries[o]
+	if e.batch.only != nil && e.batch.only != sub {
+		return "", foreign
+	}
+	name := e.Meta.Lane
+	if name != "" {
+		l := sub.lane(name)
+		how := l.ending
+		if i := slices.IndexFunc(l.past, func(c canary) bool { return o < c.end }); i >= 0 {
+			name, how = "", l.past[i].ending
+		}
+		switch string(how) {
+		case engine.Discard.String():
+			return "", discarded
+		case engine.ToDeadLetter.String():
+			return "", buried
+		}
+	}
+	if !sub.sim.traits.filters {
+		return name, delivered
+	}
+	// Every filter here is "tag = VALUE".
+	want, ok := strings.CutPrefix(cmp.Or(sub.lane(name).Filter, sub.lane("").Filter), "tag = ")
+	if ok && !slices.ContainsFunc(e.Headers, func(h engine.Header) bool { return h.Key == "tag" && string(h.Value) == want }) {
+		return name, filtered
+	}
+	return name, delivered
+}
+
+func (sub *subscription) setLane(name string, o engine.LaneOptions) {
+	l := sub.lane(name)
+	if l.ending != "" {
+		l.past = append(l.past, canary{sub.sim.log.end(), l.ending})
+		l.ending, l.served = "", len(sub.members(name)) > 0
+	}
+	l.LaneOptions, l.known = o, true
+}
+
+func (sub *subscription) promote(name string) error {
+	switch l := sub.lane(name); {
+	case !l.known:
+		return engine.ErrNotFound
+	case l.ending == promoted:
+		return nil
+	case l.ending != "":
+		return engine.ErrConflict
+	case l.Filter != "":
+		sub.lane("").Filter = l.Filter
+	}
+	sub.recast("", roleRetired)
+	sub.endCanary(name, promoted, roleBase)
+	return nil
+}
+
+func (sub *subscription) retire(name string, to engine.Disposal) error {
+	if sub.lane(name).ending == promoted {
+		return engine.ErrConflict
+	}
+	sub.endCanary(name, ending(to.String()), roleRetired)
+	return nil
+}
+
+func (sub *subscription) endCanary(name string, how ending, consumersBecome role) {
+	sub.lanes[name] = &lane{known: true, ending: how, past: sub.lane(name).past}
+	sub.recast(name, consumersBecome)
+}
+
+func (sub *subscription) recast(crew string, to role) {
+	for _, c := range sub.members(crew) {
+		c.role = to
+	}
+	sub.crewChanged(crew)
+}

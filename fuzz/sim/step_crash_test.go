@@ -1,0 +1,231 @@
+package sim
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"testing/synctest"
+	"time"
+
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/vfs/memfs"
+)
+
+const topicName = "topic"
+
+// machine is the disk, and the process that has it open.
+type machine struct {
+	disk         *memfs.FS
+	engine       *engine.Engine
+	topic        *engine.Topic
+	syncInterval time.Duration
+	// wreck is what a crash in the middle of a step has left of the disk. The step
+	// runs on to its end, but nothing that it is told from then on is confirmed.
+	wreck atomic.Pointer[memfs.FS]
+
+	// The log up to agingEnd, and each cursor's saving, are as of agingSince.
+	agingSince time.Duration
+	agingEnd   offset
+}
+
+func (m *machine) doomed() bool { return m.wreck.Load() != nil }
+
+func (s *sim) open() {
+	s.syncInterval = maybe(s, 2, pick(s, 10*time.Millisecond, 500*time.Millisecond))
+	s.note("open with a SyncInterval of %v", s.syncInterval)
+	o := engine.Options{SyncInterval: s.syncInterval, MaxOpenFiles: maybe(s, 4, 4)}
+	seam.Set(&o, seam.Host{FS: s.disk, Inline: true, Gates: s.newGate})
+	s.engine = must(engine.Open("/reel", o))
+	s.topic = must(s.engine.Topic(s.ctx, topicName, s.log.options))
+	s.agingSince, s.agingEnd = s.now(), 0
+
+	// Pebble tidies its directory in the background, in no fixed order. Left
+	// unsynced, that would change what a seed's next power cut does.
+	synctest.Wait()
+	expect(s.disk.SyncDir("/reel/state"), nil)
+}
+
+func (s *sim) create() {
+	s.disk, s.log.options = memfs.New(), s.topicOptions()
+	s.note("create %+v", s.log.options)
+	s.open()
+	if !s.traits.limits && s.oneIn(20) { // to cross from one chunk of a cursor to the next
+		s.append(engine.AppendOptions{}, make([]engine.Record, 4090))
+	}
+	for range pick(s, 1, 1, 2) {
+		s.subscribe()
+	}
+}
+
+// close closes the engine, which must end every call that waits.
+func (s *sim) close() error {
+	err := errors.New("Close has not returned")
+	go func(e *engine.Engine) { err = e.Close() }(s.engine)
+	for s.admit(seam.Delivery) || s.admit(seam.Alarm) {
+		continue
+	}
+	s.engine = nil
+	return err
+}
+
+// abandon gets rid of an engine whose fate no longer matters.
+func (s *sim) abandon() {
+	if s.engine != nil {
+		_ = s.close()
+	}
+	s.takeEvents()
+}
+
+func (s *sim) restart() {
+	s.shutDown()
+	s.recover(false)
+}
+
+func (s *sim) shutDown() {
+	s.note("close")
+	expect(s.close(), nil)
+	consumers := s.consumers(nil)
+	for _, c := range consumers {
+		c.gone = true
+	}
+	for _, event := range s.takeEvents() {
+		event()
+	}
+	for _, c := range consumers {
+		require(len(c.calls) == 0, "%s is still waiting", c.Name)
+	}
+	open := s.disk.Stats()
+	require(open.OpenFiles == 0 && open.Mappings == 0, "Close has left %+v", open)
+	for _, sub := range s.subs {
+		for _, m := range sub.pending() {
+			m.land()
+			m.wasCounted = m.wasCounted && s.doomed()
+		}
+	}
+	s.synced(s.subs...)
+}
+
+// crash kills the process or cuts the power, now or at a disk call of one more step.
+func (s *sim) crash() {
+	powerCut, luck := !s.oneIn(3), rand.New(rand.NewPCG(s.rng.Uint64(), 0))
+	disk := s.disk
+	strike := func() {
+		if powerCut {
+			s.wreck.CompareAndSwap(nil, disk.Crash(luck))
+		} else {
+			s.wreck.CompareAndSwap(nil, disk.Kill())
+		}
+	}
+	if !s.oneIn(3) {
+		var fuse atomic.Int32
+		fuse.Store(1 + s.rng.Int32N(pick[int32](s, 3, 10)))
+		s.note("a crash will come at disk call %d", fuse.Load())
+		disk.SetHook(func(op memfs.Op) error {
+			if op.Mutates() && fuse.Add(-1) == 0 {
+				strike()
+			}
+			return nil
+		})
+		steps := slices.DeleteFunc(allSteps(), func(st step) bool { return !st.brittle })
+		for range 20 {
+			if s.take(steps); s.doomed() {
+				break
+			}
+		}
+	}
+	s.note("crash; power cut: %v; in the last step: %v", powerCut, s.doomed())
+	strike()
+	s.abandon()
+	s.disk = s.wreck.Swap(nil)
+	s.recover(powerCut)
+}
+
+// recover opens the engine again, checks that what it has lost was not confirmed,
+// and has the model lose the same.
+func (s *sim) recover(powerCut bool) {
+	s.open()
+	l, got := &s.log, s.topic.Offsets()
+	s.note("the log has %d up to %d", got.First, got.End)
+	least := l.written
+	if powerCut {
+		least = l.durable
+	}
+	require(least <= got.End && got.End <= l.end(), "it had %d messages, of which %d were confirmed", l.end(), least)
+	require(got.End == l.end() || l.entries[got.End].batch.first == got.End, "part of a batch has survived")
+	require(l.durableStart <= got.First && got.First <= l.start, "it started at %d", l.start)
+	l.entries, l.start, l.durableStart, l.written = l.entries[:got.End], got.First, got.First, got.End
+	if powerCut || s.syncInterval == 0 {
+		l.durable = got.End
+	}
+	s.checkLog()
+
+	var names []string
+	for _, sub := range s.subs {
+		names = append(names, sub.name)
+		sub.recover()
+	}
+	slices.Sort(names)
+	require(slices.Equal(s.topic.Subscriptions(), names), "the subscriptions are %v, want %v", s.topic.Subscriptions(), names)
+}
+
+func (sub *subscription) recover() {
+	s := sub.sim
+	sub.real = must(s.topic.LookupSubscription(s.ctx, sub.name))
+	require(sub.real.Options() == sub.options, "%s has options %+v", sub.name, sub.real.Options())
+	epoch := sub.real.Stats().Epoch
+	if sub.unsure != nil && epoch == sub.unsure.epoch() {
+		sub.cursor = *sub.unsure
+	}
+	require(epoch == sub.epoch(), "%s is in epoch %d, want %d", sub.name, epoch, sub.epoch())
+	sub.unsure, sub.consumers, sub.lost, sub.seeks = nil, nil, nil, nil
+	clear(sub.active)
+	clear(sub.owners)
+	sub.restartGrace(s.now())
+	if sub.untold.End > s.log.start {
+		sub.untold = engine.Range{}
+	}
+
+	sub.messages, sub.lowest = sub.messages[:s.log.end()], 0
+	for o, acked := range sub.acks() {
+		var saved status
+		if o < len(sub.saved) {
+			saved = sub.saved[o]
+		}
+		m := &sub.messages[o]
+		require(acked || !saved.acked, "%s has lost the confirmed ack of %d", sub.name, o)
+		require(m.acked || !acked, "%s has invented an ack of %d", sub.name, o)
+		*m = m.recovered(acked, saved)
+	}
+	sub.saved, sub.saving = sub.statuses(), nil
+	sub.recoverLetters()
+}
+
+// recovered returns what is known of m if anything since saved may have been lost.
+func (m *message) recovered(acked bool, saved status) message {
+	after := message{suspect: m.suspect || m.held != nil && m.held.guarded}
+	after.acked = acked
+	after.retry = bounds[time.Duration]{saved.retry.least, max(saved.retry.most, m.retry.most)}
+	after.failures = bounds[int]{saved.failures.least, max(saved.failures.most, m.failures.most)}
+	if m.wasCounted {
+		after.failures.most++
+	}
+	if m.counted != nil && m.counted == saved.counted {
+		after.failures.least++
+	}
+	return after
+}
+
+func (sub *subscription) recoverLetters() {
+	var kept int
+	if dead := sub.deadLetters(); dead != nil {
+		kept = int(dead.Offsets().End)
+	}
+	require(kept <= len(sub.letters), "%s has %d dead letters, and had %d", sub.name, kept, len(sub.letters))
+	for _, l := range sub.letters[kept:] {
+		gone := l.epoch == sub.epoch() && int(l.origin) < len(sub.messages) && sub.messages[l.origin].acked
+		require(!l.sure && !gone, "%s has lost the dead letter of %d", sub.name, l.origin)
+	}
+	sub.letters = sub.letters[:kept]
+}
