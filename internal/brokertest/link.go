@@ -28,6 +28,10 @@ func (l *Link) Hold() {
 	l.Down.Hold()
 }
 
+// sever is Hold for a broker that is about to die: nothing more that it sends
+// arrives, even after Release.
+func (l *Link) sever() { l.Down.change(func() { l.Down.held, l.Down.severed = true, true }) }
+
 // Release releases both flows.
 func (l *Link) Release() {
 	l.Up.Release()
@@ -63,6 +67,7 @@ type Flow struct {
 	ended   bool
 	held    bool
 	deaf    bool
+	severed bool // nothing that is sent from now on arrives
 	watch   func(Frame)
 }
 
@@ -121,8 +126,11 @@ func (f *Flow) receive() {
 		if see != nil {
 			see(frame)
 		}
-		f.change(func() { f.queue = append(f.queue, frame) })
 		f.mu.Lock()
+		if !f.severed {
+			f.queue = append(f.queue, frame)
+			f.changed.Broadcast()
+		}
 		for f.deaf {
 			f.changed.Wait()
 		}

@@ -79,7 +79,7 @@ func (s *Server) Kill() {
 func (s *Server) Vanish() []*Link {
 	links := s.unplug()
 	for _, l := range links {
-		l.Hold()
+		l.sever()
 	}
 	s.Disk = s.Disk.Kill()
 	// What they do from here on reaches neither the clients nor the new disk.
@@ -138,6 +138,7 @@ type Peer struct {
 	link    *Link
 	dials   int
 	offline bool
+	onLink  func(*Link)
 }
 
 // Dial returns a new client, which is closed when the test ends.
@@ -152,13 +153,17 @@ func (s *Server) Dial(o client.Options) *Peer {
 			return nil, errRefused
 		}
 		link, conn, err := s.Connect()
-		if err == nil {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.link = link
-			p.dials++
+		if err != nil {
+			return nil, err
 		}
-		return conn, err
+		p.mu.Lock()
+		p.link, p.dials = link, p.dials+1
+		onLink := p.onLink
+		p.mu.Unlock()
+		if onLink != nil {
+			onLink(link)
+		}
+		return conn, nil
 	}
 	p.Client = Must(client.Dial(s.t.Context(), "broker", o))(s.t)
 	s.t.Cleanup(func() {
@@ -173,6 +178,13 @@ func (p *Peer) Link() *Link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.link
+}
+
+// OnLink has f called with each new link, before the client uses it.
+func (p *Peer) OnLink(f func(*Link)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.onLink = f
 }
 
 // Dials counts the connections that the client has made.
