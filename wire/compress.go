@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -35,17 +37,34 @@ func (c *Compression) UnmarshalText(text []byte) error {
 	return parseEnum(c, "compression", compressionNames, text)
 }
 
-// Both coders are safe for concurrent use, and start no goroutine when used
-// through EncodeAll and DecodeAll. Only a bad option could fail to make one.
+// Neither coder starts a goroutine, and only a bad option could fail to make one.
+//
+// DecodeAll and EncodeAll both use a channel, and one that is made inside a
+// testing/synctest bubble kills the process when it is used outside. So the
+// decoder, which is cheap, is made up front, and encoders are used as streams.
 var (
-	zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
-		return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false)))
-	})
-	zstdDecoder = sync.OnceValue(func() *zstd.Decoder {
-		return must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(0),
-			zstd.WithDecoderMaxMemory(MaxBatchBytes), zstd.WithDecodeAllCapLimit(true)))
-	})
+	zstdDecoder = must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(0),
+		zstd.WithDecoderMaxMemory(MaxBatchBytes), zstd.WithDecodeAllCapLimit(true)))
+	zstdEncoders = sync.Pool{New: func() any {
+		return &zstdEncoder{stream: must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1),
+			zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false)))}
+	}}
 )
+
+type zstdEncoder struct {
+	stream *zstd.Encoder
+	out    bytes.Buffer
+}
+
+func appendZstd(dst, records []byte) []byte {
+	e := zstdEncoders.Get().(*zstdEncoder)
+	defer zstdEncoders.Put(e)
+	e.out.Reset()
+	e.stream.ResetContentSize(&e.out, int64(len(records)))
+	_, err := e.stream.Write(records)
+	must(e.stream, errors.Join(err, e.stream.Close())) // a Buffer takes every write
+	return append(dst, e.out.Bytes()...)
+}
 
 func must[T *zstd.Encoder | *zstd.Decoder](coder T, err error) T {
 	if err != nil {
@@ -70,7 +89,7 @@ func (c Compression) flag() Flags { return bit(c == Zstd, FlagZstd) | bit(c == S
 func (c Compression) compress(dst, records []byte) []byte {
 	dst = binary.AppendUvarint(dst, uint64(len(records)))
 	if c == Zstd {
-		return zstdEncoder().EncodeAll(records, dst)
+		return appendZstd(dst, records)
 	}
 	dst = slices.Grow(dst, s2.MaxEncodedLen(len(records)))
 	return dst[:len(dst)+len(s2.Encode(dst[len(dst):cap(dst)], records))]
@@ -89,7 +108,7 @@ func decompress(buf, packed []byte, flags Flags, limit int) ([]byte, error) {
 	var err error
 	switch flags & compressedFlags {
 	case FlagZstd:
-		out, err = zstdDecoder().DecodeAll(in.p, buf)
+		out, err = zstdDecoder.DecodeAll(in.p, buf)
 	case FlagS2:
 		if n, lenErr := s2.DecodedLen(in.p); lenErr != nil || uint64(n) != size {
 			return buf, corrupt("compressed records have the wrong length")
