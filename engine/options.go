@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/commitlog"
 	"github.com/reel/reel/wire"
 )
 
 const (
-	defaultSegmentBytes     = 256 << 20
 	defaultLaneGrace        = 30 * time.Second
 	defaultMaxInFlight      = 1000
 	defaultMaxInFlightBytes = 64 << 20
@@ -20,9 +20,9 @@ const (
 
 func segmentBytes(o TopicOptions) int64 {
 	if o.MaxBytes > 0 {
-		return cmp.Or(o.SegmentBytes, min(max(o.MaxBytes/8, 1), defaultSegmentBytes))
+		return cmp.Or(o.SegmentBytes, min(max(o.MaxBytes/8, 1), commitlog.DefaultSegmentBytes))
 	}
-	return cmp.Or(o.SegmentBytes, defaultSegmentBytes)
+	return cmp.Or(o.SegmentBytes, commitlog.DefaultSegmentBytes)
 }
 
 // inForce fills in the defaults of the options of a subscription to t.

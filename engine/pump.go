@@ -162,6 +162,7 @@ func (f *Feed) tellLocked() Epoch {
 		return 0
 	}
 	if owed && f.sink.Reset != nil {
+		f.lastStall = ""
 		f.sink.Reset(reset)
 	}
 	if lost.Len() > 0 {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/reel/reel/internal/commitlog"
 	"github.com/reel/reel/wire"
 )
 
@@ -50,39 +49,41 @@ func (t *Topic) planTrim(need int64) (Offset, error) {
 			return start, err
 		}
 		tooBig := o.MaxBytes > 0 && size > o.MaxBytes
-		if expiry := t.expiry(segment, o.MaxAge); !tooBig && now < expiry {
+		if expiry := t.expiry(segment.Offsets.End, segment.LastTime); !tooBig && now < expiry {
 			t.trimSoon.setWall(expiry, now)
-			break
+			if !segment.Sealed && now >= t.expiry(segment.Offsets.First+1, segment.FirstTime) {
+				_, err = t.seal() // or a trickle would keep it young for ever
+			}
+			return start, err
 		}
 		if slowest != nil && slowest.Offset < segment.Offsets.End && (!tooBig || !o.Evict || slowest.State == stateDamaged) {
 			hold = slowest
 			break
 		}
 		if !segment.Sealed {
-			return t.sealForTrim(start, segment.Offsets.End)
+			// If it has been appended to meanwhile, the next save looks again.
+			if end, err := t.seal(); err != nil || end != segment.Offsets.End {
+				return start, err
+			}
 		}
 		if segment.Offsets.End > t.committedEnd() {
 			break
 		}
-		start, size = max(start, segment.Offsets.End), size-segment.Bytes
+		if start, size = max(start, segment.Offsets.End), size-segment.Bytes; !segment.Sealed {
+			break
+		}
 	}
 	return start, nil
 }
 
-// sealForTrim returns end if the active segment could be sealed there, else start.
-func (t *Topic) sealForTrim(start, end Offset) (Offset, error) {
+// seal ends the active segment, and returns where.
+func (t *Topic) seal() (Offset, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.journal.Written() != end {
-		return start, nil // it has been appended to, so the next save looks again
-	}
 	if err := t.journal.Roll(); err != nil {
-		return start, err
+		return 0, err
 	}
-	if err := t.journal.Sync(); err != nil {
-		return start, err
-	}
-	return end, nil
+	return t.journal.Written(), t.journal.Sync()
 }
 
 const stateDamaged = "damaged"
@@ -145,16 +146,19 @@ func (t *Topic) noteEarlyStamps(now int64, maxAge time.Duration) {
 	}
 }
 
-func (t *Topic) expiry(segment commitlog.Segment, maxAge time.Duration) int64 {
+// expiry returns when the messages below end, the last of them stamped at a
+// time, are all past MaxAge.
+func (t *Topic) expiry(end Offset, stamped int64) int64 {
+	maxAge := t.Options().MaxAge
 	if maxAge == 0 {
 		return never
 	}
 	for _, stamp := range t.early {
-		if stamp.end >= segment.Offsets.End {
-			return later(min(stamp.at, segment.LastTime), maxAge)
+		if stamp.end >= end {
+			return later(min(stamp.at, stamped), maxAge)
 		}
 	}
-	return later(segment.LastTime, maxAge)
+	return later(stamped, maxAge)
 }
 
 // makeRoom trims the topic so that a batch of size bytes may fit, or says why it cannot.

@@ -58,12 +58,13 @@ func (f *Format) UnmarshalText(text []byte) error { return parseEnum(f, "format"
 // TopicOptions are stored with a topic. By default it keeps everything.
 type TopicOptions struct {
 	// SegmentBytes is the size of the log's files, which are removed whole. The
-	// default is 256 MiB, or an eighth of MaxBytes if that is less.
+	// default is 1 GiB, or an eighth of MaxBytes if that is less.
 	SegmentBytes int64 `json:"segment_bytes,omitzero"`
 	// MaxBytes removes the oldest acked segments to stay within this size. If
 	// unacked messages are in the way, appends get ErrFull.
 	MaxBytes int64 `json:"max_bytes,omitzero"`
-	// MaxAge removes acked segments once their last message is this old.
+	// MaxAge removes acked segments once their last message is this old. A
+	// segment is sealed once its first one is, so no message lasts over twice as long.
 	MaxAge time.Duration `json:"max_age_ns,omitzero"`
 	// Evict lets MaxBytes remove unacked messages too. Consumers are told.
 	Evict bool `json:"evict,omitzero"`
