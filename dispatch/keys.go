@@ -98,7 +98,7 @@ func (ks *keyState) admit(d *Dispatcher, lk laneKey, o wire.Offset) bool {
 	case p == nil && !strict:
 		return true
 	case p == nil:
-		p = ks.pin(lk, o)
+		ks.pin(lk, o)
 		ks.pinning[o] = lk
 	case !strict || p.offset != o:
 		if i, found := slices.BinarySearch(p.parked, o); !found {

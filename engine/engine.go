@@ -190,7 +190,7 @@ func (e *Engine) Sync(ctx context.Context) error {
 // ErrClosed. What consumers held comes again after the next Open, at no cost.
 // It must not be called from a Sink.
 func (e *Engine) Close() error {
-	err := error(ErrClosed)
+	err := ErrClosed
 	e.closeOnce.Do(func() {
 		for _, t := range e.loadedTopics() {
 			for _, s := range t.subscriptions() {

@@ -120,7 +120,7 @@ func logMark(m state.Mark) commitlog.Mark {
 // committed runs when the log has committed more, or has failed.
 func (t *Topic) committed() {
 	if err := t.log.Err(); err != nil {
-		t.fail(err)
+		_ = t.fail(err) // which every later call reports
 	}
 	t.watchers.announce()
 }

@@ -1,0 +1,123 @@
+package engine_test
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/reel/reel/engine"
+)
+
+func TestAKeyMovesOnlyOnceItsHolderIsDone(t *testing.T) {
+	const keys = 40
+	for _, leaves := range []bool{false, true} {
+		t.Run(fmt.Sprint("holder leaves=", leaves), func(t *testing.T) {
+			withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
+				r.fill(2*keys, 25, byKeys(keys))
+				a := r.attach(engine.ConsumerOptions{Name: "A"})
+				held := r.want(r.drain(a), "0-79")
+				b := r.attach(engine.ConsumerOptions{Name: "B"})
+				r.fill(keys, 25, byKeys(keys))
+
+				r.want(r.drain(b), "")
+				kept := r.drain(a)
+				if len(kept) == 0 || len(kept) == keys {
+					r.Fatalf("A kept %d of %d keys", len(kept), keys)
+				}
+				blocked := r.describe().Blocked[0]
+				equal(r, fmt.Sprint(blocked.Holder, " ", blocked.Waiting), "A 1")
+				equal(r, string(blocked.Key), string(held[blocked.Offset].Key))
+
+				if leaves {
+					r.ok(a.Close())
+					r.want(r.drain(b), "0-119")
+					return
+				}
+				r.ack(a, held[:keys]...)
+				r.want(r.drain(b), "")
+				r.ack(a, held[keys:]...)
+				r.want(sorted(kept, r.drain(b)), "80-119")
+			})
+		})
+	}
+}
+
+func heapInUse() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // the second empties the pools
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestASlowConsumerCostsLittleAndHoldsUpNobody(t *testing.T) {
+	n := scaled(100_000, 1_000_000)
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
+		r.fill(n, 1000, byKeys(1000))
+		slow, quick := r.tap(engine.FeedOptions{MaxInFlight: engine.Unlimited}), r.greedy()
+		before, got := heapInUse(), 0
+		r.eachBatch(quick, func(ms []engine.Message) {
+			got += len(ms)
+			r.ack(quick, ms...)
+		})
+		// Fake time moves only once every goroutine is asleep, so nothing spins.
+		r.sleep(time.Minute)
+		if grown := heapInUse() - before; grown > 16<<20 {
+			r.Fatalf("the heap grew by %d bytes", grown)
+		}
+		slow.Grant(1, n)
+		if rest := len(slow.got()); got < n/3 || rest < n/3 || got+rest != n {
+			r.Fatalf("the quick consumer got %d, and then the slow one %d", got, rest)
+		}
+	})
+}
+
+func TestStatsNameTheLookAheadLimit(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: true}, func(r *rig) {
+		stuck := make([]engine.Record, 1<<16)
+		for i := range stuck {
+			stuck[i].Key = []byte("stuck")
+		}
+		for range 17 {
+			r.append(stuck...)
+		}
+		r.append(engine.Record{Key: []byte("free")})
+		c := r.greedy()
+		first := r.drain(c)
+		equal(r, listOffsets(offsetsOf(first)), "0")
+		if limit := r.sub.Stats().Limit; !strings.Contains(limit, "look-ahead") {
+			r.Fatalf("the limit is %q", limit)
+		}
+		r.ack(c, first...)
+		equal(r, r.take(c, 1)[0].Offset, 1)
+	})
+}
+
+func TestStrictOrderHoldsAKeyAcrossANack(t *testing.T) {
+	for _, strict := range []bool{false, true} {
+		t.Run(fmt.Sprint("strict=", strict), func(t *testing.T) {
+			withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: strict, MaxAttempts: 2}, func(r *rig) {
+				r.fill(5, 5, func(i int, rec *engine.Record) { rec.Key = []byte{"aaabb"[i]} })
+				c := r.greedy()
+				r.ok(c.Nack(5*time.Second, r.want(r.take(c, 1), "0")[0].Receipt))
+				if !strict {
+					r.want(r.consume(c), "1-4")
+					return
+				}
+				r.want(r.consume(c), "3-4")
+				r.restart()
+				p := r.tap(engine.FeedOptions{Window: 100, Prefetches: true})
+				r.want(p.got(), "")
+				r.sleep(5 * time.Second)
+				r.want(p.got(), "0")
+				r.ok(p.Nack(1, engine.AnyPass, 0, engine.Range{End: 1}))
+				equal(r, len(r.deadLetters()), 1)
+				r.want(p.got(), "1")
+				r.ok(p.Ack(1, engine.Range{First: 1, End: 2}))
+				r.want(p.got(), "2")
+			})
+		})
+	}
+}
