@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
@@ -53,13 +52,11 @@ func (b *Broker) announce() {
 		c.mu.Unlock()
 	}
 	for topic, conns := range watchers {
-		ctx, cancel := context.WithTimeout(context.Background(), b.options.Lease)
-		m, err := b.catalog.Map(ctx, topic)
-		cancel()
+		m, exists := b.catalog.KnownMap(topic)
 		for _, c := range conns {
-			if err == nil {
+			if exists {
 				c.tellMap(m)
-			} else if errors.Is(err, wire.ErrNotFound) {
+			} else {
 				c.unwatch(topic)
 			}
 		}
@@ -77,10 +74,16 @@ func (c *conn) watch(ctx context.Context, topic string) error {
 	if told {
 		return nil
 	}
-	m, err := c.broker.catalog.Map(ctx, topic)
-	if err != nil {
-		c.unwatch(topic)
-		return err
+	m, known := c.broker.catalog.KnownMap(topic)
+	if !known {
+		var err error
+		if m, err = c.broker.catalog.Map(ctx, topic); err != nil {
+			c.unwatch(topic)
+			return err
+		}
+		c.mu.Lock()
+		c.watched[topic] = nil // an announcement may have found it missing meanwhile
+		c.mu.Unlock()
 	}
 	c.tellMap(m)
 	return nil

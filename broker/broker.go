@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/cluster"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
@@ -43,6 +44,8 @@ type Options struct {
 	// HTTPHosts are the names, beside localhost and IP addresses, under which a
 	// broker with no tokens answers HTTP. Any other could be a web page's.
 	HTTPHosts []string
+	// Cluster makes the broker one of several.
+	Cluster ClusterOptions
 	// Disable lists features not to offer.
 	Disable []wire.Feature
 	// Lease is how long a client may go on handing out prefetched messages after
@@ -84,6 +87,7 @@ func (o Options) withDefaults() (Options, error) {
 type Broker struct {
 	engine   *engine.Engine
 	catalog  *catalog.Catalog
+	node     *cluster.Node // nil if it stands alone
 	options  Options
 	memory   memory
 	sessions sessions
@@ -117,16 +121,12 @@ func New(e *engine.Engine, o Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	tokens, err := loadTokens(o.TokenFile)
-	if err != nil {
-		return nil, err
-	}
-	cat, err := catalog.Open(context.Background(), e, catalog.Options{Logger: o.Logger, Tokens: tokens, Lease: o.Lease})
+	cat, node, err := openCatalog(e, &o, enabled)
 	if err != nil {
 		return nil, err
 	}
 	b := &Broker{
-		engine: e, catalog: cat, options: o,
+		engine: e, catalog: cat, node: node, options: o,
 		memory:    newMemory(o.MaxBufferedBytes),
 		sessions:  sessions{entries: make(map[sessionKey]*session)},
 		closing:   make(chan struct{}),
@@ -203,7 +203,8 @@ func (b *Broker) Dial(context.Context, string) (net.Conn, error) {
 
 // Shutdown stops accepting connections, lets requests finish, and asks clients to
 // send their last acks and leave. When ctx ends it cuts those that remain, which
-// is no error. Last, it syncs the engine.
+// is no error. Last, it syncs the engine. A cluster's node first hands the
+// partitions that it leads to the others.
 func (b *Broker) Shutdown(ctx context.Context) error {
 	b.shutdown.Lock()
 	defer b.shutdown.Unlock()
@@ -211,6 +212,10 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	b.stopped = true
+	if b.node != nil {
+		defer b.node.Close()
+		b.node.Drain(ctx)
+	}
 
 	b.mu.Lock()
 	close(b.closing)
@@ -242,7 +247,7 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 
 // settle leaves the directory so that the next broker need neither repeat nor wait.
 func (b *Broker) settle(ctx context.Context) error {
-	if err := b.engine.Sync(ctx); err != nil {
+	if err := b.engine.Sync(ctx); err != nil && !errors.Is(err, wire.ErrNotLeader) {
 		return err
 	}
 	b.mu.Lock()

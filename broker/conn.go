@@ -105,6 +105,9 @@ func (c *conn) hangUp(cause error) {
 
 func (c *conn) serve() {
 	defer c.broker.dismiss(c)
+	if c.divert() {
+		return
+	}
 	read := make(chan struct{})
 	c.workers.Go(func() { c.write(read) })
 	err := c.greet()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
 
@@ -16,6 +17,7 @@ type publisher struct {
 	conn     *conn
 	exchange *exchange
 	key      sessionKey
+	topic    *engine.Topic
 	release  func()
 	stored   func(wire.Appended, error) // answer, made once
 
@@ -36,7 +38,7 @@ func (c *conn) publish(ctx context.Context, x *exchange, req *wire.Request) erro
 	}
 	key := keyOf(req)
 	return c.broker.sessions.open(ctx, key, req.Session.Turn, func(release func()) (stream, error) {
-		p := &publisher{conn: c, exchange: x, key: key, release: release}
+		p := &publisher{conn: c, exchange: x, key: key, topic: topic, release: release}
 		p.stored = p.answer
 		if err := c.open(ctx, x, p, &wire.Reply{TopicOptions: topic.Options()}); err != nil {
 			return nil, err
@@ -80,6 +82,9 @@ func (p *publisher) append(body []byte) error {
 	topic, err := c.broker.catalog.Partition(c.life, p.key.topic, p.key.partition)
 	if err != nil {
 		return err
+	}
+	if topic != p.topic { // the lead was lost and won again, and earlier batches may have been lost with it
+		return &wire.NotLeaderError{Topic: p.key.topic, Partition: p.key.partition}
 	}
 	return within(c.life, c.broker.memory.plain, batch.PlainBytes(), func() error { return topic.AppendBatch(batch, p.stored) })
 }

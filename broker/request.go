@@ -109,6 +109,12 @@ var operations = map[wire.Op]operation{
 	wire.OpRetireLane: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
 		return c.catalog.RetireLane(ctx, c.target, c.Lane, c.Disposal)
 	}},
+
+	wire.OpMove:          {right: auth.Admin, run: onCluster(0, (*call).move)},
+	wire.OpClusterStatus: {run: onCluster(0, (*call).clusterStatus)},
+	wire.OpAddNode:       {run: onCluster(auth.Admin, (*call).addNode)},
+	wire.OpRemoveNode:    {run: onCluster(auth.Admin, (*call).removeNode)},
+	wire.OpFinalize:      {run: onCluster(auth.Admin, (*call).finalize)},
 }
 
 // run answers a request, unless it returns an error.

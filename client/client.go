@@ -50,7 +50,7 @@ type Client struct {
 	workers sync.WaitGroup
 
 	mu        sync.Mutex // guards the rest
-	addrs     []string   // the seeds, then the leaders that maps have named
+	addrs     []string   // the seeds, then the nodes that brokers have named
 	home      int        // which of addrs takes the requests that any node can serve
 	nodes     map[string]*node
 	conns     map[*conn]struct{} // draining ones too

@@ -184,7 +184,9 @@ func (c *Client) greet(conn *conn) error {
 	if err != nil {
 		return err
 	}
-	conn.use(hello.Features)
+	if conn.use(hello.Features); conn.using().Has(wire.FeaturePartitionMap) {
+		c.learn(hello.Nodes...)
+	}
 	conn.beat = min(max(hello.Lease/3, time.Millisecond), time.Second)
 	return nil
 }

@@ -99,7 +99,9 @@ func (r *route) update(m *wire.TopicMap) {
 		}
 	}
 	if !slices.EqualFunc(m.Partitions, old.Partitions, func(a, b Placement) bool { return a.Leader.Addr == b.Leader.Addr }) {
-		r.client.learn(m)
+		for _, p := range m.Partitions {
+			r.client.learn(p.Leader)
+		}
 		r.client.spawn(r.followLeaders)
 	}
 }
@@ -116,13 +118,13 @@ func (r *route) watch(grown func()) (stop func()) {
 	}
 }
 
-// learn remembers m's leaders as nodes to ask when the seeds are gone.
-func (c *Client) learn(m *wire.TopicMap) {
+// learn remembers nodes to ask when the seeds are gone.
+func (c *Client) learn(nodes ...wire.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, p := range m.Partitions {
-		if addr := p.Leader.Addr; addr != "" && !slices.Contains(c.addrs, addr) {
-			c.addrs = append(c.addrs, addr)
+	for _, node := range nodes {
+		if node.Addr != "" && !slices.Contains(c.addrs, node.Addr) {
+			c.addrs = append(c.addrs, node.Addr)
 		}
 	}
 }
@@ -180,10 +182,14 @@ func (r *route) fetch() {
 	}
 	if err == nil && reply.Map != nil && len(reply.Map.Partitions) > 0 {
 		r.update(reply.Map)
-	} else {
+	}
+	// A node that knows of no leader may be the one that is cut off.
+	if err != nil || reply.Map == nil || slices.ContainsFunc(reply.Map.Partitions, leaderless) {
 		c.leaveHome(home)
 	}
 }
+
+func leaderless(p Placement) bool { return len(p.Replicas) > 0 && p.Leader.Addr == "" }
 
 // reroute learns what it can from a transient failure on a partition.
 func (r *route) reroute(ctx context.Context, partition int, err error) {
@@ -194,7 +200,7 @@ func (r *route) reroute(ctx context.Context, partition int, err error) {
 		m.Partitions = slices.Clone(m.Partitions)
 		m.Partitions[partition].Leader = hint.Leader
 		r.update(&m)
-	case errors.Is(err, ErrNotLeader) || r.address(partition) != "":
+	case errors.Is(err, ErrNotLeader) || r.address(partition) != "" || slices.ContainsFunc(m.Partitions, leaderless):
 		r.refresh(ctx)
 	}
 }

@@ -47,6 +47,12 @@ const (
 	OpSetLane     Op = "lane.set"
 	OpPromoteLane Op = "lane.promote"
 	OpRetireLane  Op = "lane.retire"
+
+	OpMove          Op = "topic.move"
+	OpClusterStatus Op = "cluster.status"
+	OpAddNode       Op = "cluster.add"
+	OpRemoveNode    Op = "cluster.remove"
+	OpFinalize      Op = "cluster.finalize"
 )
 
 // Request is the body of a FrameRequest. Each [Op] reads only the fields that it needs.
@@ -74,6 +80,8 @@ type Request struct {
 	Position            Position            `json:"position,omitzero"`
 	Range               Range               `json:"range,omitzero"`
 	Path                string              `json:"path,omitzero"`
+	Node                Node                `json:"node,omitzero"`
+	Features            []Feature           `json:"features,omitempty"`
 	Session             Session             `json:"session,omitzero"`
 	Attach              Attach              `json:"attach,omitzero"`
 }
@@ -138,6 +146,7 @@ type Reply struct {
 	Offset        Offset             `json:"offset,omitzero"`
 	Sequence      *uint64            `json:"sequence,omitempty"`
 	Count         int                `json:"count,omitzero"`
+	Cluster       *ClusterStatus     `json:"cluster,omitempty"`
 	Attached      Attached           `json:"attached,omitzero"`
 }
 

@@ -81,3 +81,42 @@ type Placement struct {
 	// Leader is a hint, and the zero Node while none is known.
 	Leader Node `json:"leader,omitzero"`
 }
+
+// ClusterStatus is a cluster as one of its nodes sees it.
+type ClusterStatus struct {
+	ID string `json:"id"`
+	// From names the node that answered.
+	From string `json:"from"`
+	// Leader names the node that leads the metadata. While there is none, topics
+	// and members cannot be changed, and the rest of this may be out of date.
+	Leader   string          `json:"leader,omitzero"`
+	MapEpoch uint64          `json:"map_epoch"`
+	Nodes    []NodeStatus    `json:"nodes"`
+	Features []FeatureStatus `json:"features"`
+	// Partitions counts them all, Leaderless those that no node serves, and Moving
+	// those with a move under way.
+	Partitions int `json:"partitions"`
+	Leaderless int `json:"leaderless"`
+	Moving     int `json:"moving"`
+}
+
+// NodeStatus describes a member of a cluster.
+type NodeStatus struct {
+	Node
+	// State is "up", "down", "joining" until it first starts, or "leaving".
+	State string `json:"state"`
+	// Replicas counts the partitions that it holds, and Leads those that it serves.
+	Replicas int `json:"replicas"`
+	Leads    int `json:"leads"`
+	// Features are those that it supported when it last started.
+	Features FeatureSet `json:"features"`
+}
+
+// FeatureStatus describes a feature that touches stored data.
+type FeatureStatus struct {
+	Name Feature `json:"name"`
+	// Finalized says that it is in use, and that every node must support it.
+	Finalized bool `json:"finalized"`
+	// Lacking names the nodes that keep it from being finalized.
+	Lacking []string `json:"lacking,omitempty"`
+}

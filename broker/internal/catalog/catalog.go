@@ -103,11 +103,29 @@ func (c *Catalog) Usable(feature string) bool { return c.dir.Usable(feature) }
 
 // Map returns a topic's partitions, or [wire.ErrNotFound].
 func (c *Catalog) Map(ctx context.Context, topic string) (wire.TopicMap, error) {
+	// Clients ask when a node has died, and must not also wait for the map's own election.
+	const briefly = 500 * time.Millisecond
+	if c.dir.Lookup(topic) != nil {
+		brief, cancel := context.WithTimeout(ctx, briefly)
+		defer cancel()
+		_ = c.dir.Refresh(brief) // what is known is still true
+		if m, ok := c.KnownMap(topic); ok {
+			return m, nil
+		}
+	}
 	e, err := c.current(ctx, topic)
 	if err != nil {
 		return wire.TopicMap{}, err
 	}
 	return c.mapOf(topic, e), nil
+}
+
+// KnownMap is Map as this node last heard it. It never waits.
+func (c *Catalog) KnownMap(topic string) (m wire.TopicMap, exists bool) {
+	if e := c.dir.Lookup(topic); e != nil {
+		return c.mapOf(topic, e), true
+	}
+	return m, false
 }
 
 func (c *Catalog) mapOf(topic string, e *Entry) wire.TopicMap {

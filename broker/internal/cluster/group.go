@@ -1,0 +1,552 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+)
+
+// Raft's clock, and what follows from it.
+const (
+	tick           = 100 * time.Millisecond
+	heartbeatTicks = 2
+	electionTicks  = 10 // a follower waits for between one and two times this
+
+	// A follower helps no rival for electionTicks after it hears from its leader.
+	// So for readLease after a heartbeat that a quorum answered, there is no other
+	// leader, unless clocks run at very different rates.
+	readLease = (electionTicks - 2) * tick
+	// renewWindow is how long after such a heartbeat a leader still renews client
+	// leases. Its successor waits this out, so it need not be shorter than an election.
+	renewWindow = 15 * tick
+
+	maxMessageBytes  = 1 << 20
+	maxInflightBytes = 8 << 20
+)
+
+// point names an entry of a Raft log.
+type point struct {
+	Index uint64 `json:"index"`
+	Term  uint64 `json:"term"`
+}
+
+// position is how far a machine has got.
+type position struct {
+	point
+	Voters   []uint64 `json:"voters,omitempty"`
+	Learners []uint64 `json:"learners,omitempty"`
+}
+
+// founding is the position at which each founder of a group starts. No log has
+// this entry, so a later member has to begin with a snapshot.
+func founding(founders []uint64) position { return position{point: point{1, 1}, Voters: founders} }
+
+func positionOf(s *pb.Snapshot) position {
+	m := s.GetMetadata()
+	return position{point{m.GetIndex(), m.GetTerm()}, m.GetConfState().GetVoters(), m.GetConfState().GetLearners()}
+}
+
+func (p position) conf() *pb.ConfState {
+	return pb.EnsureConfState(&pb.ConfState{Voters: p.Voters, Learners: p.Learners})
+}
+
+func (p position) snapshot(data []byte) *pb.Snapshot {
+	return &pb.Snapshot{Data: data, Metadata: &pb.SnapshotMetadata{Index: &p.Index, Term: &p.Term, ConfState: p.conf()}}
+}
+
+// ballot is Raft's hard state. Commit may lag.
+type ballot struct {
+	Term   uint64 `json:"term"`
+	Vote   uint64 `json:"vote"`
+	Commit uint64 `json:"commit"`
+}
+
+func (b ballot) initialState(applied position) (*pb.HardState, *pb.ConfState, error) {
+	return &pb.HardState{Term: new(max(b.Term, applied.Term)), Vote: &b.Vote, Commit: new(max(b.Commit, applied.Index))}, applied.conf(), nil
+}
+
+// machine is a group's log and state on one node. One goroutine stores and
+// another applies, while Raft reads; install and apply never overlap.
+type machine interface {
+	raft.Storage
+	// saveBallot and install return once they are durable, and store after sync.
+	saveBallot(ballot) error
+	store([]*pb.Entry) error
+	sync() error
+	install(*pb.Snapshot) error
+	// apply takes the machine through committed entries to a position.
+	apply([]*pb.Entry, position) error
+}
+
+// envelope is a message between the members of a group.
+type envelope struct {
+	group uint64
+	// stamp is the leader's clock in a heartbeat, and comes back in the answer.
+	stamp   time.Duration
+	message *pb.Message
+}
+
+// groupHost is what a group needs of its node. Its funcs are called with the
+// group's lock held, and must not block.
+type groupHost struct {
+	logger *slog.Logger
+	clock  func() time.Duration
+	send   func(envelope)
+	// changed says that the group's status is no longer what it was.
+	changed func(status)
+}
+
+// status is a group as one member sees it.
+type status struct {
+	term, leader uint64
+	// leading says that this member leads, and has applied an entry of its term.
+	leading bool
+	// first says that it leads, and that no member has led before it.
+	first bool
+	err   error // the group has stopped for good
+}
+
+var (
+	errNotLeading = errors.New("this node does not lead the group")
+	errStopped    = errors.New("the group has stopped on this node")
+)
+
+// group drives one member of a Raft group.
+//
+// Whoever brings a message, a tick or a proposal runs Raft, under mu, and never
+// waits for the disk: writes go to one worker, and committed entries to another.
+// Workers run only while they have work, so an idle group has no goroutine.
+type group struct {
+	id, seat uint64
+	machine  machine
+	host     groupHost
+	workers  sync.WaitGroup
+	applying sync.Mutex // keeps install and apply apart; taken before mu
+
+	ballot ballot // as last saved; the storing worker's own
+
+	mu       sync.Mutex // guards the rest
+	raft     *raft.RawNode
+	status   status
+	applied  position
+	last     uint64 // the index of the newest entry
+	restored uint64 // the index of the last snapshot that Raft accepted
+	toStore  queue
+	toApply  queue
+	echo     time.Duration            // the stamp of the message in hand
+	elected  time.Duration            // when this member last became the leader
+	answered map[uint64]time.Duration // the latest stamp that each member has sent back
+	reads    map[string]uint64        // the index for each pending read; 0 until it is known
+	advanced chan struct{}            // if not nil, closed when applied, reads or status change
+}
+
+// queue is the work of one worker.
+type queue struct {
+	messages []*pb.Message
+	running  bool
+}
+
+// newGroup starts a member. Proposals reach the leader from others only if
+// forward is set.
+func newGroup(id, seat uint64, m machine, applied position, forward bool, host groupHost) (g *group, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("start raft: %v", p)
+		}
+	}()
+	g = &group{id: id, seat: seat, machine: m, host: host, applied: applied, answered: map[uint64]time.Duration{}, reads: map[string]uint64{}}
+	hard, _, err := m.InitialState()
+	if err != nil {
+		return nil, err
+	}
+	g.ballot = ballot{hard.GetTerm(), hard.GetVote(), hard.GetCommit()}
+	g.status.term = g.ballot.Term
+	g.raft, err = raft.NewRawNode(&raft.Config{
+		ID: seat, Storage: m, Applied: applied.Index, Logger: raftLogger{host.logger},
+		ElectionTick: electionTicks, HeartbeatTick: heartbeatTicks,
+		AsyncStorageWrites: true, CheckQuorum: true, PreVote: true, StepDownOnRemoval: true,
+		DisableProposalForwarding: !forward,
+		MaxSizePerMsg:             maxMessageBytes,
+		MaxCommittedSizePerReady:  maxInflightBytes,
+		MaxInflightMsgs:           1024,
+		MaxInflightBytes:          maxInflightBytes,
+	})
+	return g, err
+}
+
+// run calls f under mu, and then does what Raft asks for. Raft reports a broken
+// log by a panic, which stops this group and not the process.
+func (g *group) run(f func() error) (err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.status.err != nil {
+		return g.status.err
+	}
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("raft: %v", p)
+			g.halt(err)
+		}
+	}()
+	err = f()
+	g.pump()
+	return err
+}
+
+// do is run for work that cannot fail, or whose failure Raft makes up for.
+func (g *group) do(f func()) { _ = g.run(func() error { f(); return nil }) }
+
+func (g *group) pump() {
+	for g.raft.HasReady() {
+		rd := g.raft.Ready()
+		if rd.SoftState != nil || rd.HardState != nil {
+			g.observe()
+		}
+		for _, read := range rd.ReadStates {
+			if _, pending := g.reads[string(read.RequestCtx)]; pending {
+				g.reads[string(read.RequestCtx)] = read.Index
+				g.wake()
+			}
+		}
+		for _, m := range rd.Messages {
+			g.route(m)
+		}
+	}
+}
+
+// observe notes a change of term or leader.
+func (g *group) observe() {
+	now := g.raft.BasicStatus()
+	if now.GetTerm() == g.status.term && now.Lead == g.status.leader {
+		return
+	}
+	if now.Lead == g.seat {
+		g.elected = g.host.clock()
+	}
+	g.setStatus(status{term: now.GetTerm(), leader: now.Lead})
+}
+
+func (g *group) setStatus(s status) {
+	g.status = s
+	g.wake()
+	g.host.changed(s)
+}
+
+func (g *group) wake() {
+	if g.advanced != nil {
+		close(g.advanced)
+		g.advanced = nil
+	}
+}
+
+func (g *group) route(m *pb.Message) {
+	switch m.GetTo() {
+	case raft.LocalAppendThread:
+		if m.Snapshot != nil {
+			g.restored = m.Snapshot.GetMetadata().GetIndex()
+			g.last = g.restored
+		}
+		if n := len(m.Entries); n > 0 {
+			g.last = m.Entries[n-1].GetIndex()
+		}
+		g.enqueue(&g.toStore, m, g.storeAll)
+	case raft.LocalApplyThread:
+		g.enqueue(&g.toApply, m, g.applyAll)
+	case g.seat:
+		_ = g.raft.Step(m) // an answer that has become stale is dropped
+	default:
+		e := envelope{group: g.id, message: m}
+		if m.GetType() == pb.MsgHeartbeat {
+			e.stamp = g.host.clock()
+		} else if m.GetType() == pb.MsgHeartbeatResp {
+			e.stamp = g.echo
+		}
+		g.host.send(e)
+	}
+}
+
+func (g *group) enqueue(q *queue, m *pb.Message, work func([]*pb.Message) error) {
+	if q.messages = append(q.messages, m); q.running {
+		return
+	}
+	q.running = true
+	g.workers.Go(func() {
+		var done []*pb.Message
+		for {
+			var next []*pb.Message
+			g.do(func() {
+				for _, m := range done {
+					for _, response := range m.Responses {
+						g.route(response)
+					}
+				}
+				g.pump()
+				next, q.messages, q.running = q.messages, nil, len(q.messages) > 0
+			})
+			if len(next) == 0 {
+				return
+			}
+			if err := work(next); err != nil {
+				g.fail(err)
+				return
+			}
+			done = next
+		}
+	})
+}
+
+// storeAll makes a run of writes durable, with one sync of the log.
+func (g *group) storeAll(writes []*pb.Message) error {
+	commit, reconfigured := g.ballot.Commit, false
+	for _, m := range writes {
+		// A term is saved before any entry of that term.
+		if m.Term != nil && (m.GetTerm() != g.ballot.Term || m.GetVote() != g.ballot.Vote) {
+			g.ballot.Term, g.ballot.Vote = m.GetTerm(), m.GetVote()
+			if err := g.machine.saveBallot(g.ballot); err != nil {
+				return err
+			}
+		}
+		if m.Snapshot != nil {
+			if err := g.install(m.Snapshot); err != nil {
+				return err
+			}
+		}
+		if len(m.Entries) > 0 {
+			if err := g.machine.store(m.Entries); err != nil {
+				return err
+			}
+		}
+		commit = max(commit, m.GetCommit())
+		reconfigured = reconfigured || slices.ContainsFunc(m.Entries, isConfChange)
+	}
+	if err := g.machine.sync(); err != nil || !reconfigured {
+		return err
+	}
+	// A member that holds a change of membership must remember that the one before
+	// it was committed. Otherwise, after a crash, it could campaign two changes
+	// behind, with a quorum that shares no member with the current one.
+	g.ballot.Commit = commit
+	return g.machine.saveBallot(g.ballot)
+}
+
+func isConfChange(e *pb.Entry) bool { return e.GetType() != pb.EntryNormal }
+
+func (g *group) install(s *pb.Snapshot) error {
+	g.applying.Lock()
+	defer g.applying.Unlock()
+	if err := g.machine.install(s); err != nil {
+		return err
+	}
+	g.do(func() {
+		g.applied = positionOf(s)
+		g.wake()
+	})
+	return nil
+}
+
+func (g *group) applyAll(commits []*pb.Message) error {
+	g.applying.Lock()
+	defer g.applying.Unlock()
+	var entries []*pb.Entry
+	for _, m := range commits {
+		entries = append(entries, m.Entries...)
+	}
+	var from, to position
+	err := g.run(func() error {
+		// A snapshot that Raft has accepted stands for these, membership included.
+		entries = slices.DeleteFunc(entries, func(e *pb.Entry) bool { return e.GetIndex() <= g.restored })
+		from, to = g.applied, g.applied
+		for _, e := range entries {
+			if to.point = (point{e.GetIndex(), e.GetTerm()}); isConfChange(e) {
+				var change pb.ConfChange
+				if err := proto.Unmarshal(e.Data, &change); err != nil {
+					return err
+				}
+				conf := g.raft.ApplyConfChange(&change)
+				to.Voters, to.Learners = conf.Voters, conf.Learners
+			}
+		}
+		return nil
+	})
+	if err != nil || len(entries) == 0 {
+		return err
+	}
+	if err := g.machine.apply(entries, to); err != nil {
+		return err
+	}
+	g.do(func() {
+		g.applied = to
+		g.wake()
+		if s := g.status; !s.leading && s.leader == g.seat && s.term == to.Term {
+			s.leading, s.first = true, from.Index == 1 && entries[0].GetTerm() == s.term
+			g.setStatus(s)
+		}
+	})
+	return nil
+}
+
+// receive takes a message from another member.
+func (g *group) receive(e envelope) {
+	m := e.message
+	g.do(func() {
+		g.echo = e.stamp
+		if m.GetType() == pb.MsgHeartbeatResp && m.GetTerm() == g.status.term {
+			g.answered[m.GetFrom()] = max(g.answered[m.GetFrom()], e.stamp)
+		}
+		// After a restart this member has forgotten the leader that it promised not to
+		// help unseat. In the first term there was none.
+		if vote := m.GetType() == pb.MsgVote || m.GetType() == pb.MsgPreVote; vote && g.status.term > 1 && g.host.clock() < readLease {
+			return
+		}
+		_ = g.raft.Step(m) // Raft makes up for messages that are lost
+	})
+}
+
+// tick advances Raft's clock. A member that is eager does not wait for a timeout
+// to hold the group's first election, and nor does one that has the only vote.
+func (g *group) tick(eager bool) {
+	g.do(func() {
+		g.raft.Tick()
+		alone := len(g.applied.Voters) == 1 && g.applied.Voters[0] == g.seat
+		if g.status.leader == raft.None && (alone || eager && g.status.term == 1) && g.raft.BasicStatus().RaftState != raft.StateCandidate {
+			_ = g.raft.Campaign() // the next tick tries again
+		}
+	})
+}
+
+func (g *group) current() (status, position) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.status, g.applied
+}
+
+// leads reports whether this member serves as the leader of a term. The caller holds mu.
+func (g *group) leads(term uint64) bool { return g.status.leading && g.status.term == term }
+
+// confirmed reports whether this member leads in a term, and a quorum has
+// answered a heartbeat that it sent within the window. It goes by the time of
+// sending, since a process that was paused reads old answers when it wakes.
+func (g *group) confirmed(term uint64, window time.Duration) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	since, votes := g.host.clock()-window, 0
+	for _, seat := range g.applied.Voters {
+		// The commit of the term's first entry was a quorum's answer too.
+		if seat == g.seat || max(g.answered[seat], g.elected) > since {
+			votes++
+		}
+	}
+	return g.leads(term) && votes > len(g.applied.Voters)/2
+}
+
+// propose appends an entry if this member leads in a term, and returns its
+// index. Raft copies data.
+func (g *group) propose(term uint64, data []byte) (index uint64, err error) {
+	err = g.run(func() error {
+		if !g.leads(term) || g.raft.Propose(data) != nil {
+			return errNotLeading
+		}
+		g.pump()
+		index = g.last
+		return nil
+	})
+	return index, err
+}
+
+// await waits until done, which runs under mu, says so.
+func (g *group) await(ctx context.Context, done func() bool) error {
+	for {
+		g.mu.Lock()
+		ok, err := done(), g.status.err
+		if g.advanced == nil {
+			g.advanced = make(chan struct{})
+		}
+		advanced := g.advanced
+		g.mu.Unlock()
+		if ok {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		select {
+		case <-advanced:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// barrier commits an empty entry. It thus proves that this member still led
+// after the call began, and has applied all that it proposed before.
+func (g *group) barrier(ctx context.Context, term uint64) error {
+	index, err := g.propose(term, nil)
+	if err != nil {
+		return err
+	}
+	leads := false
+	if err = g.await(ctx, func() bool { leads = g.leads(term); return !leads || g.applied.Index >= index }); err == nil && !leads {
+		return errNotLeading
+	}
+	return err
+}
+
+// catchUp returns once this member has applied all that was committed before
+// the call. The question can be lost, so ctx should be brief. No other read may
+// ever have had the same id.
+func (g *group) catchUp(ctx context.Context, id string) error {
+	if err := g.await(ctx, func() bool { return g.status.leader != raft.None }); err != nil {
+		return err
+	}
+	g.do(func() {
+		g.reads[id] = 0
+		g.raft.ReadIndex([]byte(id))
+	})
+	defer g.do(func() { delete(g.reads, id) })
+	return g.await(ctx, func() bool { return g.reads[id] != 0 && g.applied.Index >= g.reads[id] })
+}
+
+func (g *group) fail(err error) { g.do(func() { g.halt(err) }) }
+
+// halt stops the group for good. The caller holds mu.
+func (g *group) halt(err error) {
+	if !errors.Is(err, errStopped) {
+		g.host.logger.Error("replica has failed, and takes no further part", "error", err)
+	}
+	g.setStatus(status{term: g.status.term, err: err})
+}
+
+// stop halts the group and waits for its workers.
+func (g *group) stop() {
+	g.fail(errStopped)
+	g.workers.Wait()
+}
+
+// raftLogger passes on what Raft has to say. Its routine talk is debug output here.
+type raftLogger struct{ *slog.Logger }
+
+func (l raftLogger) say(level slog.Level, format string, v ...any) {
+	if ctx := context.Background(); l.Enabled(ctx, level) {
+		l.Log(ctx, level, "raft", "says", fmt.Sprintf(format, v...))
+	}
+}
+
+func (l raftLogger) Debug(...any)                     {}
+func (l raftLogger) Debugf(string, ...any)            {}
+func (l raftLogger) Info(v ...any)                    { l.Infof("%s", fmt.Sprint(v...)) }
+func (l raftLogger) Infof(format string, v ...any)    { l.say(slog.LevelDebug, format, v...) }
+func (l raftLogger) Warning(v ...any)                 { l.Info(v...) }
+func (l raftLogger) Warningf(format string, v ...any) { l.Infof(format, v...) }
+func (l raftLogger) Error(v ...any)                   { l.Errorf("%s", fmt.Sprint(v...)) }
+func (l raftLogger) Errorf(format string, v ...any)   { l.say(slog.LevelError, format, v...) }
+func (l raftLogger) Fatal(v ...any)                   { l.Panic(v...) }
+func (l raftLogger) Fatalf(format string, v ...any)   { l.Panicf(format, v...) }
+func (l raftLogger) Panic(v ...any)                   { panic(fmt.Sprint(v...)) }
+func (l raftLogger) Panicf(format string, v ...any)   { panic(fmt.Sprintf(format, v...)) }

@@ -1,0 +1,217 @@
+package cluster
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/wire"
+)
+
+// metadata is the state of the group that all nodes belong to. Each edit makes
+// a new value, so readers need no lock.
+type metadata struct {
+	// Revision counts edits, and Epoch those that changed Topics.
+	Revision uint64 `json:"revision"`
+	Epoch    uint64 `json:"epoch"`
+	// Recent has the nonces of the last edits, so that an author can tell whether
+	// its own went through.
+	Recent     []uint64                  `json:"recent"`
+	Roster     roster                    `json:"roster"`
+	Topics     map[string]*catalog.Entry `json:"topics"`
+	Properties map[string][]byte         `json:"properties"`
+}
+
+const recentEdits = 1024
+
+// roster is the part of the metadata that is about the cluster itself.
+type roster struct {
+	// Cluster is random, and is chosen by the first node to register.
+	Cluster string `json:"cluster"`
+	// Founders is the list with which the cluster was started, sorted by name.
+	Founders []wire.Node `json:"founders"`
+	Members  []member    `json:"members"`
+	// LastNode and LastGroup are the highest ids ever given out.
+	LastNode  uint64 `json:"last_node"`
+	LastGroup uint64 `json:"last_group"`
+	// Finalized is nil until all the founders have registered.
+	Finalized wire.FeatureSet `json:"finalized"`
+}
+
+// member is a node of the cluster. It fills in the last three fields itself, when
+// it registers.
+type member struct {
+	wire.Node
+	ID      uint64 `json:"id"`
+	Leaving bool   `json:"leaving,omitzero"`
+	// Store tells the node's directory from any other.
+	Store    string          `json:"store,omitzero"`
+	Features wire.FeatureSet `json:"features,omitempty"`
+	Lease    time.Duration   `json:"lease_ns,omitzero"`
+}
+
+// A seat is a node's id in one group: its own id, and above that the revision at
+// which it joined. A node that leaves a group forgets its votes there, so it must
+// come back as another member. In the metadata group a seat is just the node's id.
+const nodeBits = 16
+
+func nodeOf(seat uint64) uint64 { return seat & (1<<nodeBits - 1) }
+
+func foundingMetadata(founders []wire.Node) *metadata {
+	r := roster{Founders: founders, LastNode: uint64(len(founders))}
+	for i, node := range founders {
+		r.Members = append(r.Members, member{Node: node, ID: uint64(i + 1)})
+	}
+	return &metadata{Roster: r}
+}
+
+func (r *roster) clone() *roster {
+	c := *r
+	c.Members = slices.Clone(r.Members)
+	return &c
+}
+
+func (r *roster) find(match func(member) bool) *member {
+	if i := slices.IndexFunc(r.Members, match); i >= 0 {
+		return &r.Members[i]
+	}
+	return nil
+}
+
+func (r *roster) named(name string) *member {
+	return r.find(func(m member) bool { return m.Name == name })
+}
+
+func (r *roster) numbered(id uint64) *member {
+	return r.find(func(m member) bool { return m.ID == id })
+}
+
+// staying returns the names of the members that are not leaving.
+func (r *roster) staying() (names []string) {
+	for _, m := range r.Members {
+		if !m.Leaving {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
+// lacking returns the members that have not registered a feature.
+func (r *roster) lacking(f wire.Feature) (names []string) {
+	for _, m := range r.Members {
+		if !m.Features.Has(f) {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
+// checkFeatures refuses a node that lacks a finalized feature.
+func (r *roster) checkFeatures(node string, has wire.FeatureSet) error {
+	if missing := r.Finalized.Where(func(f wire.Feature) bool { return !has.Has(f) }); len(missing) > 0 {
+		return fmt.Errorf("%w: node %q lacks the features %q, which the cluster has finalized", wire.ErrUnsupported, node, missing)
+	}
+	return nil
+}
+
+// edit is an entry of the metadata group's log. It applies only to the revision
+// from which it was made, so it is safe to propose it any number of times.
+type edit struct {
+	Base   uint64  `json:"base"`
+	Nonce  uint64  `json:"nonce"`
+	Roster *roster `json:"roster,omitempty"`
+	// A nil value deletes.
+	Topics     map[string]*catalog.Entry `json:"topics,omitempty"`
+	Properties map[string][]byte         `json:"properties,omitempty"`
+}
+
+func (e *edit) empty() bool { return e.Roster == nil && len(e.Topics)+len(e.Properties) == 0 }
+
+// setHome changes one partition of what m holds.
+func (e *edit) setHome(m *metadata, p catalog.Partition) {
+	if e.Topics[p.Topic] == nil {
+		e.Topics[p.Topic] = m.Topics[p.Topic].Clone()
+	}
+	e.Topics[p.Topic].Homes[p.Number] = p.Home
+}
+
+// with returns the metadata that follows from an edit.
+func (m *metadata) with(e *edit) *metadata {
+	if e.Base != m.Revision {
+		return m
+	}
+	next := *m
+	next.Revision++
+	next.Recent = slices.Concat(m.Recent[max(len(m.Recent)-recentEdits+1, 0):], []uint64{e.Nonce})
+	if e.Roster != nil {
+		next.Roster = *e.Roster
+	}
+	if len(e.Topics) > 0 {
+		next.Epoch++
+		next.Topics = merge(m.Topics, e.Topics, func(_ string, e *catalog.Entry) bool { return e == nil })
+	}
+	var orphaned []string
+	for topic, entry := range e.Topics {
+		if entry == nil {
+			orphaned = append(orphaned, catalog.TopicKey(topic, ""))
+		}
+	}
+	if len(e.Properties)+len(orphaned) > 0 {
+		next.Properties = merge(m.Properties, e.Properties, func(key string, value []byte) bool {
+			return value == nil || slices.ContainsFunc(orphaned, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+		})
+	}
+	return &next
+}
+
+func merge[V any](old, changes map[string]V, gone func(string, V) bool) map[string]V {
+	merged := make(map[string]V, len(old)+len(changes))
+	maps.Copy(merged, old)
+	maps.Copy(merged, changes)
+	maps.DeleteFunc(merged, gone)
+	return merged
+}
+
+// partitions yields every partition, those that a growth is preparing included.
+func (m *metadata) partitions(yield func(catalog.Partition) bool) {
+	for _, topic := range slices.Sorted(maps.Keys(m.Topics)) {
+		e := m.Topics[topic]
+		for i := range e.Homes {
+			if !yield(e.Partition(topic, i)) {
+				return
+			}
+		}
+	}
+}
+
+// latest returns what m says of the group of p, if it still exists.
+func (m *metadata) latest(p catalog.Partition) (catalog.Partition, bool) {
+	if e := m.Topics[p.Topic]; e != nil && p.Number < len(e.Homes) && e.Homes[p.Number].Group == p.Group {
+		return e.Partition(p.Topic, p.Number), true
+	}
+	return p, false
+}
+
+// holds reports whether a node has a seat in any partition.
+func (m *metadata) holds(node string) bool {
+	for p := range m.partitions {
+		if p.Seats[node] != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// voters returns the seats that the metadata group should have. A node that is
+// leaving stays until its partitions have gone.
+func (m *metadata) voters() (seats []uint64) {
+	for _, member := range m.Roster.Members {
+		if !member.Leaving || m.holds(member.Name) {
+			seats = append(seats, member.ID)
+		}
+	}
+	return seats
+}

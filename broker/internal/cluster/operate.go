@@ -1,0 +1,168 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/reel/reel/wire"
+)
+
+// maxNodes bounds a cluster, since every node votes on the metadata and is linked
+// to every other.
+const maxNodes = 32
+
+func (n *Node) up(m member) bool {
+	p := (*n.peers.Load())[m.ID]
+	return m.Name == n.options.Name || p != nil && p.up()
+}
+
+// Add makes room for a node, which is then started on an empty directory.
+// Partitions that are short of replicas get one there. It is safe to repeat.
+func (n *Node) Add(ctx context.Context, node wire.Node) error {
+	if err := checkNode(node.Name, node.Addr); err != nil {
+		return err
+	}
+	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+		r := m.Roster.clone()
+		switch old := r.find(func(m member) bool { return m.Name == node.Name || m.Addr == node.Addr }); {
+		case old != nil && old.Leaving:
+			return fmt.Errorf("%w: node %q is still leaving the cluster", wire.ErrBusy, old.Name)
+		case old != nil && old.Name == node.Name && old.Addr == node.Addr:
+			return nil
+		case old != nil:
+			return fmt.Errorf("%w: the cluster has a node %q at %s", wire.ErrConflict, old.Name, old.Addr)
+		case len(r.Members) >= maxNodes || nodeOf(r.LastNode+1) == 0:
+			return fmt.Errorf("%w: a cluster can have %d nodes at a time, and %d in its life", wire.ErrTooLarge, maxNodes, 1<<nodeBits-1)
+		}
+		r.LastNode++
+		r.Members = append(r.Members, member{Node: wire.Node{Name: node.Name, Addr: node.Addr}, ID: r.LastNode})
+		e.Roster = r
+		newPlanner(m, r, n.up).repair(m, e)
+		return nil
+	})
+	return err
+}
+
+// Remove begins to take a node out of the cluster, whether it is up or not. Its
+// replicas move to the others, and then it drops out of [Node.Status].
+func (n *Node) Remove(ctx context.Context, name string) error {
+	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+		r := m.Roster.clone()
+		leaver := r.named(name)
+		if leaver == nil {
+			return fmt.Errorf("node %q: %w", name, wire.ErrNotFound)
+		} else if leaver.Leaving {
+			return nil
+		}
+		leaver.Leaving, e.Roster = true, r
+		if r.find(func(m member) bool { return !m.Leaving && m.Store != "" }) == nil {
+			return fmt.Errorf("%w: node %q is the cluster's last", wire.ErrConflict, name)
+		}
+		newPlanner(m, r, n.up).repair(m, e)
+		return nil
+	})
+	return err
+}
+
+// Move begins to move some partitions of a topic, or else all, to some nodes, of
+// which the first will lead. The move is stored, so it goes on after a crash. A
+// later one replaces it.
+func (n *Node) Move(ctx context.Context, topic string, partitions []int, to []string) error {
+	if len(to) == 0 {
+		return fmt.Errorf("%w move: it names no node", wire.ErrInvalid)
+	}
+	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+		entry, plan := m.Topics[topic], newPlanner(m, &m.Roster, n.up)
+		if entry == nil {
+			return fmt.Errorf("topic %q: %w", topic, wire.ErrNotFound)
+		} else if i := slices.IndexFunc(partitions, func(i int) bool { return i < 0 || i >= entry.Visible }); i >= 0 {
+			return fmt.Errorf("partition %d of topic %q: %w", partitions[i], topic, wire.ErrNotFound)
+		} else if err := plan.check(to); err != nil {
+			return err
+		}
+		for i := range entry.Visible {
+			p := entry.Partition(topic, i)
+			if (len(partitions) == 0 || slices.Contains(partitions, i)) && !slices.Equal(destination(p.Home), to) {
+				p.Home = plan.move(p.Home, to)
+				p.Copies = len(to)
+				e.setHome(m, p)
+			}
+		}
+		return nil
+	})
+	return err
+}
+
+// Finalize puts features to use, for good. Every member must have registered them,
+// whether it is up or not.
+func (n *Node) Finalize(ctx context.Context, features []wire.Feature) error {
+	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+		r := m.Roster.clone()
+		for _, f := range features {
+			if lacking := r.lacking(f); !touchesData(f) {
+				return fmt.Errorf("%w feature %q: it touches no stored data, so each node offers it by itself", wire.ErrInvalid, f)
+			} else if lacking != nil {
+				return fmt.Errorf("%w feature %q: nodes %q lack it, and must first be upgraded or removed", wire.ErrUnsupported, f, lacking)
+			} else if !r.Finalized.Has(f) {
+				r.Finalized, e.Roster = slices.Sorted(slices.Values(slices.Concat(r.Finalized, wire.FeatureSet{f}))), r
+			}
+		}
+		return nil
+	})
+	return err
+}
+
+// Status describes the cluster. With no quorum it says what this node last knew.
+func (n *Node) Status(ctx context.Context) (wire.ClusterStatus, error) {
+	err := n.Refresh(ctx)
+	if err != nil && (!n.joined() || !errors.Is(err, wire.ErrUnavailable)) {
+		return wire.ClusterStatus{}, err
+	}
+	m := n.metadata()
+	r := &m.Roster
+	s := wire.ClusterStatus{ID: r.Cluster, From: n.self.Name, MapEpoch: m.Epoch}
+	if now, _ := n.meta.current(); err == nil && r.numbered(now.leader) != nil {
+		s.Leader = r.numbered(now.leader).Name
+	}
+	holds, leads := map[string]int{}, map[string]int{}
+	for p := range m.partitions {
+		s.Partitions++
+		leads[n.Leader(p).Name]++
+		if len(p.MovingTo) > 0 {
+			s.Moving++
+		}
+		for node := range p.Seats {
+			holds[node]++
+		}
+	}
+	s.Leaderless = leads[""]
+
+	features := slices.Clone(r.Finalized)
+	for _, member := range r.Members {
+		s.Nodes = append(s.Nodes, wire.NodeStatus{
+			Node: member.Node, State: n.stateOf(member), Features: member.Features,
+			Replicas: holds[member.Name], Leads: leads[member.Name],
+		})
+		features = append(features, member.Features.Where(touchesData)...)
+	}
+	slices.Sort(features)
+	for _, f := range slices.Compact(features) {
+		s.Features = append(s.Features, wire.FeatureStatus{Name: f, Finalized: r.Finalized.Has(f), Lacking: r.lacking(f)})
+	}
+	return s, nil
+}
+
+func (n *Node) stateOf(m member) string {
+	switch {
+	case m.Leaving:
+		return "leaving"
+	case m.Store == "":
+		return "joining"
+	case n.up(m):
+		return "up"
+	default:
+		return "down"
+	}
+}

@@ -1,0 +1,148 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/wire"
+)
+
+const defaultCopies = 3
+
+// destination returns the nodes that a partition is on, or is moving to.
+func destination(h catalog.Home) []string {
+	if len(h.MovingTo) > 0 {
+		return h.MovingTo
+	}
+	return h.Replicas
+}
+
+// wantedSeats returns the seats of its destination, the preferred leader's first.
+func wantedSeats(h catalog.Home) (seats []uint64) {
+	for _, node := range destination(h) {
+		seats = append(seats, h.Seats[node])
+	}
+	return seats
+}
+
+// planner spreads replicas and leaders evenly. It prefers nodes that are up, but
+// what it decides is stored, and never changes because a node goes down.
+type planner struct {
+	roster       *roster
+	revision     uint64
+	up           func(member) bool
+	holds, leads map[string]int
+}
+
+func newPlanner(m *metadata, r *roster, up func(member) bool) *planner {
+	p := &planner{roster: r, revision: m.Revision + 1, up: up, holds: map[string]int{}, leads: map[string]int{}}
+	for partition := range m.partitions {
+		for i, node := range destination(partition.Home) {
+			if p.holds[node]++; i == 0 {
+				p.leads[node]++
+			}
+		}
+	}
+	return p
+}
+
+// check refuses a list that names a node twice, or one that can take no replica.
+func (p *planner) check(nodes []string) error {
+	staying := p.roster.staying()
+	for i, node := range nodes {
+		if !slices.Contains(staying, node) {
+			return fmt.Errorf("%w node %q: choose from %q", wire.ErrInvalid, node, staying)
+		} else if slices.Contains(nodes[:i], node) {
+			return fmt.Errorf("%w list of nodes: it has %q twice", wire.ErrInvalid, node)
+		}
+	}
+	return nil
+}
+
+// fill adds the least loaded nodes to a list, until it has n or there are no more.
+func (p *planner) fill(nodes []string, n int) []string {
+	nodes = slices.Clone(nodes)
+	spare := slices.DeleteFunc(p.roster.staying(), func(node string) bool { return slices.Contains(nodes, node) })
+	for len(nodes) < n && len(spare) > 0 {
+		load := func(node string) []int {
+			l := []int{1, 0, p.holds[node]}
+			if p.up(*p.roster.named(node)) {
+				l[0] = 0
+			}
+			if len(nodes) == 0 {
+				l[1] = p.leads[node]
+			}
+			return l
+		}
+		best := slices.MinFunc(spare, func(a, b string) int { return slices.Compare(load(a), load(b)) })
+		spare = slices.DeleteFunc(spare, func(node string) bool { return node == best })
+		if p.holds[best]++; len(nodes) == 0 {
+			p.leads[best]++
+		}
+		nodes = append(nodes, best)
+	}
+	return nodes
+}
+
+// place returns homes for n new partitions, which have yet to be given groups.
+func (p *planner) place(others []catalog.Home, n int, l wire.Layout) ([]catalog.Home, error) {
+	if err := p.check(l.On); err != nil {
+		return nil, err
+	}
+	if nodes := len(p.roster.staying()); l.Replicas > nodes {
+		return nil, fmt.Errorf("%w layout: %d replicas need as many nodes, and the cluster has %d", wire.ErrInvalid, l.Replicas, nodes)
+	} else if l.Replicas != 0 && l.Replicas < len(l.On) {
+		return nil, fmt.Errorf("%w layout: %d replicas cannot be on %d nodes", wire.ErrInvalid, l.Replicas, len(l.On))
+	}
+	copies := defaultCopies
+	if len(others) > 0 {
+		copies = others[0].Copies
+	}
+	homes := make([]catalog.Home, n)
+	for i := range homes {
+		h := catalog.Home{Copies: cmp.Or(l.Replicas, max(copies, len(l.On))), Seats: map[string]uint64{}}
+		h.Replicas = p.fill(l.On, h.Copies)
+		for _, node := range h.Replicas {
+			h.Seats[node] = p.roster.named(node).ID
+			h.Founders = append(h.Founders, h.Seats[node])
+		}
+		homes[i] = h
+	}
+	return homes, nil
+}
+
+// move sends a partition towards some nodes. Those that an earlier move was bound
+// for keep their seats until this one ends, since the group may depend on them.
+func (p *planner) move(h catalog.Home, to []string) catalog.Home {
+	h.MovingTo, h.Seats = to, maps.Clone(h.Seats)
+	for _, node := range to {
+		if h.Seats[node] == 0 {
+			h.Seats[node] = p.revision<<nodeBits | p.roster.named(node).ID
+		}
+	}
+	return h
+}
+
+// arrive ends a move.
+func arrive(h catalog.Home) catalog.Home {
+	h.Replicas, h.MovingTo, h.Seats = h.MovingTo, nil, maps.Clone(h.Seats)
+	maps.DeleteFunc(h.Seats, func(node string, _ uint64) bool { return !slices.Contains(h.Replicas, node) })
+	return h
+}
+
+// repair moves replicas off the nodes that are leaving, and gives partitions that
+// are short of copies as many as the nodes allow.
+func (p *planner) repair(m *metadata, e *edit) {
+	staying := p.roster.staying()
+	for partition := range m.partitions {
+		now := destination(partition.Home)
+		kept := slices.DeleteFunc(slices.Clone(now), func(node string) bool { return !slices.Contains(staying, node) })
+		if to := p.fill(kept, partition.Copies); !slices.Equal(to, now) {
+			partition.Home = p.move(partition.Home, to)
+			e.setHome(m, partition)
+		}
+	}
+}
