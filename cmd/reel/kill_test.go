@@ -271,7 +271,14 @@ func TestKilledPubAndSubLoseAndDoubleNothing(t *testing.T) {
 		dir := t.TempDir()
 		target := "--dir=" + dir
 		pub := []string{"pub", "t", "--producer", "p", syncInterval, target}
-		reel(t, "", "topic", "create", "t", "--segment-bytes", "256KiB", target)
+		// A kill while the directory is being made must not spoil it either.
+		create := []string{"topic", "create", "t", "--segment-bytes", "256KiB", target}
+		early := start(t, create...)
+		time.Sleep(rand.N(60 * time.Millisecond))
+		_ = early.cmd.Process.Kill() // it may have finished
+		early.wait()
+		reel(t, "", create...)
+
 		total := (2*kills + 2) * step
 		for round := range kills {
 			// Each run starts from the top, and is killed further on.

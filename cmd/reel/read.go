@@ -82,7 +82,7 @@ func (a *app) printMessages(ctx context.Context, count int, read func(context.Co
 
 	for m, err := range read(ctx) {
 		if damage, ok := errors.AsType[*client.DamageError](err); ok {
-			err = fmt.Errorf("%w\nTo read on after the damage, use --from %d.", err, damage.Offsets.End)
+			err = fmt.Errorf("%w\nhint: to read on after the damage, use --from %d", err, damage.Offsets.End)
 		}
 		if err != nil {
 			return cmp.Or(flush(), err)

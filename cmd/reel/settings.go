@@ -20,7 +20,7 @@ func topicFlags(o *client.TopicOptions) *pflag.FlagSet {
 	f.Var(sizeFlag(&o.MaxBytes), "max-bytes", "remove the oldest acked messages to stay within this size")
 	f.Var(durationFlag(&o.MaxAge), "max-age", "remove acked messages once they are this old")
 	f.BoolVar(&o.Evict, "evict", o.Evict, "let --max-bytes remove unacked messages too, and not refuse new ones")
-	f.Var(sizeFlag(&o.SegmentBytes), "segment-bytes", "the size of the log's files, which are removed whole (default 256MiB)")
+	f.Var(sizeFlag(&o.SegmentBytes), "segment-bytes", "the size of the log's files, which are removed whole")
 	f.Var(enumFlag(&o.Format, "plain", "decaton"), "format", "plain, or decaton to lift metadata out of envelopes and headers")
 	f.Var(enumFlag(&o.LanePolicy, lanePolicies...), "lane-policy", "for lanes with no consumer: hold, fallback or default (fallback)")
 	return f

@@ -76,7 +76,7 @@ lost. All other messages keep their offsets, and subscriptions pass over the gap
 func (a *app) examine(ctx context.Context, dir string, run func(context.Context, string) ([]engine.TopicReport, error), fate string) (damaged int, err error) {
 	reports, err := run(ctx, dir)
 	if errors.Is(err, engine.ErrLocked) {
-		return 0, fmt.Errorf("%w\nStop the process that has it open, or work on a copy from 'reel backup'.", err)
+		return 0, fmt.Errorf("%w\nhint: stop the process that has it open, or work on a copy from 'reel backup'", err)
 	}
 	var out strings.Builder
 	for _, r := range reports {

@@ -112,7 +112,7 @@ func (a *app) consume(ctx context.Context, s subscription, o *subOptions) (err e
 		if eviction, ok := errors.AsType[*client.EvictionError](err); ok {
 			a.notef("%s%v", onPartition(s.topic, eviction.Partition), eviction)
 		} else if damage, ok := errors.AsType[*client.DamageError](err); ok {
-			return fmt.Errorf("%w\nTo go on without those messages: reel subscription skip %q %q %v", err, s.topic.Name(), s.Name(), damage.Offsets)
+			return fmt.Errorf("%w\nhint: to go on without those messages, run reel subscription skip %q %q %v", err, s.topic.Name(), s.Name(), damage.Offsets)
 		} else if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, errInterrupted)) || errors.Is(err, errIdle) {
 			return nil
 		} else if err != nil {

@@ -131,7 +131,7 @@ func closeInto(err *error, closer func() error) {
 func openEngine(dir string, o engine.Options) (*engine.Engine, error) {
 	e, err := engine.Open(dir, o)
 	if errors.Is(err, engine.ErrLocked) {
-		err = fmt.Errorf("%w\nOne process at a time can open it. To share it, run 'reel serve --dir DIR' and use --server.", err)
+		err = fmt.Errorf("%w\nhint: to share it among processes, run 'reel serve --dir DIR' and use --server", err)
 	}
 	return e, err
 }
