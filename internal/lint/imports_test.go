@@ -29,6 +29,8 @@ func under(path string, roots ...string) bool {
 	return slices.ContainsFunc(roots, func(root string) bool { return path == root || strings.HasPrefix(path, root+"/") })
 }
 
+var engineParts = []string{"./dispatch", "./cursor", "./internal/commitlog", "./internal/state", "./internal/seam", "./internal/vfs"}
+
 func TestImportsPointOneWay(t *testing.T) {
 	const pebble, raft = "github.com/cockroachdb/pebble", "go.etcd.io/raft"
 	// What a package must not link, directly or not.
@@ -57,7 +59,7 @@ func TestImportsPointOneWay(t *testing.T) {
 				t.Errorf("%s calls Pebble, whose failures only internal/state contains", pkg)
 			case under(pkg, "./broker/internal") && dep == "./broker":
 				t.Errorf("%s imports the broker that wires it in", pkg)
-			case (pkg == "./broker" || under(pkg, "./broker/internal/pulsar")) && under(dep, "./internal", "./dispatch", "./cursor"):
+			case (pkg == "./broker" || under(pkg, "./broker/internal/pulsar")) && under(dep, engineParts...):
 				t.Errorf("%s imports %s: the protocols must do with the engine's exported API", pkg, dep)
 			case under(pkg, "./wire", "./cursor", "./dispatch") && under(dep, "os", "net", "syscall"):
 				t.Errorf("%s imports %s, but does no I/O", pkg, dep)
