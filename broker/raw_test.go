@@ -1,0 +1,123 @@
+package broker_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"time"
+
+	. "github.com/reel/reel/internal/brokertest"
+	"github.com/reel/reel/wire"
+)
+
+// raw is a client that sends whatever a test says, and reads only when told to.
+type raw struct {
+	s *scene
+	net.Conn
+}
+
+// connect returns a connection from a host, on which nothing has been said.
+func (s *scene) connect(host string) raw {
+	s.Helper()
+	near, far := net.Pipe()
+	OK(s, s.Accept(far, host))
+	s.Cleanup(func() { _ = near.Close() })
+	return raw{s, near}
+}
+
+// greet returns a connection whose hello has been answered.
+func (s *scene) greet(host string, features ...wire.Feature) raw {
+	s.Helper()
+	r := s.connect(host)
+	r.hello(features...)
+	r.expect(wire.FrameHello)
+	return r
+}
+
+func (r raw) hello(features ...wire.Feature) {
+	r.send(wire.FrameHello, 0, Must(wire.EncodeBody(wire.FrameHello, &wire.Hello{Protocol: wire.Protocol, Features: features}))(r.s))
+}
+
+func (r raw) write(p []byte) {
+	r.s.Helper()
+	Must(r.Write(p))(r.s)
+}
+
+func (r raw) send(kind wire.FrameKind, id uint32, body []byte) {
+	r.s.Helper()
+	r.write(wire.AppendFrame(nil, kind, id, body))
+}
+
+func (r raw) request(id uint32, json string) {
+	r.s.Helper()
+	r.send(wire.FrameRequest, id, []byte(json))
+}
+
+// open begins a stream.
+func (r raw) open(id uint32, json string) {
+	r.s.Helper()
+	r.request(id, json)
+	r.expect(wire.FrameReply)
+}
+
+const (
+	publishRequest = `{"op":"publish","topic":"t"}`
+	attachRequest  = `{"op":"attach","topic":"t","subscription":"s","attach":{"name":"raw","window":10}}`
+)
+
+// expect returns the next frame that is not a notice.
+func (r raw) expect(kind wire.FrameKind) Frame {
+	r.s.Helper()
+	OK(r.s, r.SetReadDeadline(time.Now().Add(time.Hour)))
+	for {
+		if f := Must(ReadFrame(r))(r.s); f.Kind == kind {
+			return f
+		} else if f.Kind != wire.FrameNotice {
+			r.s.Fatalf("got a frame of kind %d (%.200q), want %d", f.Kind, f.Body, kind)
+		}
+	}
+}
+
+// fault returns the error with which an exchange ends.
+func (r raw) fault(id uint32) error {
+	r.s.Helper()
+	f, fault := r.expect(wire.FrameEnd), new(wire.Fault)
+	Equal(r.s, "exchange", f.ID, id)
+	OK(r.s, wire.DecodeBody(f.Body, fault))
+	return fault
+}
+
+// hungUp returns the error with which the connection ends.
+func (r raw) hungUp() error {
+	r.s.Helper()
+	err := r.fault(0)
+	Equal(r.s, "closed", errors.Is(ErrorOf(ReadFrame(r)), io.EOF), true)
+	return err
+}
+
+// alive checks that the connection still works.
+func (r raw) alive() {
+	r.s.Helper()
+	r.send(wire.FramePing, 0, nil)
+	r.expect(wire.FramePong)
+}
+
+func encode(o wire.BatchOptions, rs ...wire.Record) []byte {
+	var b wire.Builder
+	err := b.Reset(o)
+	for i := range rs {
+		err = errors.Join(err, b.Add(&rs[i]))
+	}
+	if err != nil {
+		panic(err)
+	}
+	return b.Batch().Bytes()
+}
+
+// unharmed checks that the broker serves others at once.
+func (s *scene) unharmed() {
+	s.Helper()
+	began := time.Now()
+	Must(s.topic.Append(s.ctx, wire.Record{Value: make([]byte, 1<<20)}))(s)
+	Equal(s, "another client waited", time.Since(began), 0)
+}
