@@ -2,12 +2,16 @@ GO            ?= go
 GOLANGCI_LINT ?= golangci-lint
 # How long to fuzz each target: a duration, or a count such as 1000x.
 FUZZTIME      ?= 1m
-# Which benchmarks to run, as a regular expression.
+# Which rows or groups of rows to measure, as a regular expression, and further
+# flags such as -scale 0.1.
+ROWS          ?=
+BENCHFLAGS    ?=
+# Which of the packages' benchmarks to run, as a regular expression.
 BENCH         ?= .
 
 MODULES := $(patsubst %/go.mod,%,./go.mod $(wildcard */go.mod))
 
-.PHONY: test test-modules lint fuzz soak bench
+.PHONY: test test-modules lint fuzz soak bench microbench
 
 # The root module's tests, under the race detector.
 test:
@@ -31,6 +35,10 @@ fuzz:
 soak:
 	REEL_SOAK=1 $(GO) test -count=1 -timeout 12h ./...
 
-# One package at a time, so that they do not compete.
+# Reel beside its peers. The table and the chart go to bench/out.
 bench:
+	$(GO) -C bench run . -rows '$(ROWS)' $(BENCHFLAGS)
+
+# The packages' own benchmarks, one package at a time so that they do not compete.
+microbench:
 	@set -ex; for m in $(MODULES); do $(GO) -C $$m test -p 1 -timeout 2h -run '^$$' -bench '$(BENCH)' -benchmem ./...; done

@@ -1,0 +1,251 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+
+	"github.com/cockroachdb/pebble/v2"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reel/reel/engine"
+)
+
+// appendRelaxed has one writer append without syncing, perCall records a call.
+func appendRelaxed(open opener, messages, perCall int) workload {
+	return func(ctx context.Context, t *trial) error {
+		s, err := open(ctx, t, relaxed)
+		if err != nil {
+			return err
+		}
+		n, write := t.messages(messages), s.writer(ctx)
+		if err := t.rate(n, func() error { return appendRange(write, 0, n, perCall) }); err != nil {
+			return err
+		}
+		return t.checkInOrder(n, s.scan(ctx))
+	}
+}
+
+// appendDurable has writers append one record a call, each synced before the
+// writer's next.
+func appendDurable(open opener, messages, writers int) workload {
+	return func(ctx context.Context, t *trial) error {
+		s, err := open(ctx, t, durable)
+		if err != nil {
+			return err
+		}
+		each := t.scaled(messages / writers)
+		t.Messages = each * writers
+		err = t.rate(t.Messages, func() error {
+			var group errgroup.Group
+			for w := range writers {
+				group.Go(func() error { return appendRange(s.writer(ctx), w*each, (w+1)*each, 1) })
+			}
+			return group.Wait()
+		})
+		if err != nil {
+			return err
+		}
+		return t.checkAnyOrder(t.Messages, s.scan(ctx))
+	}
+}
+
+const (
+	sustainedBytes = 2_000_000_000
+	sustainedGroup = 1 << 20
+)
+
+// sustainReel appends durably, a group's worth of records a call. Two writers
+// take turns, so that one encodes while the other's group is on its way to disk.
+// Only the bytes of values count.
+func sustainReel(ctx context.Context, t *trial) error {
+	const writers = 2
+	s, err := openReel(ctx, t, durable, engine.TopicOptions{})
+	if err != nil {
+		return err
+	}
+	each := t.scaled(sustainedBytes / t.Size / writers)
+	t.Messages = each * writers
+	err = t.rate(t.Messages*t.Size, func() error {
+		var group errgroup.Group
+		for w := range writers {
+			group.Go(func() error {
+				return appendRange(s.writer(ctx), w*each, (w+1)*each, max(sustainedGroup/t.Size, 1))
+			})
+		}
+		return group.Wait()
+	})
+	if err != nil {
+		return err
+	}
+	return t.checkAnyOrder(t.Messages, s.scan(ctx))
+}
+
+// sustainFile is the disk's own speed: it writes and syncs a buffer that is ready
+// made, in a file whose space is allocated beforehand.
+func sustainFile(_ context.Context, t *trial) error {
+	file, err := os.Create(filepath.Join(t.Dir, "plain"))
+	if err != nil {
+		return err
+	}
+	t.own(file)
+	groups, p := t.scaled(sustainedBytes/sustainedGroup), newPayload(sustainedGroup)
+	if err := allocate(file, int64(groups)*sustainedGroup); err != nil {
+		return err
+	}
+	err = t.rate(groups*sustainedGroup, func() (err error) {
+		for i := 0; i < groups && err == nil; i++ {
+			if _, err = file.WriteAt(p.value(i), int64(i)*sustainedGroup); err == nil {
+				err = syncData(file)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return p.checkInOrder(groups, func(f func([]byte) error) (err error) {
+		for buf := make([]byte, sustainedGroup); err == nil; err = f(buf) {
+			if _, err := io.ReadFull(file, buf); err == io.EOF {
+				return nil
+			} else if err != nil {
+				return err
+			}
+		}
+		return err
+	})
+}
+
+// consumeReel drains a backlog with one embedded consumer. prepare, if set, is
+// given the subscription first.
+func consumeReel(messages int, prepare func(context.Context, *engine.Subscription) error) workload {
+	return func(ctx context.Context, t *trial) error {
+		n := t.messages(messages)
+		s, err := reelBacklog(ctx, t, n, nil)
+		if err != nil {
+			return err
+		}
+		sub, c, err := s.attach(ctx, engine.ConsumerOptions{MaxInFlight: prefetch})
+		if err == nil && prepare != nil {
+			err = prepare(ctx, sub)
+		}
+		if err != nil {
+			return err
+		}
+		if err := t.rate(n, func() error { return drain(ctx, &t.payload, c, n, nil) }); err != nil {
+			return err
+		}
+		return checkBacklog(sub, 0)
+	}
+}
+
+func backlog(ctx context.Context, t *trial, open opener, n int) (store, error) {
+	s, err := open(ctx, t, relaxed)
+	if err != nil {
+		return nil, err
+	}
+	return s, appendRange(s.writer(ctx), 0, n, backlogBatch)
+}
+
+// readThrough reads a log from end to end, with no cursor to keep. An untimed
+// pass comes first, to fill the log's caches.
+func readThrough(open opener, messages int) workload {
+	return func(ctx context.Context, t *trial) error {
+		n := t.messages(messages)
+		s, err := backlog(ctx, t, open, n)
+		if err != nil {
+			return err
+		}
+		pass := func() error { return t.checkInOrder(n, s.scan(ctx)) }
+		if err := pass(); err != nil {
+			return err
+		}
+		return t.rate(n, pass)
+	}
+}
+
+const seekMessages = 500_000
+
+// readAtRandom reads single messages by offset.
+func readAtRandom(open opener) workload {
+	return func(ctx context.Context, t *trial) error {
+		n := t.messages(seekMessages)
+		s, err := backlog(ctx, t, open, n)
+		if err == nil {
+			err = t.checkInOrder(n, s.scan(ctx))
+		}
+		if err != nil {
+			return err
+		}
+		reads, found, random := t.scaled(50_000), 0, newRandom()
+		err = t.rate(reads, func() (err error) {
+			for left := reads; left > 0 && err == nil; left-- {
+				i := random.IntN(n)
+				err = s.readAt(ctx, i, func(value []byte) error {
+					found++
+					return t.check(i, value)
+				})
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return checkCount(found, reads)
+	}
+}
+
+const cursorMoves = 500
+
+// moveReelCursor seeks a subscription to a random offset, and receives from there.
+func moveReelCursor(ctx context.Context, t *trial) error {
+	n, random := t.messages(seekMessages), newRandom()
+	s, err := reelBacklog(ctx, t, n, nil)
+	if err != nil {
+		return err
+	}
+	sub, c, err := s.attach(ctx, engine.ConsumerOptions{})
+	if err != nil {
+		return err
+	}
+	return t.medianTime(t.scaled(cursorMoves), func(int) error {
+		i := random.IntN(n)
+		return seekAndCheck(ctx, t, sub, c, engine.AtOffset(engine.Offset(i)), i)
+	})
+}
+
+func seekAndCheck(ctx context.Context, t *trial, sub *engine.Subscription, c consumer, to engine.Position, want int) error {
+	if _, err := sub.Seek(ctx, to); err != nil {
+		return err
+	}
+	m, err := c.Receive(ctx)
+	if err != nil {
+		return err
+	}
+	return t.check(want, m.Value)
+}
+
+// movePebbleCursor syncs a random offset to a cursor's row, and reads from there.
+func movePebbleCursor(ctx context.Context, t *trial) error {
+	n, random := t.messages(seekMessages), newRandom()
+	s, err := openPebble(t, relaxed)
+	if err == nil {
+		err = appendRange(s.writer(ctx), 0, n, backlogBatch)
+	}
+	if err != nil {
+		return err
+	}
+	return t.medianTime(t.scaled(cursorMoves), func(int) error {
+		i := random.IntN(n)
+		if err := s.db.Set([]byte("cursor"), binary.BigEndian.AppendUint64(nil, uint64(i)), pebble.Sync); err != nil {
+			return err
+		}
+		return s.readAt(ctx, i, func(value []byte) error { return t.check(i, value) })
+	})
+}
+
+// newRandom gives every side the same choices.
+func newRandom() *rand.Rand { return rand.New(rand.NewPCG(1, 2)) }

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// procField returns a value from a file of "name: value" lines, or "" on a
+// system that has no such file.
+func procField(path, name string) string {
+	text, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(text)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == name {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+func procBytes(path, name string) float64 {
+	kib, _ := strconv.ParseFloat(strings.TrimSuffix(procField(path, name), " kB"), 64)
+	return kib * 1024
+}
+
+func describeMachine() string {
+	return fmt.Sprintf("%d cores of %s, %.0f GiB, %s, %s", runtime.NumCPU(),
+		cmp.Or(procField("/proc/cpuinfo", "model name"), runtime.GOARCH),
+		procBytes("/proc/meminfo", "MemTotal")/(1<<30), runtime.GOOS, runtime.Version())
+}
+
+// watchMemory returns a function that gives the process's peak so far. The kernel
+// keeps only the peak of the total, so the private part is sampled until ctx ends,
+// seldom enough to stay out of the 99th percentile of a latency.
+func watchMemory(ctx context.Context) func() memory {
+	const status = "/proc/self/status"
+	var mu sync.Mutex
+	var private float64
+	look := func() float64 {
+		mu.Lock()
+		defer mu.Unlock()
+		private = max(private, procBytes(status, "RssAnon"))
+		return private
+	}
+	go func() {
+		for tick := time.Tick(250 * time.Millisecond); ctx.Err() == nil; <-tick {
+			look()
+		}
+	}()
+	return func() memory { return memory{Private: look(), Total: procBytes(status, "VmHWM")} }
+}
+
+// liveHeap returns the bytes that survive a collection.
+func liveHeap() float64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc)
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func flushDisks() { unix.Sync() }
+
+func allocate(f *os.File, bytes int64) error { return unix.Fallocate(int(f.Fd()), 0, 0, bytes) }
+
+func syncData(f *os.File) error { return unix.Fdatasync(int(f.Fd())) }
+
+// evict drops a synced file that nobody has mapped from the kernel's cache.
+func evict(f *os.File) error { return unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) }
+
+func limitDescriptors(n uint64) error {
+	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: n, Max: n})
+}
+
+// newSleeper returns a sleep that is good to some microseconds. In an idle
+// process time.Sleep is up to a millisecond late, which would swamp a latency.
+func newSleeper(t *trial) (func(time.Duration) error, error) {
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("timerfd_create", err)
+	}
+	timer := os.NewFile(uintptr(fd), "timer")
+	t.own(timer)
+	var expiries [8]byte
+	return func(d time.Duration) error {
+		if d <= 0 {
+			return nil
+		}
+		if err := unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil); err != nil {
+			return os.NewSyscallError("timerfd_settime", err)
+		}
+		_, err := timer.Read(expiries[:])
+		return err
+	}, nil
+}

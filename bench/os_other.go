@@ -1,0 +1,29 @@
+//go:build !linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+)
+
+var errNeedsLinux = fmt.Errorf("%w: this row needs Linux", errors.ErrUnsupported)
+
+func flushDisks() {}
+
+func allocate(f *os.File, bytes int64) error { return f.Truncate(bytes) }
+
+func syncData(f *os.File) error { return f.Sync() }
+
+func evict(*os.File) error { return errNeedsLinux }
+
+func limitDescriptors(uint64) error { return errNeedsLinux }
+
+func newSleeper(*trial) (func(time.Duration) error, error) {
+	return func(d time.Duration) error {
+		time.Sleep(d)
+		return nil
+	}, nil
+}

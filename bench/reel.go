@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reel/reel/engine"
+)
+
+const (
+	// syncInterval is Reel's in relaxed rows. Its peers sync far less, or never.
+	syncInterval = time.Second
+	// prefetch is how many messages a consumer of either broker may be ahead by.
+	prefetch = 5000
+	// backlogBatch is the size of the appends that make a backlog.
+	backlogBatch = 100
+
+	topicName        = "bench"
+	subscriptionName = "workers"
+)
+
+func openEngine(t *trial, dir string, d durability) (*engine.Engine, error) {
+	var o engine.Options
+	if d == relaxed {
+		o.SyncInterval = syncInterval
+	}
+	e, err := engine.Open(dir, o)
+	if err == nil {
+		t.own(e)
+	}
+	return e, err
+}
+
+func openReel(ctx context.Context, t *trial, d durability, o engine.TopicOptions) (*reelStore, error) {
+	e, err := openEngine(t, t.Dir, d)
+	if err != nil {
+		return nil, err
+	}
+	topic, err := e.Topic(ctx, topicName, o)
+	return &reelStore{payload: &t.payload, engine: e, topic: topic}, err
+}
+
+// reopenReel closes all that the trial has open, and opens its engine again.
+func reopenReel(ctx context.Context, t *trial) (*reelStore, error) {
+	if err := t.closeAll(); err != nil {
+		return nil, err
+	}
+	return openReel(ctx, t, relaxed, engine.TopicOptions{})
+}
+
+// reelBacklog returns a relaxed engine whose topic has n synced messages.
+func reelBacklog(ctx context.Context, t *trial, n int, dress func(int, *engine.Record)) (*reelStore, error) {
+	s, err := openReel(ctx, t, relaxed, engine.TopicOptions{})
+	if err != nil {
+		return nil, err
+	}
+	s.dress = dress
+	if err := appendRange(s.writer(ctx), 0, n, backlogBatch); err != nil {
+		return nil, err
+	}
+	return s, s.engine.Sync(ctx)
+}
+
+// withKeys gives messages one of so many keys, or none.
+func withKeys(keys int) func(int, *engine.Record) {
+	if keys == 0 {
+		return nil
+	}
+	names := make([][]byte, keys)
+	for i := range names {
+		names[i] = fmt.Appendf(nil, "key-%05d", i)
+	}
+	return func(i int, r *engine.Record) { r.Key = names[keyOf(i, keys)] }
+}
+
+// attach returns the one consumer of the topic's usual subscription.
+func (s *reelStore) attach(ctx context.Context, o engine.ConsumerOptions) (*engine.Subscription, *engine.Consumer, error) {
+	sub, err := s.topic.Subscribe(ctx, subscriptionName, engine.SubscriptionOptions{})
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := sub.Attach(ctx, o)
+	return sub, c, err
+}
+
+// consumer is an embedded or a remote one.
+type consumer interface {
+	Receive(context.Context) (engine.Message, error)
+	ReceiveBatch(context.Context, *engine.Buffer) ([]engine.Message, error)
+	Ack(...engine.Receipt) error
+	Sync(context.Context) error
+}
+
+// drain receives n messages, checks the value of each and acks it by its own
+// receipt, and waits for the acks to be durable. The ith must be at offset at(i),
+// or at i if at is nil.
+func drain(ctx context.Context, p *payload, c consumer, n int, at func(i int) int) error {
+	var buf engine.Buffer
+	var receipts []engine.Receipt
+	for done := 0; done < n; {
+		ms, err := c.ReceiveBatch(ctx, &buf)
+		if err != nil {
+			return err
+		}
+		if done+len(ms) > n {
+			return checkCount(done+len(ms), n)
+		}
+		receipts = receipts[:0]
+		for i := range ms {
+			offset := done
+			if at != nil {
+				offset = at(done)
+			}
+			if err := p.check(offset, ms[i].Value); err != nil {
+				return err
+			}
+			receipts = append(receipts, ms[i].Receipt)
+			done++
+		}
+		if err := c.Ack(receipts...); err != nil {
+			return err
+		}
+	}
+	return c.Sync(ctx)
+}
+
+// drainTogether is drain for consumers that share a subscription. It returns the
+// offsets that each got.
+func drainTogether(ctx context.Context, p *payload, consumers []consumer, n int) ([][]int32, error) {
+	group, working := errgroup.WithContext(ctx)
+	working, left := countDown(working, n)
+	shares := make([][]int32, len(consumers))
+	for i, c := range consumers {
+		group.Go(func() error {
+			var buf engine.Buffer
+			var receipts []engine.Receipt
+			share := make([]int32, 0, n/len(consumers)*5/4)
+			for {
+				ms, err := c.ReceiveBatch(working, &buf)
+				if err != nil && left.finished() {
+					shares[i] = share
+					return c.Sync(ctx)
+				} else if err != nil {
+					return err
+				}
+				receipts = receipts[:0]
+				for j := range ms {
+					m := &ms[j]
+					if err := p.check(int(m.Offset), m.Value); err != nil {
+						return err
+					}
+					share, receipts = append(share, int32(m.Offset)), append(receipts, m.Receipt)
+				}
+				if err := c.Ack(receipts...); err != nil {
+					return err
+				}
+				left.take(len(ms))
+			}
+		})
+	}
+	return shares, group.Wait()
+}
+
+// checkBacklog fails unless a subscription has just so many unacked messages.
+func checkBacklog(sub *engine.Subscription, want int) error {
+	if got := sub.Stats().Backlog; got != uint64(want) {
+		return fmt.Errorf("%d messages are unacked, not %d", got, want)
+	}
+	return nil
+}
