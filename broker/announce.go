@@ -89,10 +89,17 @@ func (c *conn) watch(ctx context.Context, topic string) error {
 	return nil
 }
 
+// unwatch forgets a topic that is not there, unless a publisher would go on to
+// the next topic of that name.
 func (c *conn) unwatch(topic string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.watched, topic)
+	for _, x := range c.exchanges {
+		if p, ok := x.stream.(*publisher); ok && p.key.topic == topic {
+			c.watched[topic] = nil
+		}
+	}
 }
 
 // tellMap sends m if it changes the way to any partition.

@@ -158,7 +158,8 @@ func (c *conn) write(read <-chan struct{}) {
 func (c *conn) greet() error {
 	if limit := c.timeout(); limit > 0 {
 		late := time.AfterFunc(limit, func() {
-			c.hangUp(fmt.Errorf("%w: no hello within the limit of %v", wire.ErrUnavailable, limit))
+			c.end(fmt.Errorf("%w: no hello within the limit of %v", wire.ErrUnavailable, limit))
+			_ = c.socket.SetReadDeadline(time.Now()) // it fails only if the read has
 		})
 		defer late.Stop()
 	}

@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -60,6 +61,15 @@ func TestBrokenFramingEndsTheConnectionWithItsCause(t *testing.T) {
 			s.unharmed()
 			Is(s, r.hungUp(), c.want, c.says)
 		}
+	})
+}
+
+func TestStalledTLSHandshakeIsCut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &scene{T: t, Server: Start(t, broker.Options{TLS: new(tls.Config)})}
+		began := time.Now()
+		Is(t, ErrorOf(ReadFrame(s.connect("a"))), io.EOF)
+		Equal(t, "cut in time", time.Since(began) <= 31*time.Second, true)
 	})
 }
 

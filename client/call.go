@@ -96,9 +96,6 @@ func (c *Client) askOnce(ctx context.Context, req *wire.Request) (wire.Reply, er
 	for p := c.patience(); ; {
 		conn, err := c.connect(ctx, "")
 		if err == nil {
-			if err = ctx.Err(); err != nil {
-				return wire.Reply{}, err
-			}
 			var reply wire.Reply
 			if reply, err = conn.call(ctx, req); err == nil {
 				return reply, nil

@@ -36,6 +36,9 @@ func (n *node) spent() bool {
 
 // connect returns a connection to addr, or if that is empty, to any node.
 func (c *Client) connect(ctx context.Context, addr string) (*conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	if addr != "" {
 		return c.connectTo(ctx, addr)
 	}
