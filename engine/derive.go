@@ -60,7 +60,7 @@ func (t *Topic) derive(d *deriver, r Range, now int64) {
 			timer.Offsets = Range{First: r.First + timer.Offsets.First, End: r.First + timer.Offsets.End}
 			t.waiting.Add(timer.Offsets)
 		}
-		t.delays.add(d.timers, now)
+		t.delays.add(d.timers)
 		for _, s := range t.subscriptions() {
 			s.tell(d.timers, s.dispatcher.Delay)
 		}

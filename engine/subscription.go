@@ -129,7 +129,7 @@ func (s *Subscription) schedule(retries []dispatch.Retry) {
 	for _, r := range retries {
 		s.timers = appendTimer(s.timers, state.Timer{Due: later(now, r.Delay), Offsets: r.Offsets})
 	}
-	s.retries.add(s.timers, now)
+	s.retries.add(s.timers)
 }
 
 // retryDue is called under s.mu.

@@ -51,11 +51,11 @@ func (tt *timetable) open(list state.Timers) error {
 func (tt *timetable) arm() { tt.alarm.setWall(tt.next.Due, tt.topic.engine.now()) }
 
 // add takes new timers. tt.mu is held.
-func (tt *timetable) add(timers []state.Timer, now int64) {
+func (tt *timetable) add(timers []state.Timer) {
 	for _, t := range timers {
 		tt.unsaved.push(t)
 	}
-	tt.alarm.setWall(tt.unsaved[0].Due, now)
+	tt.alarm.setWall(tt.unsaved[0].Due, tt.topic.engine.now())
 	if len(tt.unsaved) >= timersInMemory/2 {
 		tt.topic.saveSoon.set(0)
 	}
