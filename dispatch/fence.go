@@ -71,7 +71,7 @@ func (d *Dispatcher) Lose(c *Consumer, lease time.Duration, now Instant) *Ghost 
 		if f.seen {
 			d.fail(f.Word, 0, "its consumer was lost")
 		} else {
-			d.giveBack(f.Word)
+			d.requeue(f.Word)
 		}
 	}
 	d.Detach(c, now)

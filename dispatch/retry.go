@@ -89,18 +89,29 @@ func (d *Dispatcher) condemnExhausted() {
 	had := d.dying.Len()
 	for _, plane := range d.progress.failures.Planes() {
 		for w := range plane.Words(cursor.Everything()) {
-			for w = w.And(^(d.held.Bits(w.Base) | d.dying.Bits(w.Base))); w.Bits != 0; {
-				failures, same := d.progress.failures.Group(w)
-				if w.Bits &^= same.Bits; d.exhausted(failures) {
-					d.condemn(same, "no attempts left")
-				}
-			}
+			d.cull(w.And(^(d.held.Bits(w.Base) | d.dying.Bits(w.Base))))
 		}
 	}
 	if d.dying.Len() > had {
 		d.rescan()
 	}
 }
+
+// cull condemns the messages of w that have no attempt left, and returns the others.
+func (d *Dispatcher) cull(w cursor.Word) cursor.Word {
+	for rest := w; rest.Bits != 0; {
+		failures, same := d.progress.failures.Group(rest)
+		if rest.Bits &^= same.Bits; d.exhausted(failures) {
+			d.condemn(same, "no attempts left")
+			w.Bits &^= same.Bits
+		}
+	}
+	return w
+}
+
+// requeue gives back messages that have landed at no cost. The limit on attempts
+// may have been lowered while they were in flight.
+func (d *Dispatcher) requeue(w cursor.Word) { d.giveBack(d.cull(w)) }
 
 // Dead is a message to be moved to the dead-letter topic.
 type Dead struct {

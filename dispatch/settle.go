@@ -115,7 +115,7 @@ func (d *Dispatcher) Nack(c *Consumer, p wire.Pass, r wire.Range, delay time.Dur
 // Release gives messages back at no cost.
 func (d *Dispatcher) Release(c *Consumer, p wire.Pass, r wire.Range) {
 	for _, f := range d.takeBack(c, r, inPass(p)) {
-		d.giveBack(f.Word)
+		d.requeue(f.Word)
 	}
 	d.roomChanged(c)
 }

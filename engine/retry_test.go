@@ -248,3 +248,29 @@ func TestAMessageStaysPendingWhileItsDeadLetterTopicIsFull(t *testing.T) {
 		equal(r, r.sub.Stats().Backlog, 0)
 	})
 }
+
+func TestDelayFoundInTheLogAfterACrashEndsOnTime(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+		r.fill(1, 1, func(_ int, rec *engine.Record) { rec.Meta.NotBefore = time.Now().Add(time.Minute) })
+		disk := r.fs.Crash(nil) // before the delay is saved
+		r.sleep(59 * time.Second)
+		r.moveTo(disk)
+		c := r.greedy()
+		r.want(r.drain(c), "")
+		r.sleep(time.Second)
+		r.want(r.drain(c), "0")
+	})
+}
+
+func TestLoweredLimitAppliesToWhatWasInFlight(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+		r.fill(2, 2, nil)
+		c := r.greedy()
+		r.ok(c.Nack(0, r.drain(c)[0].Receipt))
+		r.want(r.drain(c), "0")
+		r.ok(r.sub.Configure(r.ctx, engine.SubscriptionOptions{MaxAttempts: 1}))
+		r.ok(c.Close())
+		r.want(r.drain(r.greedy()), "1")
+		r.want(r.deadLetters(), "0")
+	})
+}
