@@ -75,6 +75,7 @@ func (d *Dispatcher) Configure(c Config, now Instant) {
 		old.Lanes.Routing != c.Lanes.Routing {
 		d.router = newRouter(c)
 		d.rescan()
+		d.tidyFormer(old.Lanes)
 	}
 	if old.Options.MaxAttempts != c.Options.MaxAttempts {
 		d.condemnExhausted()

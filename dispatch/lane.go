@@ -62,11 +62,13 @@ func (d *Dispatcher) laneFor(name string) *lane {
 	if l := d.named[name]; l != nil {
 		return l
 	}
-	if l := d.named[overflowLane]; l != nil {
-		return l
-	}
-	if len(d.named) >= len(d.config.Lanes.Named)+wire.MaxLanes {
-		name = overflowLane
+	if !isFormer(name) {
+		if l := d.named[overflowLane]; l != nil {
+			return l
+		}
+		if len(d.named) >= len(d.config.Lanes.Named)+wire.MaxLanes {
+			name = overflowLane
+		}
 	}
 	l := d.addLane(name, 0)
 	if l.servers, l.state = d.serversOf(l, 0); l.servers != nil {
@@ -77,7 +79,7 @@ func (d *Dispatcher) laneFor(name string) *lane {
 
 func (d *Dispatcher) addLane(name string, now Instant) *lane {
 	l := &lane{name: name, vacated: now}
-	if overflow := d.named[overflowLane]; overflow != nil {
+	if overflow := d.named[overflowLane]; overflow != nil && !isFormer(name) {
 		d.rescan() // it may have some of this lane's messages
 	}
 	d.named[name], d.lanes = l, append(d.lanes, l)
@@ -92,8 +94,8 @@ func (d *Dispatcher) policyOf(l *lane) wire.LanePolicy {
 func (d *Dispatcher) serversOf(l *lane, now Instant) (*crew, laneState) {
 	record := d.config.Lanes.Named[l.name]
 	switch {
-	case l == d.base:
-		return &l.crew, served
+	case l == d.base || isFormer(l.name):
+		return &d.base.crew, served
 	case record.Ending == endPromoted:
 		return &d.base.crew, promoted
 	case record.Ending != endNone:
@@ -117,8 +119,15 @@ func (d *Dispatcher) regroup(now Instant) {
 			d.addLane(name, now)
 		}
 	}
+	// The active consumer of a lane that is promoted keeps its role.
+	leaders := slices.DeleteFunc(slices.Clone(d.consumers), func(c *Consumer) bool { return c.crew == nil || c.crew.active != c })
 	for _, c := range d.consumers {
 		d.enlist(c, now)
+	}
+	for _, c := range leaders {
+		if c.crew != nil {
+			c.crew.active = c
+		}
 	}
 	d.reassign(now)
 	for _, c := range d.consumers {

@@ -55,14 +55,14 @@ const (
 var disposals = []ending{wire.ToBase: endBase, wire.ToDeadLetter: endDeadLetter, wire.Discard: endDiscard}
 
 // endingAt returns how the canary that the message at o belongs to ended, and
-// whether another has begun since.
-func (r laneRecord) endingAt(o wire.Offset) (_ ending, past bool) {
-	for _, p := range r.Past {
+// its place in r.Past, or -1 if no other has begun since.
+func (r laneRecord) endingAt(o wire.Offset) (_ ending, past int) {
+	for i, p := range r.Past {
 		if o < p.Before {
-			return p.Ending, true
+			return p.Ending, i
 		}
 	}
-	return r.Ending, false
+	return r.Ending, -1
 }
 
 // Check returns an error if a stored filter cannot be used.
@@ -83,7 +83,7 @@ func (ls Lanes) Set(name string, o wire.LaneOptions, end wire.Offset, vacant fun
 	}
 	r := ls.Named[name]
 	if r.Ending != endNone {
-		r = laneRecord{Past: appendLatest(r.Past, pastCanary{end, r.Ending})}
+		r = laneRecord{Served: !vacant(name), Past: appendLatest(r.Past, pastCanary{end, r.Ending})}
 	}
 	r.LaneOptions = o
 	ls.Routing++

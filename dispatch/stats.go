@@ -95,18 +95,20 @@ func (d *Dispatcher) describeLanes() []wire.LaneInfo {
 	var lanes []wire.LaneInfo
 	for _, l := range d.lanes {
 		info := wire.LaneInfo{
-			Name: l.name, LaneOptions: d.config.Lanes.Named[l.name].LaneOptions, State: string(l.state),
+			Name: l.shownAs(), LaneOptions: d.config.Lanes.Named[l.name].LaneOptions, State: string(l.state),
 			Consumers: len(l.crew.members), InFlight: uint64(l.inFlight), Fallbacks: l.fallbacks,
 		}
 		info.Backlog = info.InFlight + l.ready.Len() + l.keyed.Len() + uint64(l.parked+l.crew.queued)
+		if isFormer(l.name) {
+			lanes[0].Backlog += info.Backlog
+			lanes[0].InFlight += info.InFlight
+			continue
+		}
 		if l != d.base {
 			info.Policy = d.policyOf(l)
 		}
 		if l.state == retired {
 			info.Disposal = wire.Disposal(slices.Index(disposals, d.config.Lanes.Named[l.name].Ending))
-		}
-		if l.name == overflowLane {
-			info.Name = "(others)"
 		}
 		lanes = append(lanes, info)
 	}
@@ -135,7 +137,7 @@ func (d *Dispatcher) blockedKeys() []wire.BlockedKey {
 				o = other
 			}
 		}
-		blocked = append(blocked, wire.BlockedKey{Lane: lk.lane.name, Offset: o, Holder: d.holderOf(o), Waiting: len(p.parked)})
+		blocked = append(blocked, wire.BlockedKey{Lane: lk.lane.shownAs(), Offset: o, Holder: d.holderOf(o), Waiting: len(p.parked)})
 	}
 	return blocked
 }

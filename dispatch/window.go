@@ -57,14 +57,21 @@ const (
 type Router struct {
 	keyed   bool
 	lanes   map[string]laneRecord
+	former  map[string][]string // a lane for each of a record's past canaries
 	filters map[string]*wire.Filter
 }
 
 // newRouter takes a filter that no longer parses for one that passes everything.
 // The engine refuses to load such settings.
 func newRouter(c Config) *Router {
-	r := &Router{keyed: c.Options.Mode == wire.KeyShared, lanes: c.Lanes.Named, filters: map[string]*wire.Filter{}}
+	r := &Router{
+		keyed: c.Options.Mode == wire.KeyShared, lanes: c.Lanes.Named,
+		former: map[string][]string{}, filters: map[string]*wire.Filter{},
+	}
 	for name, l := range r.lanes {
+		for _, p := range l.Past {
+			r.former[name] = append(r.former[name], formerLane(name, p.Before))
+		}
 		if l.Filter != "" {
 			r.filters[name], _ = wire.ParseFilter(l.Filter)
 		}
@@ -89,8 +96,8 @@ func (r *Router) Route(o wire.Offset, record *wire.Record) Route {
 			return Route{fate: discard}
 		case ending == endDeadLetter:
 			return Route{lane: route.lane, fate: bury}
-		case past:
-			route.lane = ""
+		case past >= 0:
+			route.lane = r.former[route.lane][past]
 		}
 	}
 	if r.keyed && len(record.Key) > 0 {
