@@ -101,7 +101,7 @@ func parseChunk(base wire.Offset, p []byte) (chunk, error) {
 		w := binary.LittleEndian.Uint64(p[i:])
 		c.words, sound = append(c.words, w), w != 0 && w != allBits
 	}
-	if !sound {
+	if last := base + chunkOffsets - 1; !sound || last == wire.UnknownOffset && c.word(last)&WordOf(last).Bits != 0 {
 		return chunk{}, fmt.Errorf("%w: malformed set of offsets from %d", wire.ErrCorrupt, base)
 	}
 	return c, nil
