@@ -115,7 +115,7 @@ func (c *consumer) checkOrder(o offset, lane string) {
 			continue
 		}
 		// A message takes its place in a strict order only once its NotBefore has come.
-		if strict && entries[other].due == 0 && entries[other].Meta.Lane == entries[o].Meta.Lane || !strict && sub.ready(other) {
+		if strict && entries[other].due == 0 || !strict && sub.ready(other) {
 			fail("%d has overtaken %d", o, other)
 		}
 	}

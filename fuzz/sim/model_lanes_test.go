@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -82,7 +83,7 @@ func (sub *subscription) crewChanged(crew string) {
 // servers returns the crew that gets a lane's messages now, and the lane's state.
 func (sub *subscription) servers(name string) (crew, state string) {
 	switch l := sub.lane(name); {
-	case name == "":
+	case name == "" || strings.Contains(name, "#"):
 		return "", "served"
 	case l.ending == promoted:
 		return "", "promoted"
@@ -120,7 +121,7 @@ func (sub *subscription) route(o offset) (string, fate) {
 		l := sub.lane(name)
 		how := l.ending
 		if i := slices.IndexFunc(l.past, func(c canary) bool { return o < c.end }); i >= 0 {
-			name, how = "", l.past[i].ending
+			name, how = formerLane(name, i), l.past[i].ending
 		}
 		switch string(how) {
 		case engine.Discard.String():
@@ -140,9 +141,18 @@ func (sub *subscription) route(o offset) (string, fate) {
 	return name, delivered
 }
 
+// formerLane names the messages of an earlier canary. They go to the base crew,
+// and keep their order among themselves.
+func formerLane(name string, i int) string { return name + "#" + strconv.Itoa(i) }
+
 func (sub *subscription) setLane(name string, o engine.LaneOptions) {
 	l := sub.lane(name)
 	if l.ending != "" {
+		for _, m := range sub.pending() {
+			if m.held != nil && m.held.lane == name {
+				m.held.lane = formerLane(name, len(l.past))
+			}
+		}
 		l.past = append(l.past, canary{sub.sim.log.end(), l.ending})
 		l.ending, l.served = "", len(sub.members(name)) > 0
 	}

@@ -88,8 +88,8 @@ func simulate(t *testing.T, seed uint64) []string {
 				if _, ok := p.(violation); !ok {
 					p = fmt.Sprintf("%v\n%s", p, debug.Stack())
 				}
-				t.Errorf("seed %d: %v\nreplay: go test ./fuzz/sim -run Simulation -seed %d -tail 1000\n%s",
-					seed, p, seed, strings.Join(s.trace[max(len(s.trace)-*traceTail, 0):], "\n"))
+				t.Errorf("seed %d: at %v: %v\nreplay: go test ./fuzz/sim -run Simulation -seed %d -tail 1000\n%s",
+					seed, s.now(), p, seed, strings.Join(s.trace[max(len(s.trace)-*traceTail, 0):], "\n"))
 			}
 			s.abandon()
 		}()
@@ -155,6 +155,9 @@ func (s *sim) drawTraits() {
 	for _, st := range allSteps() {
 		if st.always || !s.oneIn(4) {
 			st.weight *= pick(s, 1, 1, 1, 3)
+			if !st.always && s.oneIn(8) {
+				st.weight = min(10*st.weight, 40)
+			}
 			t.steps = append(t.steps, st)
 		}
 	}
