@@ -1,0 +1,100 @@
+package entry
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/wire"
+)
+
+// ID returns the id of the entry that starts at o. There is only ledger 0.
+func ID(o wire.Offset) protocol.MessageID { return protocol.MessageID{Entry: int64(o)} }
+
+// Before returns an id that comes before the entry at o, and after all earlier ones.
+func Before(o wire.Offset) protocol.MessageID { return protocol.MessageID{Entry: int64(o) - 1} }
+
+// Offset is the inverse of ID.
+func Offset(id *protocol.MessageID) (wire.Offset, bool) {
+	return wire.Offset(id.Entry), id.Ledger == 0 && id.Entry >= 0
+}
+
+// Log is what this package needs of the engine's Topic.
+type Log interface {
+	Offsets() wire.Range
+	ViewBatches(ctx context.Context, from wire.Offset, maxBytes int, f func(batches []byte) error) error
+}
+
+// Position returns where the entry that id names begins, or with exact where its
+// message does. An id beyond either end of the log stands for that end.
+func Position(ctx context.Context, log Log, id *protocol.MessageID, exact bool) (wire.Position, error) {
+	o, ok := Offset(id)
+	switch offsets := log.Offsets(); {
+	case id.Ledger == protocol.Latest || ok && o >= offsets.End:
+		return wire.Latest(), nil
+	case id.Ledger > 0:
+		return wire.Position{}, fmt.Errorf("%w message id %d:%d: Reel's ids are all in ledger 0", wire.ErrInvalid, id.Ledger, id.Entry)
+	case !ok || o < offsets.First:
+		return wire.Earliest(), nil
+	}
+	index := wire.Offset(max(int(id.BatchIndex.Value), id.AckSet.First(), 0))
+	if !exact || index == 0 {
+		return wire.AtOffset(o), nil
+	}
+	err := viewBatch(ctx, log, o, func(b wire.Batch) error {
+		// The messages of an encrypted batch have no offsets of their own.
+		if b.Offsets().Contains(o + index) {
+			o += index
+		}
+		return nil
+	})
+	return wire.AtOffset(o), err
+}
+
+// View calls f with the entry that holds the message at o: the producer's whole
+// batch if it starts at an offset that whole accepts, else that message alone.
+func View(ctx context.Context, log Log, o wire.Offset, whole func(first wire.Offset) bool, f func(*Entry) error) error {
+	if offsets := log.Offsets(); !offsets.Contains(o) {
+		return fmt.Errorf("entry %d is %w: the topic holds offsets %v", o, wire.ErrNotFound, offsets)
+	}
+	return viewBatch(ctx, log, o, func(b wire.Batch) (err error) {
+		var u Unpacker
+		var e *Entry
+		if u.Load(b); whole(b.Offsets().First) {
+			e, err = u.Whole()
+		}
+		if e == nil && err == nil {
+			e, err = u.Single(o)
+		}
+		if err != nil {
+			return err
+		}
+		return f(e)
+	})
+}
+
+// Last returns the id of the log's last message, with whole as for View.
+func Last(ctx context.Context, log Log, whole func(first wire.Offset) bool) (protocol.MessageID, error) {
+	id, offsets := Before(0), log.Offsets()
+	if offsets.Len() == 0 {
+		return id, nil
+	}
+	err := View(ctx, log, offsets.End-1, whole, func(e *Entry) error {
+		if id = ID(e.Offsets.First); e.Meta.Messages.Set {
+			id.BatchIndex = protocol.Some(e.Meta.Messages.Value - 1)
+		}
+		return nil
+	})
+	return id, err
+}
+
+func viewBatch(ctx context.Context, log Log, o wire.Offset, f func(wire.Batch) error) error {
+	return log.ViewBatches(ctx, o, 1, func(run []byte) error {
+		for b := range wire.Batches(run) {
+			if b.Offsets().Contains(o) {
+				return f(b)
+			}
+		}
+		return fmt.Errorf("%w: no batch holds offset %d", wire.ErrCorrupt, o)
+	})
+}
