@@ -23,6 +23,7 @@ import (
 
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/cluster"
+	"github.com/reel/reel/broker/internal/pulsar"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
@@ -65,6 +66,10 @@ type Options struct {
 	// FrameTimeout is how long a hello, or a frame once begun, may take to arrive,
 	// and a write to be taken. The default is 30 seconds.
 	FrameTimeout time.Duration
+	// PulsarMaxMessageBytes caps a message or batch from a Pulsar client, as sent.
+	// The default is 5 MiB. The limits above apply to Pulsar's connections too,
+	// which are counted apart.
+	PulsarMaxMessageBytes int64
 }
 
 func (o Options) withDefaults() (Options, error) {
@@ -92,6 +97,7 @@ type Broker struct {
 	memory   memory
 	sessions sessions
 	web      web
+	pulsar   *pulsar.Gateway
 
 	closing  chan struct{} // closed under mu, when Shutdown begins
 	workers  sync.WaitGroup
@@ -133,6 +139,9 @@ func New(e *engine.Engine, o Options) (*Broker, error) {
 		enabled:   enabled,
 		listeners: make(map[net.Listener]struct{}),
 		door:      newDoor(),
+	}
+	if err := b.setUpPulsar(); err != nil {
+		return nil, err
 	}
 	b.setUpHTTP()
 	changed := cat.Changed()
@@ -240,6 +249,7 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 	for _, c := range admitted {
 		c.drain()
 	}
+	b.pulsar.Close()
 	b.web.stop(ctx)
 	b.workers.Wait()
 	return b.settle(context.WithoutCancel(ctx))

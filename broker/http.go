@@ -21,9 +21,10 @@ type web struct {
 }
 
 func (b *Broker) setUpHTTP() {
-	o := &b.options
+	o, routes := &b.options, b.pulsar.Handler()
 	b.web.server = admin.NewServer(b.catalog, admin.Options{
 		Logger: o.Logger, TLS: o.TLS, Profiling: o.Profiling, Hosts: o.HTTPHosts, Connections: b.countConnections,
+		Mounts: map[string]http.Handler{"/admin/v2/": routes, "/lookup/v2/": routes},
 	})
 	b.web.server.ConnState = b.web.count
 }
@@ -46,8 +47,11 @@ func (w *web) count(c net.Conn, state http.ConnState) {
 func (b *Broker) countConnections() []admin.Connections {
 	native := admin.Connections{Protocol: "native"}
 	native.Open, native.Accepted, native.Refused = b.connections()
+	pulsar := admin.Connections{Protocol: "pulsar"}
+	pulsar.Open, pulsar.Accepted, pulsar.Refused = b.pulsar.Connections()
 	return []admin.Connections{
 		native,
+		pulsar,
 		{Protocol: "http", Open: int(b.web.open.Load()), Accepted: b.web.accepted.Load(), Refused: b.web.refused.Load()},
 	}
 }

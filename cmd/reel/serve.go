@@ -42,6 +42,7 @@ func (a *app) serveCommand() *cobra.Command {
 	o := serveOptions{drainTimeout: 10 * time.Second, endpoints: []endpoint{
 		{"listen", "native", "serve clients at `ADDR`; port 0 picks a free one", defaultAddress, (*broker.Broker).Serve},
 		{"http", "http", "serve health, metrics and the admin API at `ADDR`", "", (*broker.Broker).ServeAdmin},
+		{"pulsar", "pulsar", "serve Apache Pulsar's clients at `ADDR`, which they expect on port 6650", "", (*broker.Broker).ServePulsar},
 	}}
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -80,6 +81,7 @@ func (o *serveOptions) addFlags(f *pflag.FlagSet) {
 	f.Var(countFlag(&o.broker.MaxConnectionsPerHost, 1), "max-connections-per-host", "and past this many from one address (default half of those)")
 	f.Var(sizeFlag(&o.broker.MaxBufferedBytes), "max-buffered-bytes", "the memory for large incoming frames (default 256MiB)")
 	f.Var(durationFlag(&o.broker.FrameTimeout), "frame-timeout", "drop a client whose frame takes longer to arrive (default 30s)")
+	f.Var(sizeFlag(&o.broker.PulsarMaxMessageBytes), "pulsar-max-message-size", "the largest message or batch that a Pulsar client may send (default 5MiB)")
 	f.Var(durationFlag(&o.drainTimeout), "drain-timeout", "how long a shutdown waits for clients")
 	f.Var(enumFlag(&o.logLevel, "debug", "info", "warn", "error"), "log-level", "debug, info (the default), warn or error")
 }

@@ -1,0 +1,104 @@
+package pulsar
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+)
+
+// call is an admin request, its status, and some text that its answer must have.
+type call struct {
+	request, body string
+	status        int
+	answer        string
+}
+
+func (w *world) calls(calls ...call) {
+	w.Helper()
+	for _, c := range calls {
+		if got := w.http(auth.Anyone(), c.request, c.body, c.status); !strings.Contains(got, c.answer) {
+			w.Errorf("%s gave %s, want %s in it", c.request, got, c.answer)
+		}
+	}
+}
+
+func TestAdminManagesNamespacesAndPartitions(t *testing.T) {
+	const namespace, orders = "/admin/v2/namespaces/shop/eu", "/admin/v2/persistent/shop/eu/orders"
+	inWorld(t, func(w *world) {
+		w.calls(
+			call{"GET " + namespace + "/topics", "", http.StatusNotFound, ""},
+			call{"PUT " + namespace, `{"message_ttl_in_seconds":5}`, http.StatusNotImplemented, "message_ttl_in_seconds"},
+			call{"PUT " + namespace, `{"deduplicationEnabled":true}`, http.StatusNoContent, ""},
+			call{"PUT " + namespace, "", http.StatusConflict, ""},
+			call{"GET " + namespace + "/deduplication", "", http.StatusOK, "true"},
+			call{"PUT " + orders + "/partitions", "0", http.StatusBadRequest, ""},
+			call{"PUT " + orders + "/partitions", `{"partitions":1}`, http.StatusNoContent, ""},
+			call{"PUT " + orders, "", http.StatusConflict, ""},
+			call{"POST " + orders + "/partitions", "2", http.StatusNoContent, ""},
+			call{"POST " + orders + "/partitions", "1", http.StatusBadRequest, "shrink"},
+			call{"GET " + orders + "/partitions", "", http.StatusOK, `{"partitions":2}`},
+			call{"GET " + orders + "-partition-1/partitions", "", http.StatusOK, `{"partitions":0}`},
+			call{"GET " + namespace + "/topics", "", http.StatusOK, `orders-partition-0","persistent://shop/eu/orders-partition-1"]`},
+			call{"GET /admin/v2/namespaces/shop", "", http.StatusOK, `["shop/eu"]`},
+			call{"PUT " + orders + "/compaction", "", http.StatusNotImplemented, "compaction"},
+			call{"DELETE " + namespace, "", http.StatusConflict, ""},
+			call{"DELETE " + orders + "-partition-1", "", http.StatusConflict, ""},
+			call{"DELETE " + orders + "/partitions", "", http.StatusNoContent, ""},
+			call{"DELETE " + namespace, "", http.StatusNoContent, ""},
+			call{"GET /admin/v2/namespaces/shop", "", http.StatusOK, `[]`},
+		)
+	})
+}
+
+func TestAdminMovesCursorsAndSparesTopicsInUse(t *testing.T) {
+	const cursor = topicPath + "/subscription/" + subscription
+	inWorld(t, func(w *world) {
+		w.publish("a,b,c", "d")
+		w.calls(
+			call{"PUT " + cursor, `{"ledgerId":0,"entryId":3}`, http.StatusNoContent, ""},
+			call{"PUT " + cursor, "", http.StatusConflict, ""},
+			call{"GET " + topicPath + "/ledger/0/entry/1", "", http.StatusOK, "b"},
+			call{"GET " + topicPath + "/ledger/0/entry/4", "", http.StatusNotFound, ""},
+		)
+		c := w.connect().say(subscribe(protocol.Shared, "c"), flow(9)).want("Success", "3=d")
+		w.calls(
+			call{"GET " + topicPath + "/stats", "", http.StatusOK, `"consumerName":"c","availablePermits":8,"unackedMessages":1`},
+			call{"DELETE " + cursor, "", http.StatusPreconditionFailed, ""},
+			call{"DELETE " + topicPath, "", http.StatusPreconditionFailed, ""},
+			call{"POST " + cursor + "/resetcursor", "", http.StatusBadRequest, ""},
+			call{"POST " + cursor + "/resetcursor", `{"ledgerId":0,"entryId":0,"batchIndex":1}`, http.StatusNoContent, ""},
+		)
+		c.want("CloseConsumer")
+		w.wantBacklog(3)
+		w.calls(call{"POST " + cursor + "/skip_all", "", http.StatusNoContent, ""})
+		w.wantBacklog(0)
+		w.calls(call{"POST " + cursor + "/resetcursor/0", "", http.StatusNoContent, ""})
+		w.wantBacklog(4)
+		w.calls(call{"POST " + topicPath + "/terminate", "", http.StatusOK, `"entryId":3`})
+		c.say(producing("p", 0)).want(failed(protocol.TopicTerminated))
+	})
+}
+
+func TestSchemaVersionsAreNeverUsedTwice(t *testing.T) {
+	const schema = "/admin/v2/schemas/public/default/t/schema"
+	inWorld(t, func(w *world) {
+		w.calls(
+			call{"POST " + schema, `{"type":"JSON","schema":"one"}`, http.StatusOK, `"version":0`},
+			call{"POST " + schema, `{"type":"JSON","schema":"two"}`, http.StatusOK, `"version":1`},
+			call{"POST " + schema, `{"type":"JSON","schema":"one"}`, http.StatusOK, `"version":0`},
+			call{"POST " + schema, `{"type":"AVRO","schema":"one"}`, http.StatusConflict, "JSON"},
+			call{"GET " + schema, "", http.StatusOK, `"data":"two"`},
+		)
+		text := subscribe(protocol.Shared, "c")
+		text.Schema = &protocol.Schema{Type: 1}
+		w.connect().say(text).want(failed(protocol.IncompatibleSchema))
+		w.calls(
+			call{"DELETE " + schema, "", http.StatusOK, ""},
+			call{"POST " + schema, `{"type":"AVRO","schema":"one"}`, http.StatusOK, `"version":2`},
+			call{"GET " + schema + "/0", "", http.StatusNotFound, ""},
+		)
+	})
+}

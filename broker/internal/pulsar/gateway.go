@@ -1,0 +1,226 @@
+// Package pulsar lets Apache Pulsar's own clients use a broker. It stands on the
+// catalog and the engine's exported API, and stores nothing elsewhere.
+//
+// Each connection has a reader, which handles sends, acks and permits itself and
+// runs slower requests as tasks, and a writer, which turns stored batches into
+// frames as the socket and the permits allow. The engine's goroutines only queue
+// work for the writer.
+//
+// Two locks are held across calls to the engine: partition.admission and
+// group.control. The rest are brief, are never held across such calls, and nest
+// as consumer.mu, then ledger.mu or outbox.mu.
+package pulsar
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/broker/internal/pulsar/registry"
+	"github.com/reel/reel/broker/internal/pulsar/rest"
+	"github.com/reel/reel/wire"
+)
+
+// The limit on an entry is Pulsar's by default. The largest leaves room for a key
+// beside a chunk in one record, and the smallest for the largest headers.
+const (
+	defaultMessageBytes = 5 << 20
+	minMessageBytes     = 2 * wire.MaxHeaderBytes
+	maxMessageBytes     = wire.MaxRecordBytes - wire.MaxHeaderBytes
+)
+
+// Options mean what the broker's options of the same names do. Only TLS and
+// MaxMessageBytes may be left out.
+type Options struct {
+	Logger                *slog.Logger
+	TLS                   *tls.Config
+	MaxMessageBytes       int64
+	MaxConnections        int
+	MaxConnectionsPerHost int
+	MaxBufferedBytes      int64
+	FrameTimeout          time.Duration
+}
+
+// Gateway serves Pulsar's protocol. It is safe for concurrent use.
+type Gateway struct {
+	options  Options
+	catalog  *catalog.Catalog
+	registry *registry.Registry
+	door     door
+	// entryBytes is options.MaxMessageBytes.
+	entryBytes int
+
+	// frames and inflated share out the memory for large frames, and for what
+	// they decompress to. One of each may be needed at once, so they are apart.
+	frames, inflated *semaphore.Weighted
+
+	// Producers that have no name get instance and a number.
+	instance string
+	unnamed  atomic.Uint64
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu         sync.Mutex // guards the rest, and the end of ctx against running.Add
+	addr       net.Addr   // of the latest listener
+	partitions map[partitionKey]*partition
+}
+
+// New returns a gateway to the topics of c. Close it before the engine.
+func New(c *catalog.Catalog, o Options) (*Gateway, error) {
+	o.MaxMessageBytes = cmp.Or(o.MaxMessageBytes, defaultMessageBytes)
+	if o.MaxMessageBytes < minMessageBytes || o.MaxMessageBytes > maxMessageBytes {
+		return nil, fmt.Errorf("%w size limit for Pulsar's messages: %d bytes is not from %d to %d",
+			wire.ErrInvalid, o.MaxMessageBytes, minMessageBytes, maxMessageBytes)
+	}
+	g := &Gateway{
+		options: o, catalog: c, registry: registry.New(c), entryBytes: int(o.MaxMessageBytes),
+		frames: semaphore.NewWeighted(o.MaxBufferedBytes), inflated: semaphore.NewWeighted(o.MaxBufferedBytes),
+		instance: "reel-" + rand.Text()[:12], partitions: make(map[partitionKey]*partition),
+	}
+	g.door.options, g.door.hosts = &g.options, make(map[string]*host)
+	g.ctx, g.stop = context.WithCancel(context.Background())
+	g.running.Go(g.followCatalog)
+	return g, nil
+}
+
+// Handler serves Pulsar's routes under /admin/v2/ and /lookup/v2/. Each request's
+// context must carry its caller, from auth.NewContext.
+func (g *Gateway) Handler() http.Handler { return rest.Handler(g.catalog, g.registry, clients{g}) }
+
+// Serve accepts connections until Close, and then returns nil. It closes l.
+func (g *Gateway) Serve(l net.Listener) error {
+	shut := sync.OnceFunc(func() { _ = l.Close() })
+	defer shut()
+	defer context.AfterFunc(g.ctx, shut)()
+	g.mu.Lock()
+	g.addr = l.Addr()
+	g.mu.Unlock()
+	for {
+		socket, err := l.Accept()
+		switch {
+		case err == nil:
+			g.Accept(socket)
+		case g.ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default:
+			// Most likely out of descriptors, which passes as connections end.
+			g.options.Logger.Warn("cannot accept a Pulsar connection", "error", err)
+			_ = sleep(g.ctx, 100*time.Millisecond)
+		}
+	}
+}
+
+// Accept takes over a client's connection, and returns at once.
+func (g *Gateway) Accept(socket net.Conn) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ctx.Err() != nil {
+		_ = socket.Close() // nothing has been said on it
+		return
+	}
+	c := newConn(g, socket)
+	g.door.knock(c)
+	g.running.Go(c.run)
+}
+
+// Close stops reading from clients, sends the receipts that they are owed, and
+// waits until their connections have ended.
+func (g *Gateway) Close() {
+	g.mu.Lock()
+	g.stop()
+	g.mu.Unlock()
+	g.running.Wait()
+}
+
+// followCatalog turns out the clients of partitions that were deleted or have
+// moved to another node. They look the topic up again.
+func (g *Gateway) followCatalog() {
+	for {
+		changed := g.catalog.Changed()
+		g.mu.Lock()
+		open := slices.Collect(maps.Values(g.partitions))
+		g.mu.Unlock()
+		for _, p := range open {
+			if log, _ := g.catalog.Partition(g.ctx, p.Topic, p.Partition); log != p.log && g.ctx.Err() == nil {
+				g.mu.Lock()
+				if g.partitions[keyOf(p.Address)] == p {
+					delete(g.partitions, keyOf(p.Address))
+				}
+				g.mu.Unlock()
+				p.unload()
+			}
+		}
+		// The pause merges a burst of changes into one pass.
+		if sleep(g.ctx, 100*time.Millisecond) != nil {
+			return
+		}
+		select {
+		case <-changed:
+		case <-g.ctx.Done():
+			return
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return nil
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// failureOf returns err as a client is to hear it, or nil. What is not known to
+// be the request's own fault gets a code that has the client try again.
+func failureOf(err error) *protocol.Failure {
+	if err == nil {
+		return nil
+	}
+	if f, ok := errors.AsType[*protocol.Failure](err); ok {
+		return f
+	}
+	code := protocol.PersistenceError
+	switch {
+	case errors.Is(err, wire.ErrNotLeader), errors.Is(err, wire.ErrUnavailable):
+		code = protocol.MetadataError
+	case errors.Is(err, wire.ErrDenied):
+		code = protocol.AuthorizationError
+	case errors.Is(err, wire.ErrNotFound):
+		code = protocol.TopicNotFound
+	case errors.Is(err, wire.ErrBusy):
+		code = protocol.ConsumerBusy
+	case isRefusal(err), errors.Is(err, wire.ErrConflict), errors.Is(err, wire.ErrOutOfRange):
+		code = protocol.NotAllowed
+	}
+	return &protocol.Failure{Code: code, Message: err.Error()}
+}
+
+// isRefusal reports whether err says that input can never be accepted.
+func isRefusal(err error) bool {
+	return errors.Is(err, wire.ErrInvalid) || errors.Is(err, wire.ErrTooLarge) || errors.Is(err, wire.ErrUnsupported)
+}

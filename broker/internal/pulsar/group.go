@@ -1,0 +1,301 @@
+package pulsar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/pulsar/entry"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/broker/internal/pulsar/registry"
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/wire"
+)
+
+// group is the Pulsar consumers of one subscription, over all connections.
+// Native consumers share the subscription without being part of it.
+type group struct {
+	partition *partition
+	name      string
+	ledger    ledger
+	roll      atomic.Pointer[[]*consumer] // in order of arrival; replaced, never changed
+
+	// control lets one join, departure or seek happen at a time. It guards the
+	// rest, writes to roll, and the opening and closing of feeds.
+	control sync.Mutex
+	sub     *engine.Subscription
+	// disposable says that the gateway made sub for as long as it has members.
+	disposable bool
+	disbanded  bool
+}
+
+// lockGroup returns a subscription's group with control held. End with unlock.
+func (p *partition) lockGroup(name string) *group {
+	for {
+		p.mu.Lock()
+		g := p.groups[name]
+		if g == nil {
+			g = &group{partition: p, name: name}
+			g.roll.Store(new([]*consumer))
+			p.groups[name] = g
+		}
+		p.mu.Unlock()
+		if g.control.Lock(); !g.disbanded {
+			return g
+		}
+		g.control.Unlock()
+	}
+}
+
+func (g *group) members() []*consumer { return *g.roll.Load() }
+
+// unlock releases control, having disbanded the group if nothing is left of it.
+func (g *group) unlock() {
+	defer g.control.Unlock()
+	if len(g.members()) > 0 || g.disbanded {
+		return
+	}
+	p := g.partition
+	ctx := context.WithoutCancel(p.gateway.ctx)
+	if g.disposable {
+		if err := p.log.DeleteSubscription(ctx, g.name); err != nil && !errors.Is(err, wire.ErrNotFound) {
+			p.gateway.options.Logger.Warn("cannot delete a reader's subscription", "topic", p.Topic, "subscription", g.name, "error", err)
+		}
+	} else if g.sub != nil && g.ledger.prune(ctx, g.sub) > 0 {
+		return // the next consumer needs to know how those entries went out
+	}
+	g.disbanded = true
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.groups, g.name)
+}
+
+func (c *conn) subscribe(cmd *protocol.Subscribe) error {
+	mode, err := checkSubscribe(cmd)
+	if err != nil {
+		return err
+	}
+	a, err := c.locate(auth.Consume, cmd.Topic)
+	if err = cmp.Or(err, c.consumers.checkRoom()); err != nil {
+		return err
+	}
+	member := &consumer{
+		mode: mode, priority: int(max(cmd.Priority, 0)), clientEpoch: cmd.Epoch,
+		subscriptionProperties: protocol.PropertyMap(cmd.SubscriptionProperties),
+	}
+	if member.client, err = c.newClient("consumer", cmd.Consumer, cmd.Name, cmd.Properties); err != nil {
+		return err
+	}
+	p, err := c.open(c.ctx, a, !cmd.MustExist)
+	if err != nil {
+		return err
+	}
+	if s := registry.SchemaOf(cmd.Schema); s != nil {
+		if err := c.registry.ExpectSchema(c.ctx, a.Topic, s); err != nil {
+			return err
+		}
+	}
+	if old := c.consumers.get(cmd.Consumer); old != nil && (old.group.partition != p || old.group.name != cmd.Subscription) {
+		old.group.leave(old)
+	}
+	member.group = p.lockGroup(cmd.Subscription)
+	defer member.group.unlock()
+	return member.group.join(member, cmd)
+}
+
+func checkSubscribe(cmd *protocol.Subscribe) (wire.Mode, error) {
+	mode, ok := registry.ModeOf(cmd.Type)
+	switch {
+	case !ok:
+		return 0, fmt.Errorf("%w subscription type %v", wire.ErrUnsupported, cmd.Type)
+	case cmd.Replicated:
+		return 0, fmt.Errorf("%w subscription: Reel has no geo-replication", wire.ErrUnsupported)
+	case cmd.KeyShared != nil && cmd.KeyShared.Sticky:
+		return 0, fmt.Errorf("%w subscription: Reel shares out keys itself, and has no sticky hash ranges", wire.ErrUnsupported)
+	}
+	return mode, errors.Join(wire.CheckName("subscription", cmd.Subscription), checkProperties(cmd.SubscriptionProperties))
+}
+
+// join adds c, and answers it unless it fails. One that was dismissed gets its old place.
+func (g *group) join(c *consumer, cmd *protocol.Subscribe) error {
+	place := slices.IndexFunc(g.members(), func(old *consumer) bool {
+		return old.id == c.id && (old.conn == c.conn || old.isAway() && (old.name == c.name || cmd.Name == ""))
+	})
+	for i, other := range g.members() {
+		if i != place && other.mode != c.mode {
+			return protocol.Fail(protocol.ConsumerBusy, "subscription %q has consumers in %v mode", g.name, other.mode)
+		}
+		if i != place && c.mode == wire.Exclusive && other.lane == c.lane {
+			return protocol.Fail(protocol.ConsumerBusy, "exclusive subscription %q has consumer %q", g.name, other.name)
+		}
+	}
+	members := slices.Clone(g.members())
+	if place < 0 {
+		members = append(members, c)
+	} else {
+		c.replace(members[place])
+		members[place] = c
+	}
+	g.roll.Store(&members)
+
+	err := g.prepare(c, cmd)
+	var t *tap
+	if c.sub = g.sub; err == nil && c.mode != wire.Failover {
+		t, err = c.openTap()
+	}
+	if err != nil {
+		g.remove(c)
+		return err
+	}
+	c.conn.consumers.put(c.id, c)
+	c.conn.succeed(cmd.Request)
+	if t != nil {
+		c.start(t)
+	} else if g.elect(); !c.hasTap() {
+		c.sayActive(false)
+	}
+	return nil
+}
+
+// prepare makes sure that the subscription exists, and is in c's mode.
+func (g *group) prepare(c *consumer, cmd *protocol.Subscribe) error {
+	ctx, p := c.conn.ctx, g.partition
+	transient := cmd.Transient || !registry.Persistent(p.Topic)
+	sub, err := p.log.LookupSubscription(ctx, g.name)
+	create := errors.Is(err, wire.ErrNotFound)
+	if create {
+		o := wire.SubscriptionOptions{Mode: c.mode, Transient: transient}
+		if o.Start, err = g.startOf(ctx, cmd); err != nil {
+			return err
+		}
+		if err = p.gateway.catalog.Subscribe(ctx, p.target(g.name), o); err == nil {
+			sub, err = p.log.LookupSubscription(context.WithoutCancel(ctx), g.name)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if sub != g.sub {
+		g.sub, g.disposable = sub, create && transient
+		g.ledger.reset()
+	}
+	switch o := sub.Options(); {
+	case o.Transient != transient:
+		return fmt.Errorf("%w: subscription %q cannot have both durable and non-durable consumers", wire.ErrConflict, g.name)
+	case o.Mode != c.mode:
+		o.Mode = c.mode
+		return p.gateway.catalog.ConfigureSubscription(ctx, p.target(g.name), o)
+	}
+	return nil
+}
+
+// startOf returns where a new subscription begins.
+func (g *group) startOf(ctx context.Context, cmd *protocol.Subscribe) (wire.Position, error) {
+	const century = 100 * 365 * 24 * 60 * 60
+	switch {
+	case !registry.Persistent(g.partition.Topic):
+		return wire.Latest(), nil
+	case cmd.RollbackSeconds > 0:
+		return wire.AtTime(time.Now().Add(-time.Duration(min(cmd.RollbackSeconds, century)) * time.Second)), nil
+	case cmd.Transient && cmd.Start != nil:
+		// The client itself drops what comes before its start, within the entry.
+		return entry.Position(ctx, g.partition.log, cmd.Start, false)
+	case cmd.Earliest:
+		return wire.Earliest(), nil
+	}
+	return wire.Latest(), nil
+}
+
+// elect gives the feed of each Failover lane to one member. The engine would
+// leave the role with whoever has it, but Pulsar's clients count on it moving to
+// a newcomer of higher priority, and on partitions being dealt out by name.
+func (g *group) elect() {
+	lanes := make(map[string][]*consumer)
+	for _, c := range g.members() {
+		if c.mode == wire.Failover {
+			lanes[c.lane] = append(lanes[c.lane], c)
+		}
+	}
+	for _, candidates := range lanes {
+		chosen := g.choose(candidates)
+		for _, c := range candidates {
+			if c != chosen && c.hasTap() {
+				c.takeTap().close()
+				c.sayActive(false)
+			}
+		}
+		if !chosen.hasTap() {
+			chosen.retap()
+		}
+	}
+}
+
+func (g *group) choose(candidates []*consumer) *consumer {
+	first := slices.MinFunc(candidates, func(a, b *consumer) int { return cmp.Compare(a.priority, b.priority) })
+	if !g.partition.OfPartition {
+		return first
+	}
+	equals := slices.DeleteFunc(slices.Clone(candidates), func(c *consumer) bool { return c.priority > first.priority })
+	slices.SortStableFunc(equals, func(a, b *consumer) int { return strings.Compare(a.name, b.name) })
+	return equals[g.partition.Partition%len(equals)]
+}
+
+// leave is remove for those who do not hold control. It is safe to repeat.
+func (g *group) leave(c *consumer) {
+	g.control.Lock()
+	defer g.unlock()
+	g.remove(c)
+}
+
+func (g *group) remove(c *consumer) {
+	c.end()
+	members := slices.DeleteFunc(slices.Clone(g.members()), func(m *consumer) bool { return m == c })
+	g.roll.Store(&members)
+	g.elect()
+}
+
+func (c *conn) closeConsumer(cmd *protocol.CloseConsumer) {
+	if consumer := c.consumers.get(cmd.Consumer); consumer != nil {
+		consumer.group.leave(consumer)
+	}
+	c.succeed(cmd.Request)
+}
+
+func (c *consumer) unsubscribe(cmd *protocol.Unsubscribe) error {
+	g, ctx := c.group, c.conn.ctx
+	g.control.Lock()
+	defer g.unlock()
+	if !g.disposable || cmd.Force {
+		// As on the native protocol, dropping a stored cursor is not for every consumer.
+		if err := c.conn.who.Check(auth.Admin, g.partition.Topic); err != nil {
+			return err
+		}
+	}
+	info, err := c.sub.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	others := len(info.Consumers)
+	if c.hasTap() {
+		others--
+	}
+	if !cmd.Force && (others > 0 || len(g.members()) > 1) {
+		return protocol.Fail(protocol.ConsumerBusy, "subscription %q has other consumers", g.name)
+	}
+	// The feed goes first, or its end would have the client subscribe again.
+	c.takeTap().close()
+	if err := c.conn.catalog.DeleteSubscription(ctx, g.partition.target(g.name)); err != nil {
+		c.retap()
+		return err
+	}
+	g.remove(c)
+	c.conn.succeed(cmd.Request)
+	return nil
+}

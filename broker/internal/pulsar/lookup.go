@@ -1,0 +1,96 @@
+package pulsar
+
+import (
+	"errors"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/broker/internal/pulsar/registry"
+	"github.com/reel/reel/wire"
+)
+
+func (c *conn) locate(rights auth.Right, name string) (registry.Address, error) {
+	return c.registry.Locate(c.ctx, c.who, rights, name)
+}
+
+func (c *conn) countPartitions(cmd *protocol.Partitions) protocol.Command {
+	var n int
+	a, err := c.locate(registry.AnyRight, cmd.Topic)
+	if err == nil {
+		n, err = c.registry.Partitions(c.ctx, a)
+	}
+	// A topic that first use will create is not partitioned.
+	if err != nil && (cmd.MustExist || !errors.Is(err, wire.ErrNotFound)) {
+		return &protocol.PartitionsReply{Request: cmd.Request, Outcome: protocol.PartitionsFailed, Failure: failureOf(err)}
+	}
+	return &protocol.PartitionsReply{Request: cmd.Request, Count: uint32(n)}
+}
+
+func (c *conn) lookup(cmd *protocol.Lookup) protocol.Command {
+	var leader string
+	a, err := c.locate(registry.AnyRight, cmd.Topic)
+	if err == nil {
+		leader, err = c.registry.Leader(c.ctx, a)
+	}
+	if err != nil {
+		return &protocol.LookupReply{Request: cmd.Request, Outcome: protocol.LookupFailed, Failure: failureOf(err)}
+	}
+	// A client that came through a proxy must go on doing so. A lone broker says
+	// the same, and so needs no telling by what name or mapped port it is reached.
+	reply := &protocol.LookupReply{
+		Request: cmd.Request, Outcome: protocol.LookupConnect, Authoritative: true, ThroughProxy: c.proxied || leader == "",
+	}
+	if leader == "" {
+		leader = c.socket.LocalAddr().String()
+	}
+	reply.URL, reply.TLSURL = protocol.URLs(leader, c.options.TLS != nil)
+	return reply
+}
+
+func (c *conn) listTopics(cmd *protocol.ListTopics) error {
+	// A namespace appears with its first topic, for which a pattern may be waiting.
+	l, err := c.registry.List(c.ctx, c.who, cmd.Namespace, cmd.Domain)
+	if err != nil && !errors.Is(err, wire.ErrNotFound) {
+		return err
+	}
+	c.out.send(&protocol.ListTopicsReply{Request: cmd.Request, Topics: l.Logs})
+	return nil
+}
+
+func (c *conn) getSchema(cmd *protocol.GetSchema) protocol.Command {
+	var s *registry.Schema
+	a, err := c.locate(registry.AnyRight, cmd.Topic)
+	version, versionErr := registry.DecodeVersion(cmd.Version)
+	if err = errors.Join(err, versionErr); err == nil {
+		s, err = c.registry.Schema(c.ctx, a.Topic, version)
+	}
+	if err != nil {
+		return &protocol.GetSchemaReply{Request: cmd.Request, Failure: failureOf(err)}
+	}
+	return &protocol.GetSchemaReply{Request: cmd.Request, Schema: s.Wire(), Version: registry.EncodeVersion(s.Version)}
+}
+
+func (c *conn) addSchema(cmd *protocol.AddSchema) protocol.Command {
+	var version []byte
+	a, err := c.locate(auth.Produce, cmd.Topic)
+	if err == nil {
+		_, err = c.catalog.Map(c.ctx, a.Topic)
+	}
+	if err == nil {
+		version, err = c.schemaVersion(a, &cmd.Schema)
+	}
+	return &protocol.AddSchemaReply{Request: cmd.Request, Version: version, Failure: failureOf(err)}
+}
+
+// schemaVersion returns what a producer's messages are to carry, if anything.
+func (c *conn) schemaVersion(a registry.Address, schema *protocol.Schema) ([]byte, error) {
+	s := registry.SchemaOf(schema)
+	if s == nil {
+		return nil, nil
+	}
+	version, err := c.registry.AddSchema(c.ctx, a.Topic, s)
+	if err != nil {
+		return nil, err
+	}
+	return registry.EncodeVersion(version), nil
+}

@@ -1,0 +1,140 @@
+package pulsar
+
+import (
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+)
+
+const (
+	// maxOwedBytes of unwritten replies stop the reader, so that a client which
+	// only sends cannot pile them up.
+	maxOwedBytes = 1 << 20
+	// turnBytes is about how much one consumer writes before the next has a turn.
+	turnBytes = 64 << 10
+	// writeBytes is the most that a client must take within two keep-alive periods.
+	writeBytes = 1 << 20
+)
+
+// outbox is the writing side of a connection. Commands wait in it encoded.
+// Messages do not: a consumer encodes them only when it has its turn, so one that
+// has been dismissed has none left to write.
+type outbox struct {
+	socket net.Conn
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	coder    protocol.Coder
+	commands []byte
+	ready    []*consumer
+	ending   bool
+}
+
+func newOutbox(socket net.Conn) *outbox {
+	o := &outbox{socket: socket}
+	o.changed.L = &o.mu
+	return o
+}
+
+// send queues commands to be written together. It never waits.
+func (o *outbox) send(cmds ...protocol.Command) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.ending {
+		return
+	}
+	for _, cmd := range cmds {
+		o.commands = o.coder.AppendCommand(o.commands, cmd)
+	}
+	o.changed.Broadcast()
+}
+
+// schedule gives c a turn, after the commands that are queued now.
+func (o *outbox) schedule(c *consumer) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !c.scheduled && !o.ending {
+		c.scheduled, o.ready = true, append(o.ready, c)
+		o.changed.Broadcast()
+	}
+}
+
+func (o *outbox) awaitRoom() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for len(o.commands) > maxOwedBytes && !o.ending {
+		o.changed.Wait()
+	}
+}
+
+// finish has run return once the queued commands are written.
+func (o *outbox) finish() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.ending = true
+	o.changed.Broadcast()
+}
+
+// frames is the writer's buffer.
+type frames struct {
+	coder protocol.Coder
+	bytes []byte
+
+	// Reused, to save allocations.
+	message protocol.Message
+	stamp   protocol.Stamp
+}
+
+func (o *outbox) run() {
+	defer o.finish()
+	var out frames
+	var turns []*consumer
+	for o.take(&out, &turns) {
+		for _, c := range turns {
+			if c.fill(&out) {
+				o.schedule(c)
+			}
+			if len(out.bytes) >= turnBytes && !o.write(&out) {
+				return
+			}
+		}
+		if clear(turns); !o.write(&out) {
+			return
+		}
+	}
+}
+
+// take waits for work and swaps it for the empty buffers. It reports false at the end.
+func (o *outbox) take(out *frames, turns *[]*consumer) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for len(o.commands) == 0 && len(o.ready) == 0 {
+		if o.ending {
+			return false
+		}
+		o.changed.Wait()
+	}
+	out.bytes, o.commands = o.commands, out.bytes
+	*turns, o.ready = o.ready, (*turns)[:0]
+	for _, c := range *turns {
+		c.scheduled = false
+	}
+	o.changed.Broadcast()
+	return true
+}
+
+func (o *outbox) write(out *frames) bool {
+	for p := range slices.Chunk(out.bytes, writeBytes) {
+		_ = o.socket.SetWriteDeadline(time.Now().Add(2 * keepAlive)) // if the socket is closed, the write says so
+		if _, err := o.socket.Write(p); err != nil {
+			return false
+		}
+	}
+	if out.bytes = out.bytes[:0]; cap(out.bytes) > writeBytes {
+		out.bytes = nil
+	}
+	return true
+}

@@ -1,0 +1,151 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/broker/internal/pulsar/registry"
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/wire"
+)
+
+// rulingLife is how long a partition goes by what it last found of its policy
+// and its backlog. A change of policy on this node cuts it short.
+const rulingLife = time.Second
+
+type partitionKey struct {
+	topic  string
+	number int
+}
+
+func keyOf(a registry.Address) partitionKey { return partitionKey{a.Topic, a.Partition} }
+
+// partition is the Pulsar clients of one log, over all connections. It lasts
+// until the log is deleted or led by another node.
+type partition struct {
+	registry.Address
+	gateway *Gateway
+	log     *engine.Topic
+	ruling  atomic.Pointer[ruling]
+
+	// admission lets producers come and go one at a time, and guards these two.
+	admission sync.Mutex
+	producers []*producer
+	waiting   []*producer // to have the partition to themselves
+
+	mu     sync.Mutex
+	groups map[string]*group
+}
+
+// open returns a partition that this node leads.
+func (g *Gateway) open(ctx context.Context, a registry.Address, create bool) (*partition, error) {
+	log, err := g.catalog.Partition(ctx, a.Topic, a.Partition)
+	if create && errors.Is(err, wire.ErrNotFound) {
+		if _, err = g.registry.Create(ctx, a.Topic, 0); err == nil {
+			log, err = g.catalog.Partition(ctx, a.Topic, a.Partition)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	g.mu.Lock()
+	old := g.partitions[keyOf(a)]
+	if old != nil && old.log == log {
+		g.mu.Unlock()
+		return old, nil
+	}
+	p := &partition{Address: a, gateway: g, log: log, groups: make(map[string]*group)}
+	g.partitions[keyOf(a)] = p
+	g.mu.Unlock()
+	if old != nil {
+		old.unload()
+	}
+	return p, nil
+}
+
+func (p *partition) target(subscription string) catalog.Target {
+	return catalog.Target{Topic: p.Topic, Subscription: subscription, Partitions: []int{p.Partition}}
+}
+
+func (p *partition) allGroups() []*group {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Values(p.groups))
+}
+
+// unload has every client attach again.
+func (p *partition) unload() {
+	p.admission.Lock()
+	p.turnOutWaiting(protocol.Fail(protocol.MetadataError, "topic %q was unloaded", p.Topic))
+	p.turnOutProducers()
+	p.admission.Unlock()
+	for _, g := range p.allGroups() {
+		g.control.Lock()
+		for _, c := range g.members() {
+			c.dismiss(false).close()
+		}
+		g.control.Unlock()
+	}
+}
+
+// ruling is what applies to a partition's producers for the moment.
+type ruling struct {
+	deduplicate bool
+	refusal     error // why they may not send, if so
+
+	changes uint64
+	until   time.Time
+}
+
+func (p *partition) rule(ctx context.Context) *ruling {
+	changes, now := p.gateway.registry.Changes(), time.Now()
+	if r := p.ruling.Load(); r != nil && r.changes == changes && now.Before(r.until) {
+		return r
+	}
+	policy, err := p.gateway.registry.Applied(ctx, p.Topic)
+	r := &ruling{deduplicate: policy.Deduplicate != nil && *policy.Deduplicate, changes: changes, until: now.Add(rulingLife)}
+	switch {
+	case err != nil:
+		return &ruling{refusal: err}
+	case policy.Terminated:
+		r.refusal = protocol.Fail(protocol.TopicTerminated, "topic %q was terminated", p.Topic)
+	case policy.Quota != nil:
+		r.refusal = p.checkQuota(ctx, policy.Quota)
+	}
+	p.ruling.Store(r)
+	return r
+}
+
+// refuseFor keeps producers out for a while after the log has refused an append,
+// so that they hear why, and back off instead of sending it again at once.
+func (p *partition) refuseFor(err error) {
+	if errors.Is(err, wire.ErrFull) {
+		err = protocol.Fail(protocol.ProducerHeld, "%v", err)
+	} else {
+		err = protocol.Fail(protocol.PersistenceError, "%v", err)
+	}
+	p.ruling.Store(&ruling{refusal: err, changes: p.gateway.registry.Changes(), until: time.Now().Add(rulingLife)})
+}
+
+func (p *partition) checkQuota(ctx context.Context, q *registry.Quota) error {
+	stats := p.log.Stats()
+	for _, name := range p.log.Subscriptions() {
+		s, err := p.log.LookupSubscription(ctx, name)
+		if err != nil || s.Options().Transient || registry.BacklogBytes(stats, s.Stats().Backlog) <= q.Bytes {
+			continue
+		}
+		code := protocol.ProducerBlocked
+		if q.Hold {
+			code = protocol.ProducerHeld
+		}
+		return protocol.Fail(code, "subscription %q of topic %q is over its backlog quota of %d bytes", name, p.Topic, q.Bytes)
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package pulsar
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	namespacePath = "/admin/v2/namespaces/public/default"
+	topicPath     = "/admin/v2/persistent/public/default/" + topic
+)
+
+func producing(name string, access protocol.Access) *protocol.Producer {
+	return &protocol.Producer{Topic: topic, Name: name, Access: access}
+}
+
+func (p *peer) sendNumbered(sequences ...uint64) *peer {
+	return p.sendEntry(batch(sequences, make([]string, len(sequences))))
+}
+
+func (w *world) deduplicate() {
+	w.http(auth.Anyone(), "POST "+namespacePath+"/deduplication", "true", http.StatusNoContent)
+}
+
+func TestRepeatsAreDroppedOnlyWhenAskedFor(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.connect().say(producing("p", 0)).sendNumbered(0).sendNumbered(0).want("after -1", "stored 0", "stored 1")
+		w.deduplicate()
+		p.sendNumbered(1, 2).sendNumbered(1, 2).sendNumbered(5).want("stored 2", "stored 2", "stored 4")
+		p.say(&protocol.CloseProducer{}, producing("p", 0)).want("Success", "after 5")
+		p.sendNumbered(4).sendNumbered(6).want("stored -1", "stored 5")
+	})
+}
+
+func TestDeduplicationSparesBatchesByKey(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deduplicate()
+		p := w.connect().say(producing("p", 0)).sendNumbered(0, 3).sendNumbered(1, 2).sendNumbered(4)
+		p.want("after -1", "stored 0", "stored 2", "stored 4")
+	})
+}
+
+func TestDeduplicationWaitsForTheLastChunk(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deduplicate()
+		p := w.connect().say(producing("p", 0)).want("after -1")
+		for i, want := range []string{"stored 0", "stored 1", "stored -1", "stored 1"} {
+			p.sendEntry(protocol.Metadata{Chunks: 2, Chunk: protocol.Some(int32(i % 2))}, []byte("x")).want(want)
+		}
+	})
+}
+
+func TestAccessModes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		shared := w.connect().say(producing("shared", 0)).want("after -1")
+		other := w.connect().say(producing("shared", 0), producing("only", protocol.ExclusiveAccess))
+		other.want(failed(protocol.ProducerBusy), failed(protocol.ProducerFenced))
+
+		patient := w.connect().say(producing("patient", protocol.WaitForExclusive)).want("waiting")
+		patient.sendNumbered(0).want()
+		shared.say(&protocol.CloseProducer{})
+		patient.want("after -1")
+		back := producing("patient", protocol.WaitForExclusive)
+		back.TopicEpoch = patient.last.(*protocol.ProducerReply).TopicEpoch
+		other.say(producing("late", 0)).want(failed(protocol.ProducerBusy))
+
+		other.say(producing("rude", protocol.ExclusiveWithFencing)).want("after -1")
+		patient.sendNumbered(0).want("CloseProducer")
+		other.sendNumbered(0).say(&protocol.CloseProducer{}).want("stored 0", "Success")
+		patient.say(back).want(failed(protocol.ProducerFenced))
+	})
+}
+
+func TestAProducerTakesOverFromItsOwnDeadConnection(t *testing.T) {
+	inWorld(t, func(w *world) {
+		old := w.connect().say(producing("p", 0)).want("after -1")
+		again := producing("p", 0)
+		again.Epoch = 1
+		w.connect().say(again).sendNumbered(0).want("after -1", "stored 0")
+		old.sendNumbered(1).want()
+	})
+}
+
+func TestARefusedEntryKeepsItsPlaceAmongTheReceipts(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.connect().say(producing("p", 0)).sendNumbered(0)
+		p.sendEntry(protocol.Metadata{Messages: protocol.Some[int32](2)}, []byte("junk")).sendNumbered(2)
+		p.want("after -1", "stored 0", "send "+failed(protocol.NotAllowed), "stored 1")
+	})
+}
+
+func TestADamagedEntryEndsTheConnection(t *testing.T) {
+	inWorld(t, func(w *world) {
+		frame := new(protocol.Coder).AppendEntry(nil, &protocol.Send{}, nil, &protocol.Metadata{}, []byte("x"))
+		frame[len(frame)-1]++
+		w.connect().say(producing("p", 0)).write(frame).want("after -1", "send "+failed(protocol.ChecksumError), "hung up")
+	})
+}
+
+func TestAFullTopicHoldsItsProducersAndStoresNothingOutOfOrder(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.connect().say(subscribe(protocol.Exclusive, "slow"))
+		noError(w.catalog.ConfigureTopic(w.ctx, topic, wire.TopicOptions{MaxBytes: 1 << 20}))
+		p := w.connect().say(producing("p", 0)).sendEntry(protocol.Metadata{}, make([]byte, 600<<10))
+		p.sendEntry(protocol.Metadata{}, make([]byte, 600<<10)).sendNumbered(2).want("after -1", "stored 0", "CloseProducer")
+		p.say(producing("p", 0)).want(failed(protocol.ProducerHeld))
+		if end := w.log().Offsets().End; end != 1 {
+			t.Errorf("%d messages were stored", end)
+		}
+	})
+}
+
+func TestAQuotaStopsProducersUntilTheBacklogIsAcked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		c := w.connect().say(subscribe(protocol.Exclusive, "c"), flow(9))
+		w.http(auth.Anyone(), "POST "+topicPath+"/backlogQuota", `{"limitSize":1,"policy":"producer_exception"}`, http.StatusNoContent)
+		p := w.connect().say(producing("p", 0)).sendNumbered(0).want("after -1", "stored 0")
+		p.after(time.Second).sendNumbered(1).want("CloseProducer")
+		p.say(producing("p", 0)).want(failed(protocol.ProducerBlocked))
+		c.say(ack(id(0)))
+		p.after(time.Second).say(producing("p", 0)).want("after -1")
+	})
+}
+
+func TestDeletingATopicTurnsOutItsClients(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.connect().say(producing("p", 0)).want("after -1")
+		c := w.connect().say(subscribe(protocol.Exclusive, "c")).want("Success")
+		noError(w.catalog.DeleteTopic(w.ctx, topic))
+		p.after(time.Second).want("CloseProducer")
+		c.want("CloseConsumer")
+		p.say(producing("p", 0)).sendNumbered(0).want("after -1", "stored 0")
+		c.say(subscribe(protocol.Exclusive, "c"), flow(1)).want("Success", "0=")
+	})
+}

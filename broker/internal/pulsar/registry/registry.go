@@ -1,0 +1,198 @@
+// Package registry is the catalog as Pulsar sees it: its names for topics and
+// partitions, and the namespaces, policies and schemas that only it has. All of
+// it is stored in the catalog, so every node of a cluster gives the same answers.
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	// AnyRight lets a caller see that a topic exists, and where.
+	AnyRight = auth.Produce | auth.Consume
+
+	// nonPersistentBytes is how far the consumers of a non-persistent topic may
+	// fall behind before they lose messages.
+	nonPersistentBytes = 64 << 20
+
+	// electionWait bounds how long a lookup waits for a partition to have a leader.
+	electionWait = 10 * time.Second
+
+	// transactionTopic is the first thing that a client with transactions looks up.
+	transactionTopic = "pulsar/system/transaction_coordinator_assign"
+)
+
+// ErrTransactions is the answer to any use of them.
+var ErrTransactions = fmt.Errorf("%w request: Reel has no transactions", wire.ErrUnsupported)
+
+// Registry is safe for concurrent use.
+type Registry struct {
+	catalog *catalog.Catalog
+	changes atomic.Uint64
+}
+
+// New returns the registry that is kept in c.
+func New(c *catalog.Catalog) *Registry { return &Registry{catalog: c} }
+
+// Address is what a Pulsar topic name stands for.
+type Address struct {
+	// Topic is the native name, which rights and policies go by.
+	Topic     string
+	Partition int
+	// OfPartition says that the name had a partition's suffix. Without one, it
+	// means the whole topic, or to a producer or consumer its first partition.
+	OfPartition bool
+}
+
+// Locate returns the address of a topic on which who has one of some rights.
+// The topic need not exist.
+func (r *Registry) Locate(ctx context.Context, who *auth.Principal, rights auth.Right, name string) (Address, error) {
+	native, err := NativeName(name)
+	if err != nil {
+		return Address{}, err
+	}
+	if native == transactionTopic {
+		return Address{}, ErrTransactions
+	}
+	a := Address{Topic: native}
+	if topic, i, ok := r.catalog.Resolve(ctx, native); ok {
+		a = Address{topic, i, true}
+	}
+	return a, who.Check(rights, a.Topic)
+}
+
+// Create opens or creates a topic, which is not partitioned if partitions is 0.
+func (r *Registry) Create(ctx context.Context, topic string, partitions int) (created bool, err error) {
+	var o wire.TopicOptions
+	if !Persistent(topic) {
+		if _, err := r.catalog.Map(ctx, topic); errors.Is(err, wire.ErrNotFound) {
+			o = wire.TopicOptions{MaxBytes: nonPersistentBytes, Evict: true}
+		}
+	}
+	_, created, err = r.catalog.CreateTopic(ctx, topic, wire.Layout{Partitions: partitions}, o)
+	return created, err
+}
+
+// Partitions returns how many a topic has, or 0 if a is not a partitioned topic.
+func (r *Registry) Partitions(ctx context.Context, a Address) (int, error) {
+	m, err := r.catalog.Map(ctx, a.Topic)
+	if err != nil || !m.Partitioned || a.OfPartition {
+		return 0, err
+	}
+	return len(m.Partitions), nil
+}
+
+// Leader returns the host and port at which Pulsar's clients reach a partition,
+// or "" on a broker that stands alone. In a cluster it creates the topic, which
+// otherwise would have no leader to name.
+func (r *Registry) Leader(ctx context.Context, a Address) (string, error) {
+	if r.catalog.Self().Name == "" {
+		return "", nil
+	}
+	if _, err := r.Create(ctx, a.Topic, 0); err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, electionWait)
+	defer cancel()
+	for {
+		changed := r.catalog.Changed()
+		m, err := r.catalog.Map(ctx, a.Topic)
+		if err != nil {
+			return "", err
+		}
+		if a.Partition >= len(m.Partitions) {
+			return "", fmt.Errorf("partition %d of topic %q is %w", a.Partition, a.Topic, wire.ErrNotFound)
+		}
+		switch leader := m.Partitions[a.Partition].Leader; {
+		case leader.PulsarAddr != "":
+			return leader.PulsarAddr, nil
+		case leader.Name != "":
+			return "", fmt.Errorf("%w: node %q leads topic %q, and has no Pulsar listener", wire.ErrUnavailable, leader.Name, a.Topic)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return "", &wire.NotLeaderError{Topic: a.Topic, Partition: a.Partition}
+		}
+	}
+}
+
+// Listing is the topics of a namespace, by their full names.
+type Listing struct {
+	// Logs has each plain topic, and each partition of the Partitioned ones.
+	Logs, Partitioned []string
+}
+
+// List returns the topics of a namespace on which who has some right.
+func (r *Registry) List(ctx context.Context, who *auth.Principal, namespace string, d protocol.Domain) (Listing, error) {
+	l := Listing{[]string{}, []string{}}
+	if err := r.CheckNamespace(ctx, namespace); err != nil {
+		return l, err
+	}
+	for _, topic := range r.catalog.Topics() {
+		inDomain := d == protocol.AllDomains || Persistent(topic) == (d == protocol.Persistent)
+		if !inDomain || Namespace(topic) != namespace || !who.May(AnyRight, topic) {
+			continue
+		}
+		n, err := r.Partitions(ctx, Address{Topic: topic})
+		switch {
+		case errors.Is(err, wire.ErrNotFound): // deleted meanwhile
+		case err != nil:
+			return l, err
+		case n == 0:
+			l.Logs = append(l.Logs, FullName(topic))
+		default:
+			l.Partitioned = append(l.Partitioned, FullName(topic))
+			for i := range n {
+				l.Logs = append(l.Logs, PartitionName(topic, i))
+			}
+		}
+	}
+	return l, nil
+}
+
+// load returns a stored value, or the zero one if there is none.
+func load[T any](ctx context.Context, r *Registry, key string) (v T, err error) {
+	data, err := r.catalog.Property(ctx, key)
+	if errors.Is(err, wire.ErrNotFound) {
+		return v, nil
+	}
+	if err != nil {
+		return v, err
+	}
+	return decode[T](key, data)
+}
+
+// update changes a stored value atomically. f may run more than once.
+func update[T any](ctx context.Context, r *Registry, key string, f func(*T) error) error {
+	return r.catalog.UpdateProperty(ctx, key, func(old []byte) ([]byte, error) {
+		v, err := decode[T](key, old)
+		if err == nil {
+			err = f(&v)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(v)
+	})
+}
+
+func decode[T any](key string, data []byte) (v T, err error) {
+	if data == nil {
+		return v, nil
+	}
+	if err := json.Unmarshal(data, &v); err != nil {
+		return v, fmt.Errorf("%w: property %q: %w", wire.ErrCorrupt, key, err)
+	}
+	return v, nil
+}

@@ -1,0 +1,152 @@
+package registry
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/wire"
+)
+
+// schemaTypes are the names of the types, by their numbers on the wire.
+var schemaTypes = []string{
+	"NONE", "STRING", "JSON", "PROTOBUF", "AVRO", "BOOLEAN", "INT8", "INT16", "INT32", "INT64", "FLOAT", "DOUBLE", "DATE",
+	"TIME", "TIMESTAMP", "KEY_VALUE", "INSTANT", "LOCAL_DATE", "LOCAL_TIME", "LOCAL_DATE_TIME", "PROTOBUF_NATIVE",
+}
+
+// LatestVersion asks for whichever version of a schema is the newest.
+const LatestVersion = -1
+
+// Schema is one version of a topic's schema.
+type Schema struct {
+	Version    int64             `json:"version"`
+	Type       string            `json:"type"`
+	Name       string            `json:"name,omitzero"`
+	Data       []byte            `json:"data"`
+	Properties map[string]string `json:"properties"`
+}
+
+// SchemaOf returns what a client sent, or nil if it stands for plain bytes or
+// for whatever the topic has.
+func SchemaOf(s *protocol.Schema) *Schema {
+	if s == nil || s.Type <= 0 || int(s.Type) >= len(schemaTypes) {
+		return nil
+	}
+	return &Schema{Type: schemaTypes[s.Type], Name: s.Name, Data: s.Data, Properties: protocol.PropertyMap(s.Properties)}
+}
+
+// Wire is the inverse of SchemaOf.
+func (s *Schema) Wire() *protocol.Schema {
+	out := &protocol.Schema{Name: s.Name, Type: int32(slices.Index(schemaTypes, s.Type)), Data: s.Data}
+	for _, key := range slices.Sorted(maps.Keys(s.Properties)) {
+		out.Properties = append(out.Properties, protocol.Property{Key: key, Value: []byte(s.Properties[key])})
+	}
+	return out
+}
+
+// EncodeVersion returns a version as messages carry it.
+func EncodeVersion(v int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(v)) }
+
+// DecodeVersion is the inverse of EncodeVersion. No bytes mean LatestVersion.
+func DecodeVersion(p []byte) (int64, error) {
+	switch len(p) {
+	case 0:
+		return LatestVersion, nil
+	case 8:
+		return int64(binary.BigEndian.Uint64(p)), nil
+	}
+	return 0, fmt.Errorf("%w schema version of %d bytes", wire.ErrInvalid, len(p))
+}
+
+// history outlives a deletion of its versions, so that no number is used twice:
+// stored messages still carry the old ones.
+type history struct {
+	Versions []Schema `json:"versions"`
+	Next     int64    `json:"next"`
+}
+
+func schemaKey(topic string) string { return catalog.TopicKey(topic, "pulsar/schemas") }
+
+func (h *history) find(s *Schema) (version int64, ok bool) {
+	for _, have := range h.Versions {
+		if have.Type == s.Type && bytes.Equal(have.Data, s.Data) {
+			return have.Version, true
+		}
+	}
+	return 0, false
+}
+
+// admits compares types only. Whether one definition can read another's data is
+// left to the clients.
+func (h *history) admits(topic string, s *Schema) error {
+	if len(h.Versions) > 0 && h.Versions[0].Type != s.Type {
+		return protocol.Fail(protocol.IncompatibleSchema, "topic %q has a schema of type %s, not %s", topic, h.Versions[0].Type, s.Type)
+	}
+	return nil
+}
+
+// AddSchema returns the version of s in a native topic, having stored it if it is new.
+func (r *Registry) AddSchema(ctx context.Context, topic string, s *Schema) (int64, error) {
+	if slices.Index(schemaTypes, s.Type) <= 0 {
+		return 0, fmt.Errorf("%w schema type %.100q", wire.ErrInvalid, s.Type)
+	}
+	h, err := load[history](ctx, r, schemaKey(topic))
+	version, ok := h.find(s)
+	if ok || err != nil {
+		return version, err
+	}
+	err = update(ctx, r, schemaKey(topic), func(h *history) error {
+		if version, ok = h.find(s); ok {
+			return nil
+		}
+		added := *s
+		version, added.Version = h.Next, h.Next
+		h.Versions, h.Next = append(h.Versions, added), h.Next+1
+		return h.admits(topic, s)
+	})
+	return version, err
+}
+
+// ExpectSchema checks a consumer's schema against its topic's. It becomes the
+// first version of a topic that has none.
+func (r *Registry) ExpectSchema(ctx context.Context, topic string, s *Schema) error {
+	h, err := load[history](ctx, r, schemaKey(topic))
+	if err == nil && len(h.Versions) == 0 {
+		_, err = r.AddSchema(ctx, topic, s)
+	}
+	if err != nil {
+		return err
+	}
+	return h.admits(topic, s)
+}
+
+// Schema returns a version of a native topic's schema, or [wire.ErrNotFound].
+func (r *Registry) Schema(ctx context.Context, topic string, version int64) (*Schema, error) {
+	h, err := load[history](ctx, r, schemaKey(topic))
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range slices.Backward(h.Versions) {
+		if version == LatestVersion || version == s.Version {
+			return &s, nil
+		}
+	}
+	return nil, fmt.Errorf("that schema of topic %q is %w", topic, wire.ErrNotFound)
+}
+
+// DeleteSchemas deletes every version of a native topic's schema, and returns the last.
+func (r *Registry) DeleteSchemas(ctx context.Context, topic string) (last int64, err error) {
+	err = update(ctx, r, schemaKey(topic), func(h *history) error {
+		if len(h.Versions) == 0 {
+			return fmt.Errorf("a schema of topic %q is %w", topic, wire.ErrNotFound)
+		}
+		last, h.Versions = h.Next-1, nil
+		return nil
+	})
+	return last, err
+}

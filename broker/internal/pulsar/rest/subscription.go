@@ -1,0 +1,110 @@
+package rest
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/pulsar/entry"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/broker/internal/pulsar/registry"
+	"github.com/reel/reel/wire"
+)
+
+func (r *request) target(subscription string) catalog.Target {
+	t := catalog.Target{Topic: r.address.Topic, Subscription: subscription}
+	if r.address.OfPartition {
+		t.Partitions = []int{r.address.Partition}
+	}
+	return t
+}
+
+func (r *request) subscription() catalog.Target { return r.target(r.PathValue("subscription")) }
+
+func (r *request) subscriptions() error {
+	names, err := r.catalog.Subscriptions(r.ctx, r.address.Topic)
+	if err != nil {
+		return err
+	}
+	return r.reply(append([]string{}, names...))
+}
+
+// position reads a message id from the body. No id means the end of the topic.
+func (r *request) position() (wire.Position, error) {
+	id := messageID{Ledger: protocol.Latest}
+	switch err := r.decode(&id); {
+	case err != nil:
+		return wire.Position{}, err
+	case id.Ledger == protocol.Latest:
+		return wire.Latest(), nil
+	case id.Ledger < 0:
+		return wire.Earliest(), nil
+	case id.Excluded:
+		return wire.Position{}, unsupported("positions that exclude their message")
+	}
+	log, err := r.log()
+	if err != nil {
+		return wire.Position{}, err
+	}
+	return entry.Position(r.ctx, log, &protocol.MessageID{Ledger: id.Ledger, Entry: id.Entry, BatchIndex: protocol.Some(id.BatchIndex)}, true)
+}
+
+func (r *request) subscribe() error {
+	if r.flag("replicated") {
+		return unsupported("geo-replication")
+	}
+	if !registry.Persistent(r.address.Topic) {
+		return unsupported("stored subscriptions on non-persistent topics")
+	}
+	start, err := r.position()
+	if err != nil {
+		return err
+	}
+	if _, err := r.registry.Create(r.ctx, r.address.Topic, 0); err != nil {
+		return err
+	}
+	t := r.subscription()
+	if _, err := r.catalog.SubscriptionStats(r.ctx, t); err == nil {
+		return fmt.Errorf("%w: subscription %q exists", wire.ErrConflict, t.Subscription)
+	}
+	return r.catalog.Subscribe(r.ctx, t, wire.SubscriptionOptions{Start: start})
+}
+
+func (r *request) unsubscribe() error {
+	t := r.subscription()
+	if !r.flag("force") {
+		infos, err := r.catalog.Describe(r.ctx, t)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(infos, func(info wire.SubscriptionInfo) bool { return len(info.Consumers) > 0 }) {
+			return fmt.Errorf("subscription %q is %w: it has consumers, and force is not set", t.Subscription, wire.ErrBusy)
+		}
+	}
+	return r.catalog.DeleteSubscription(r.ctx, t)
+}
+
+func (r *request) seekToID() error {
+	if r.ContentLength == 0 {
+		return fmt.Errorf("%w request body: want a message id", wire.ErrInvalid)
+	}
+	to, err := r.position()
+	if err != nil {
+		return err
+	}
+	return r.seek(to)
+}
+
+func (r *request) seekToTime() error {
+	ms, err := r.number("time")
+	if err != nil {
+		return err
+	}
+	return r.seek(wire.AtTime(time.UnixMilli(ms)))
+}
+
+func (r *request) seek(to wire.Position) error {
+	_, err := r.catalog.Seek(r.ctx, r.subscription(), wire.SeekOptions{To: to})
+	return err
+}

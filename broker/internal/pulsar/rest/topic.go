@@ -1,0 +1,292 @@
+package rest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/pulsar/entry"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/broker/internal/pulsar/registry"
+	"github.com/reel/reel/wire"
+)
+
+func (s *server) routeTopics(domain string) {
+	namespace := "/admin/v2/" + domain + "/{tenant}/{namespace}"
+	topic := namespace + "/{topic}"
+	subscription := topic + "/subscription/{subscription}"
+	see, consume, admin := onTopic(domain, registry.AnyRight), onTopic(domain, auth.Consume), onTopic(domain, auth.Admin)
+
+	listed := protocol.Persistent
+	if domain != "persistent" {
+		listed = protocol.NonPersistent
+	}
+	s.route("GET "+namespace, nil, func(r *request) error { return r.list(listed, false) })
+	s.route("GET "+namespace+"/partitioned", nil, func(r *request) error { return r.list(listed, true) })
+	s.route("GET /lookup/v2/topic/"+domain+"/{tenant}/{namespace}/{topic}", see, (*request).lookup)
+
+	s.route("PUT "+topic, admin, (*request).createPlain)
+	s.route("DELETE "+topic, admin, func(r *request) error { return r.deleteTopic(false) })
+	s.route("GET "+topic+"/partitions", see, (*request).countPartitions)
+	s.route("PUT "+topic+"/partitions", admin, (*request).createPartitioned)
+	s.route("POST "+topic+"/partitions", admin, (*request).grow)
+	s.route("DELETE "+topic+"/partitions", admin, func(r *request) error { return r.deleteTopic(true) })
+	s.route("PUT "+topic+"/unload", admin, (*request).unload)
+	s.route("POST "+topic+"/terminate", admin, (*request).terminate)
+	s.route("GET "+topic+"/stats", consume, (*request).stats)
+	s.route("GET "+topic+"/partitioned-stats", consume, (*request).partitionedStats)
+	s.route("GET "+topic+"/lastMessageId", consume, (*request).lastID)
+	s.route("GET "+topic+"/ledger/{ledger}/entry/{entry}", consume, (*request).entry)
+	s.routePolicies(topic, "deduplicationEnabled", see, admin, (*request).topicScope)
+
+	s.route("GET "+topic+"/subscriptions", consume, (*request).subscriptions)
+	s.route("PUT "+subscription, consume, (*request).subscribe)
+	s.route("DELETE "+subscription, admin, (*request).unsubscribe)
+	s.route("POST "+subscription+"/resetcursor", consume, (*request).seekToID)
+	s.route("POST "+subscription+"/resetcursor/{time}", consume, (*request).seekToTime)
+	s.route("POST "+subscription+"/skip_all", consume, func(r *request) error { return r.seek(wire.Latest()) })
+}
+
+func (r *request) list(d protocol.Domain, partitioned bool) error {
+	l, err := r.registry.List(r.ctx, r.who, r.namespace, d)
+	if err != nil {
+		return err
+	}
+	if partitioned {
+		return r.reply(l.Partitioned)
+	}
+	return r.reply(l.Logs)
+}
+
+func (r *request) lookup() error {
+	leader, err := r.registry.Leader(r.ctx, r.address)
+	if err != nil {
+		return err
+	}
+	addr, secure := r.clients.Listener()
+	if leader == "" && addr == nil {
+		return fmt.Errorf("%w: this broker has no Pulsar listener", wire.ErrUnavailable)
+	}
+	if leader == "" {
+		leader = reachable(addr, r.Host)
+	}
+	var urls struct {
+		Plain string `json:"brokerUrl"`
+		TLS   string `json:"brokerUrlTls,omitzero"`
+	}
+	urls.Plain, urls.TLS = protocol.URLs(leader, secure)
+	return r.reply(urls)
+}
+
+// reachable returns the listener's port under the name by which the client knows this host.
+func reachable(listener net.Addr, host string) string {
+	_, port, err := net.SplitHostPort(listener.String())
+	if name := (&url.URL{Host: host}).Hostname(); err == nil && name != "" {
+		return net.JoinHostPort(name, port)
+	}
+	return listener.String()
+}
+
+type partitionCount struct {
+	Partitions int `json:"partitions"`
+}
+
+func (r *request) countPartitions() error {
+	n, err := r.registry.Partitions(r.ctx, r.address)
+	if err != nil && (!errors.Is(err, wire.ErrNotFound) || !r.flag("checkAllowAutoCreation")) {
+		return err
+	}
+	return r.reply(partitionCount{n})
+}
+
+func (r *request) createPlain() error {
+	var properties map[string]string
+	if err := r.decode(&properties); err != nil {
+		return err
+	}
+	return r.create(0, properties)
+}
+
+func (r *request) createPartitioned() error {
+	// The body is a bare count, or an object with one.
+	var raw json.RawMessage
+	var body struct {
+		partitionCount
+		Properties map[string]string `json:"properties"`
+	}
+	if err := r.decode(&raw); err != nil {
+		return err
+	}
+	if json.Unmarshal(raw, &body.Partitions) != nil && json.Unmarshal(raw, &body) != nil || body.Partitions < 1 {
+		return fmt.Errorf("%w request body: want a number of partitions from 1 up", wire.ErrInvalid)
+	}
+	return r.create(body.Partitions, body.Properties)
+}
+
+func (r *request) create(partitions int, properties map[string]string) error {
+	if len(properties) > 0 {
+		return unsupported("topic properties")
+	}
+	created, err := r.registry.Create(r.ctx, r.address.Topic, partitions)
+	if err == nil && !created {
+		return fmt.Errorf("%w: topic %q exists", wire.ErrConflict, r.address.Topic)
+	}
+	return err
+}
+
+// needKind returns an error unless the path names a whole topic of that kind.
+func (r *request) needKind(partitioned bool) error {
+	switch n, err := r.registry.Partitions(r.ctx, r.address); {
+	case err != nil:
+		return err
+	case r.address.OfPartition:
+		return fmt.Errorf("%w: this is for topic %q as a whole, not for one partition", wire.ErrConflict, r.address.Topic)
+	case partitioned && n == 0:
+		return fmt.Errorf("partitioned topic %q is %w", r.address.Topic, wire.ErrNotFound)
+	case !partitioned && n > 0:
+		return fmt.Errorf("%w: topic %q is partitioned", wire.ErrConflict, r.address.Topic)
+	}
+	return nil
+}
+
+func (r *request) grow() error {
+	var l wire.Layout
+	if err := errors.Join(r.decode(&l.Partitions), r.needKind(true)); err != nil {
+		return err
+	}
+	_, err := r.catalog.Grow(r.ctx, r.address.Topic, l)
+	return err
+}
+
+// partitions returns the one that the path names, or all of its topic's.
+func (r *request) partitions() ([]registry.Address, error) {
+	n, err := r.registry.Partitions(r.ctx, r.address)
+	if n == 0 {
+		return []registry.Address{r.address}, err
+	}
+	all := make([]registry.Address, n)
+	for i := range all {
+		all[i] = registry.Address{Topic: r.address.Topic, Partition: i, OfPartition: true}
+	}
+	return all, nil
+}
+
+func (r *request) deleteTopic(partitioned bool) error {
+	if err := r.needKind(partitioned); err != nil {
+		return err
+	}
+	if !r.flag("force") {
+		total, _, err := r.collectStats()
+		if err != nil {
+			return err
+		}
+		if total.hasClients() {
+			return fmt.Errorf("topic %q is %w: it has producers or consumers, and force is not set", r.address.Topic, wire.ErrBusy)
+		}
+	}
+	return r.catalog.DeleteTopic(r.ctx, r.address.Topic)
+}
+
+func (r *request) unload() error {
+	all, err := r.partitions()
+	for _, a := range all {
+		// Only its leader has a partition's clients.
+		if _, leadErr := r.catalog.Partition(r.ctx, a.Topic, a.Partition); err == nil {
+			err = leadErr
+		}
+		r.clients.Unload(a)
+	}
+	return err
+}
+
+func (r *request) terminate() error {
+	if err := r.needKind(false); err != nil {
+		return err
+	}
+	if _, err := r.catalog.Partition(r.ctx, r.address.Topic, 0); err != nil {
+		return err
+	}
+	err := r.registry.ChangePolicy(r.ctx, registry.TopicScope(r.address.Topic), func(p *registry.Policy) { p.Terminated = true })
+	if err != nil {
+		return err
+	}
+	r.clients.Unload(r.address) // waits for appends in progress, so the last id is final
+	return r.lastID()
+}
+
+// log returns the one log that the path names, which this node must lead.
+func (r *request) log() (entry.Log, error) {
+	if !r.address.OfPartition {
+		if err := r.needKind(false); err != nil {
+			return nil, err
+		}
+	}
+	return r.catalog.Partition(r.ctx, r.address.Topic, r.address.Partition)
+}
+
+// messageID is a [protocol.MessageID] in JSON.
+type messageID struct {
+	Ledger     int64 `json:"ledgerId"`
+	Entry      int64 `json:"entryId"`
+	Partition  int   `json:"partitionIndex"`
+	BatchIndex int32 `json:"batchIndex"`
+	Excluded   bool  `json:"excluded,omitzero"`
+}
+
+func (r *request) lastID() error {
+	log, err := r.log()
+	if err != nil {
+		return err
+	}
+	id, err := entry.Last(r.ctx, log, func(wire.Offset) bool { return true })
+	if err != nil {
+		return err
+	}
+	last := messageID{Ledger: id.Ledger, Entry: id.Entry, Partition: -1, BatchIndex: id.BatchIndex.Or(-1)}
+	if r.address.OfPartition {
+		last.Partition = r.address.Partition
+	}
+	return r.reply(last)
+}
+
+func (r *request) entry() error {
+	ledger, ledgerErr := r.number("ledger")
+	number, numberErr := r.number("entry")
+	log, err := r.log()
+	if err = errors.Join(ledgerErr, numberErr, err); err != nil {
+		return err
+	}
+	o, ok := entry.Offset(&protocol.MessageID{Ledger: ledger, Entry: number})
+	if !ok {
+		return fmt.Errorf("entry %d:%d is %w", ledger, number, wire.ErrNotFound)
+	}
+	var payload []byte
+	err = entry.View(r.ctx, log, o, func(first wire.Offset) bool { return first == o }, func(e *entry.Entry) error {
+		payload = append(payload, e.Payload...) // so that a slow client does not pin the log
+		return describeEntry(r.w.Header(), e)
+	})
+	if err != nil {
+		return err
+	}
+	r.answered = true
+	_, err = r.w.Write(payload)
+	return err
+}
+
+func describeEntry(h http.Header, e *entry.Entry) error {
+	properties, err := json.Marshal(protocol.PropertyMap(e.Meta.Properties))
+	h.Set("Content-Type", "application/octet-stream")
+	h.Set("X-Pulsar-Message-ID", fmt.Sprintf("0:%d", e.Offsets.First))
+	h.Set("X-Pulsar-Publish-Time", time.UnixMilli(e.Meta.PublishTime).UTC().Format(time.RFC3339Nano))
+	h.Set("X-Pulsar-Property", string(properties))
+	if e.Meta.Messages.Set && !e.Meta.Opaque() {
+		h.Set("X-Pulsar-Num-Batch-Message", strconv.Itoa(e.Messages()))
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+package pulsar
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/reel/reel/broker/internal/pulsar/entry"
+	"github.com/reel/reel/broker/internal/pulsar/protocol"
+	"github.com/reel/reel/broker/internal/pulsar/registry"
+	"github.com/reel/reel/wire"
+)
+
+var packers = sync.Pool{New: func() any { return new(entry.Packer) }}
+
+// errDuplicate says that a send was stored before, at an offset no longer known.
+var errDuplicate = errors.New("duplicate")
+
+// send stores an entry. It runs on the reader, so back-pressure reaches the socket.
+func (c *conn) send(cmd *protocol.Send, data []byte) error {
+	p := c.producers.get(cmd.Producer)
+	if p == nil {
+		return nil // sent before the client heard that the producer was closed
+	}
+	payload, err := c.coder.Entry(data, &c.meta)
+	if errors.Is(err, protocol.ErrChecksum) {
+		// The client sends it again, and what followed it, on a new connection.
+		p.appending.Wait()
+		p.sayRefused(cmd, protocol.ChecksumError, err)
+	}
+	if err != nil {
+		return err
+	}
+	if size := int64(min(c.meta.UncompressedSize.Value, wire.MaxBatchBytes)); size > smallFrameBytes {
+		if err := c.inflated.Acquire(c.ctx, size); err != nil {
+			return err
+		}
+		defer c.inflated.Release(size)
+	}
+	p.sending.Lock()
+	defer p.sending.Unlock()
+	if p.open && !p.detaching.Load() {
+		p.send(cmd, &c.meta, payload)
+	}
+	return nil
+}
+
+func (p *producer) send(cmd *protocol.Send, m *protocol.Metadata, payload []byte) {
+	rule := p.partition.rule(p.conn.ctx)
+	if rule.refusal != nil {
+		p.detach() // it hears why when it comes back
+		return
+	}
+	packer, _ := packers.Get().(*entry.Packer)
+	defer packers.Put(packer)
+	batch, err := p.pack(packer, cmd, m, payload, rule.deduplicate)
+	packed := err == nil
+	if packed {
+		p.appending.Add(1)
+		err = p.partition.log.AppendBatch(batch, func(a wire.Appended, err error) {
+			defer p.appending.Done()
+			p.conclude(cmd, a, err)
+		})
+		if err == nil {
+			return
+		}
+		p.appending.Done()
+	}
+	p.appending.Wait() // answers keep the order of the sends
+	if !errors.Is(err, errDuplicate) && (!packed || isRefusal(err) || errors.Is(err, wire.ErrCorrupt)) {
+		p.sayRefused(cmd, protocol.NotAllowed, err)
+	} else {
+		p.conclude(cmd, wire.Appended{}, err)
+	}
+}
+
+func (p *producer) pack(packer *entry.Packer, cmd *protocol.Send, m *protocol.Metadata, payload []byte, deduplicate bool) (wire.Batch, error) {
+	if cmd.TxnLow.Set || cmd.TxnHigh.Set {
+		return wire.Batch{}, registry.ErrTransactions
+	}
+	if err := packer.Load(m, payload); err != nil {
+		return wire.Batch{}, err
+	}
+	o := entry.Options{Lane: p.lane}
+	if !deduplicate {
+		return packer.Batch(o)
+	}
+	highest, err := packer.HighestSequence()
+	if err != nil {
+		return wire.Batch{}, err
+	}
+	switch first := m.Sequence; {
+	case m.IsChunk() && m.Chunk.Value < m.Chunks-1:
+		// Chunks share one sequence id, which only the last may use up. Consumers
+		// drop the repeats of an unfinished message.
+		if last, ok := p.partition.log.LastSequence(p.name); ok && highest <= last {
+			return wire.Batch{}, errDuplicate
+		}
+	case p.gapped.first < first && highest < p.gapped.highest:
+		// Batching by key deals ids out among batches, so these are new although a
+		// higher one is stored. Better to risk a repeat than to drop them.
+	default:
+		o.Producer, o.Sequence = p.name, highest
+		if highest-first >= uint64(m.Messages.Or(1)) {
+			p.gapped.first, p.gapped.highest = first, highest
+		}
+	}
+	return packer.Batch(o)
+}
+
+// conclude answers a send. It may run on the log's goroutine.
+func (p *producer) conclude(cmd *protocol.Send, a wire.Appended, err error) {
+	receipt := &protocol.SendReceipt{Producer: p.id, Sequence: cmd.Sequence, HighestSequence: cmd.HighestSequence, ID: entry.ID(a.First)}
+	switch {
+	case p.failed.Load():
+		return
+	case errors.Is(err, errDuplicate), errors.Is(err, wire.ErrConflict), a.First == wire.UnknownOffset:
+		// To Pulsar any id up to the last one is a duplicate, even one that was skipped.
+		receipt.ID = protocol.MessageID{Ledger: -1, Entry: -1}
+	case err != nil:
+		p.conn.logger.Warn("cannot store a message", "topic", p.partition.Topic, "producer", p.name, "error", err)
+		p.partition.refuseFor(err)
+		p.failed.Store(true)
+		p.detach()
+		return
+	}
+	p.conn.out.send(receipt)
+}
+
+// detach drops p's further sends, and closes it once the earlier ones are
+// answered. It does not wait.
+func (p *producer) detach() {
+	if p.detaching.CompareAndSwap(false, true) {
+		p.conn.running.Go(func() {
+			if p.partition.release(p) {
+				p.sayClosed()
+			}
+		})
+	}
+}
+
+func (p *producer) sayRefused(cmd *protocol.Send, code protocol.Code, err error) {
+	p.conn.logger.Warn("refused a message", "topic", p.partition.Topic, "producer", p.name, "error", err)
+	p.conn.out.send(&protocol.SendError{Producer: p.id, Sequence: cmd.Sequence, Failure: protocol.Fail(code, "%v", err)})
+}
