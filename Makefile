@@ -11,7 +11,7 @@ BENCH         ?= .
 
 MODULES := $(patsubst %/go.mod,%,./go.mod $(wildcard */go.mod))
 
-.PHONY: test test-modules lint fuzz soak bench microbench
+.PHONY: test test-modules lint fuzz soak bench microbench interop
 
 # The root module's tests, under the race detector.
 test:
@@ -42,3 +42,8 @@ bench:
 # The packages' own benchmarks, one package at a time so that they do not compete.
 microbench:
 	@set -ex; for m in $(MODULES); do $(GO) -C $$m test -p 1 -timeout 2h -run '^$$' -bench '$(BENCH)' -benchmem ./...; done
+
+# Apache Pulsar's Go client runs its own tests against reel serve, and its C++
+# client is tried too if it is installed. Linux only: see docs/pulsar.md.
+interop:
+	interop/stock/run
