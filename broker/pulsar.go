@@ -13,6 +13,9 @@ func (b *Broker) setUpPulsar() (err error) {
 		MaxConnections: o.MaxConnections, MaxConnectionsPerHost: o.MaxConnectionsPerHost,
 		MaxBufferedBytes: o.MaxBufferedBytes, FrameTimeout: o.FrameTimeout,
 	})
+	if err != nil && b.node != nil {
+		b.node.Close()
+	}
 	return err
 }
 
@@ -24,5 +27,20 @@ func (b *Broker) ServePulsar(l net.Listener) error {
 		_ = l.Close() // nothing has been accepted from it
 		return err
 	}
+	if b.node != nil {
+		b.node.Advertise(advertised(l.Addr(), b.options.Cluster.Peers[b.options.Cluster.Node]))
+	}
 	return b.pulsar.Serve(l)
+}
+
+// advertised returns where other nodes send Pulsar's clients: to the listener's
+// port, at the host by which native clients know this node. A name is kept, since
+// certificates go by it, but an IP address gives way to the one that is bound.
+func advertised(listener net.Addr, native string) string {
+	bound, port, err := net.SplitHostPort(listener.String())
+	host, _, nativeErr := net.SplitHostPort(native)
+	if err != nil || nativeErr != nil || net.ParseIP(host) != nil && !net.ParseIP(bound).IsUnspecified() {
+		return listener.String()
+	}
+	return net.JoinHostPort(host, port)
 }

@@ -49,27 +49,38 @@ type server struct {
 
 func start(t *testing.T, o broker.Options) *server {
 	t.Parallel()
+	return startNode(t, o, nil)
+}
+
+// startNode also serves the native protocol on l, if there is one.
+func startNode(t *testing.T, o broker.Options, l net.Listener) *server {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	s := &server{T: t, ctx: ctx, dir: t.TempDir(), options: o}
-	s.run()
+	s.run(l)
 	t.Cleanup(func() { s.stop() })
 	return s
 }
 
 // run starts the broker, on the ports that it had before, if any.
-func (s *server) run() {
+func (s *server) run(native net.Listener) {
 	e := must(engine.Open(s.dir, engine.Options{}))(s)
 	b := must(broker.New(e, s.options))(s)
 	var serving sync.WaitGroup
-	for addr, serve := range map[*string]func(net.Listener) error{&s.pulsar: b.ServePulsar, &s.http: b.ServeAdmin} {
-		l := must(net.Listen("tcp", cmp.Or(*addr, "127.0.0.1:0")))(s)
-		*addr = l.Addr().String()
+	background := func(serve func(net.Listener) error, l net.Listener) {
 		serving.Go(func() {
 			if err := serve(l); err != nil {
 				s.Error(err)
 			}
 		})
+	}
+	if native != nil {
+		background(b.Serve, native)
+	}
+	for addr, serve := range map[*string]func(net.Listener) error{&s.pulsar: b.ServePulsar, &s.http: b.ServeAdmin} {
+		l := must(net.Listen("tcp", cmp.Or(*addr, "127.0.0.1:0")))(s)
+		*addr = l.Addr().String()
+		background(serve, l)
 	}
 	s.broker = b
 	s.stop = sync.OnceFunc(func() {

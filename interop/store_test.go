@@ -130,7 +130,7 @@ func TestCursorsSchemasAndSequencesOutlastARestart(t *testing.T) {
 	require.NoError(t, c.AckCumulative(s.expect(c, 0, 7)[6]))
 	before.Close()
 	s.stop()
-	s.run()
+	s.run(nil)
 
 	after := s.stock()
 	p := s.producer(after, named)

@@ -25,7 +25,8 @@ const (
 	// fall behind before they lose messages.
 	nonPersistentBytes = 64 << 20
 
-	// electionWait bounds how long a lookup waits for a partition to have a leader.
+	// electionWait bounds how long a lookup waits for a partition to have a leader
+	// whose Pulsar listener is known.
 	electionWait = 10 * time.Second
 
 	// transactionTopic is the first thing that a client with transactions looks up.
@@ -113,15 +114,16 @@ func (r *Registry) Leader(ctx context.Context, a Address) (string, error) {
 		if a.Partition >= len(m.Partitions) {
 			return "", fmt.Errorf("partition %d of topic %q is %w", a.Partition, a.Topic, wire.ErrNotFound)
 		}
-		switch leader := m.Partitions[a.Partition].Leader; {
-		case leader.PulsarAddr != "":
+		leader := m.Partitions[a.Partition].Leader
+		if leader.PulsarAddr != "" {
 			return leader.PulsarAddr, nil
-		case leader.Name != "":
-			return "", fmt.Errorf("%w: node %q leads topic %q, and has no Pulsar listener", wire.ErrUnavailable, leader.Name, a.Topic)
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
+			if leader.Name != "" {
+				return "", fmt.Errorf("%w: node %q leads topic %q, and has no Pulsar listener", wire.ErrUnavailable, leader.Name, a.Topic)
+			}
 			return "", &wire.NotLeaderError{Topic: a.Topic, Partition: a.Partition}
 		}
 	}
