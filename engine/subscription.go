@@ -55,7 +55,7 @@ func newSubscription(t *Topic, name string, record state.SubscriptionRecord) *Su
 	}
 	s.record.Store(&record)
 	s.tickSoon = alarm{tasks: &t.tasks, ring: s.tick}
-	s.burySoon = alarm{tasks: &t.tasks, ring: func() { s.buryAll(context.Background()) }}
+	s.burySoon = alarm{tasks: &t.tasks, ring: func() { s.buryAll(t.life) }}
 	s.retries.init(t, &s.mu, s.retryDue)
 	return s
 }

@@ -1,0 +1,47 @@
+package engine_test
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/vfs/memfs"
+)
+
+// Each test here stalls one call on the disk, to have another come in its middle.
+
+// meanwhile starts a call, and waits until it has returned or is blocked.
+func meanwhile(call func() error) (result func() error) {
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	synctest.Wait()
+	return func() error { return <-done }
+}
+
+func TestATopicCanBeDeletedUnderARedrive(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+		r.fill(2, 2, nil)
+		c := r.greedy()
+		r.ok(c.Reject("", r.take(c, 1)[0].Receipt))
+		r.restart() // so that the dead-letter topic has to be loaded
+		c = r.greedy()
+		m := r.take(c, 1)[0]
+
+		release := r.stall(func(op memfs.Op) bool { return op.Kind == memfs.OpSync })
+		created := meanwhile(func() error {
+			_, err := r.e.Topic(r.ctx, "other", engine.TopicOptions{})
+			return err
+		})
+		deleted := meanwhile(func() error { return r.e.DeleteTopic(r.ctx, "t") })
+		redriven := meanwhile(func() error {
+			_, err := r.sub.Redrive(r.ctx)
+			return err
+		})
+		r.ok(c.Reject("", m.Receipt))
+		r.sleep(patience)
+		release()
+		r.ok(errors.Join(created(), deleted()))
+		r.fails(redriven(), engine.ErrNotFound)
+	})
+}
