@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/internal/vfs/memfs"
@@ -43,5 +44,22 @@ func TestATopicCanBeDeletedUnderARedrive(t *testing.T) {
 		release()
 		r.ok(errors.Join(created(), deleted()))
 		r.fails(redriven(), engine.ErrNotFound)
+	})
+}
+
+func TestAnAckDuringATrimIsNotOverlooked(t *testing.T) {
+	withRig(t, engine.Options{}, func(r *rig) {
+		r.create(engine.TopicOptions{MaxAge: time.Minute}, engine.SubscriptionOptions{})
+		r.fill(10, 10, nil)
+		r.sleep(time.Hour)
+		r.restart()
+		c := r.greedy()
+		ms := r.drain(c)
+		release := r.stall(readsLog)
+		r.sleep(time.Second)
+		r.ack(c, ms...)
+		release()
+		r.sleep(time.Hour)
+		equal(r, r.topic.Offsets(), engine.Range{First: 10, End: 10})
 	})
 }

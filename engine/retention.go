@@ -14,6 +14,7 @@ import (
 // The new start is committed with the cursors that allow it, and only then is a
 // file unlinked.
 func (t *Topic) saveAndTrim(need int64) error {
+	end := t.committedEnd()
 	start, planErr := t.planTrim(need)
 	for _, s := range t.subscriptions() {
 		s.evict(start)
@@ -21,12 +22,23 @@ func (t *Topic) saveAndTrim(need int64) error {
 	if err := t.saveFrom(start, nil); err != nil {
 		return err
 	}
+	if t.planIsStale(end) {
+		t.touch()
+	}
 	if start > t.log.Start() {
 		if err := t.journal.Trim(start); err != nil {
 			return err
 		}
 	}
 	return planErr
+}
+
+// planIsStale reports whether an ack or an append has come since a trim was
+// planned for a log that ended at end. The save that followed may have taken it
+// in, and then nothing else would have retention look again.
+func (t *Topic) planIsStale(end Offset) bool {
+	hold := t.heldBy.Load()
+	return hold != nil && t.slowest().Offset != hold.Offset || t.Options().MaxAge > 0 && t.committedEnd() != end
 }
 
 // planTrim returns where the log should start. After an error, that is as far
