@@ -63,3 +63,26 @@ func TestAnAckDuringATrimIsNotOverlooked(t *testing.T) {
 		equal(r, r.topic.Offsets(), engine.Range{First: 10, End: 10})
 	})
 }
+
+func TestAnEvictionIsToldThoughCloseCameDuringIt(t *testing.T) {
+	withRig(t, engine.Options{}, func(r *rig) {
+		r.create(engine.TopicOptions{SegmentBytes: smallSegment}, engine.SubscriptionOptions{})
+		r.fill(500, 100, nil)
+		r.restart()
+		release := r.stall(readsLog)
+		configured := meanwhile(func() error {
+			return r.topic.Configure(r.ctx, engine.TopicOptions{MaxBytes: 2 * smallSegment, Evict: true})
+		})
+		closed := meanwhile(r.e.Close)
+		release()
+		r.ok(errors.Join(configured(), closed()))
+
+		r.open()
+		c := r.greedy()
+		_, err := r.tryReceive(c)
+		if lost, ok := errors.AsType[*engine.EvictionError](err); !ok || lost.Lost.String() != "0-299" {
+			r.Fatalf("got %v, want to be told of 0-299", err)
+		}
+		r.want(r.drain(c), "300-499")
+	})
+}

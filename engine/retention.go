@@ -126,11 +126,13 @@ func (t *Topic) slowest() (hold *wire.RetentionHold) {
 	return hold
 }
 
+// evict applies to a subscription that has ended too, since it is saved once more.
 func (s *Subscription) evict(start Offset) {
-	if s.lock() == nil {
-		defer s.unlock()
-		s.dispatcher.Evict(start)
+	if s.lock() != nil {
+		s.mu.Lock()
 	}
+	defer s.unlock()
+	s.dispatcher.Evict(start)
 }
 
 // earlyStamp says that all messages below end had been appended by a time.
