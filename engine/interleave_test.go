@@ -86,3 +86,21 @@ func TestAnEvictionIsToldThoughCloseCameDuringIt(t *testing.T) {
 		r.want(r.drain(c), "300-499")
 	})
 }
+
+func TestAnEvictingTopicIsNotFullWhenOthersTakeTheRoom(t *testing.T) {
+	withRig(t, engine.Options{}, func(r *rig) {
+		o := engine.TopicOptions{MaxBytes: 3 * smallSegment, SegmentBytes: smallSegment, MaxAge: time.Minute, Evict: true}
+		r.create(o, engine.SubscriptionOptions{})
+		r.fill(300, 100, nil)
+		r.sleep(time.Hour)
+		release := r.stall(func(op memfs.Op) bool { return inLog(op) && op.Kind == memfs.OpRemove })
+		appended := meanwhile(func() error {
+			_, err := r.topic.Append(r.ctx, numbered(400, 100, nil)...)
+			return err
+		})
+		r.fill(100, 100, nil)
+		release()
+		r.ok(appended())
+		r.want(r.readAll(r.topic), "200-499")
+	})
+}

@@ -68,7 +68,7 @@ func (t *Topic) planTrim(need int64) (Offset, error) {
 			}
 			return start, err
 		}
-		if slowest != nil && slowest.Offset < segment.Offsets.End && (!tooBig || !o.Evict || slowest.State == stateDamaged) {
+		if slowest != nil && slowest.Offset < segment.Offsets.End && (!tooBig || !t.mayEvict(slowest)) {
 			hold = slowest
 			break
 		}
@@ -99,6 +99,11 @@ func (t *Topic) seal() (Offset, error) {
 }
 
 const stateDamaged = "damaged"
+
+// mayEvict reports whether MaxBytes overrides a hold.
+func (t *Topic) mayEvict(hold *wire.RetentionHold) bool {
+	return t.Options().Evict && hold.State != stateDamaged
+}
 
 // slowest returns the lowest unacked message that retention must keep. A cursor
 // that cannot be read keeps everything.
@@ -197,7 +202,8 @@ func (t *Topic) makeRoom(ctx context.Context, size int64) error {
 	if err := t.saveAndTrim(size); err != nil {
 		return err
 	}
-	if t.heldBy.Load() != nil && most > 0 && t.log.Bytes()+size > most {
+	// Other appends may have taken the room, and a hold may be only on MaxAge.
+	if hold := t.heldBy.Load(); hold != nil && !t.mayEvict(hold) && most > 0 && t.log.Bytes()+size > most {
 		return t.explainFull(fmt.Errorf("%w: it is at its MaxBytes of %d", ErrFull, most))
 	}
 	return nil
