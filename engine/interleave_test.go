@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -102,5 +103,27 @@ func TestAnEvictingTopicIsNotFullWhenOthersTakeTheRoom(t *testing.T) {
 		release()
 		r.ok(appended())
 		r.want(r.readAll(r.topic), "200-499")
+	})
+}
+
+func TestALogRestsThoughAcksOutlastItsAppends(t *testing.T) {
+	withRig(t, engine.Options{SyncInterval: 70 * time.Millisecond}, func(r *rig) {
+		r.create(engine.TopicOptions{}, engine.SubscriptionOptions{})
+		r.fill(300, 300, nil)
+		c := r.greedy()
+		ms := r.drain(c)
+		var unmapped atomic.Int32
+		r.fs.SetHook(func(op memfs.Op) error {
+			if op.Kind == memfs.OpUnmap {
+				unmapped.Add(1)
+			}
+			return nil
+		})
+		for _, m := range ms {
+			r.ack(c, m)
+			r.sleep(11 * time.Millisecond)
+		}
+		r.sleep(time.Minute)
+		equal(r, unmapped.Load(), 1)
 	})
 }

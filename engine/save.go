@@ -35,7 +35,9 @@ func (t *Topic) saveInBackground() {
 }
 
 func (t *Topic) rest() {
-	if !t.dirty.Load() { // or else the next save sets the alarm again
+	if t.dirty.Load() { // perhaps only with acks, whose save does not set the alarm
+		t.restSoon.set(restInterval)
+	} else {
 		t.log.Rest()
 	}
 }
