@@ -7,6 +7,7 @@ import (
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/internal/seam"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
@@ -104,6 +105,7 @@ func (s *Subscription) window(from Offset, count int) (*window, error) {
 	w := s.windows.blank(from, s.topic.log)
 	end := s.topic.committedEnd()
 	s.unlock()
+	s.topic.tasks.gates.New(seam.Read).Pass()
 	err := w.fill(from, int(min(Offset(max(count, leastWindow)), end-from)), router, uint64(s.id))
 	s.mu.Lock()
 	if err != nil {

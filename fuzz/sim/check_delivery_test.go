@@ -25,7 +25,8 @@ func (c *consumer) arrived(a arrival) {
 	require(!c.gone, "%s has been closed", c.Name)
 	require(!sub.paused, "%s is paused", sub.name)
 	require(c.owed.Epoch == 0, "%s has not been told of epoch %d", c.Name, c.owed.Epoch)
-	require(c.evicted.Len() == 0, "%s has not been told of the loss of %v", c.Name, c.evicted)
+	// A receive call that was reading during an eviction leaves the notice to the next.
+	require(c.evicted.Len() == 0 || c.feed == nil, "%s has not been told of the loss of %v", c.Name, c.evicted)
 	c.checkTurn()
 
 	room := c.room()

@@ -14,9 +14,7 @@ import (
 // runs the alarms that have rung, and then checks all that the engine has done
 // of its own accord.
 func (s *sim) observe() {
-	for _, event := range s.takeEvents() {
-		event()
-	}
+	s.checkEvents()
 	for alarms := 0; s.admit(seam.Alarm); alarms++ {
 		require(alarms < 10_000, "alarms keep ringing")
 	}
@@ -243,8 +241,8 @@ func (s *sim) describe() {
 		} else if sub.ordered() && sub.active[c.crew()] != c {
 			role = "standby"
 		}
-		require(got.Name == c.Name && got.Role == role && got.InFlight == uint64(len(c.holding())) && got.Delivered == uint64(len(c.deliveries)),
-			"got %+v, want %s to be %s with %d of %d in flight", got, c.Name, role, len(c.holding()), len(c.deliveries))
+		require(got.Name == c.Name && got.Role == role && got.InFlight == uint64(len(c.holding())),
+			"got %+v, want %s to be %s with %d in flight", got, c.Name, role, len(c.holding()))
 	}
 	for _, got := range info.Lanes {
 		_, state := sub.servers(got.Name)

@@ -17,7 +17,8 @@ type scheduler struct {
 	rang chan struct{} // an alarm has come to its gate
 
 	mu     sync.Mutex
-	gates  map[seam.Task]uint64 // how many have been made
+	gates  [seam.Handover + 1]uint64 // how many have been made
+	halt   seam.Task                 // a delivery stops here, if this is a place in the middle of one
 	parked []parked
 	events []func() // what consumers have seen, for the main goroutine to check
 }
@@ -31,8 +32,11 @@ type parked struct {
 func (s *scheduler) newGate(task seam.Task) seam.Gate {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.gates == nil {
-		s.gates = make(map[seam.Task]uint64)
+	if (task == seam.Read || task == seam.Handover) && task != s.halt {
+		return nil
+	}
+	if task == seam.Read { // nothing has been taken yet, so it can wait like any other
+		task = seam.Delivery
 	}
 	s.gates[task]++
 	gate := s.gates[task]
@@ -86,6 +90,12 @@ func (s *scheduler) takeEvents() []func() {
 	return events
 }
 
+func (s *scheduler) checkEvents() {
+	for _, event := range s.takeEvents() {
+		event()
+	}
+}
+
 // turn lets one consumer that has been woken run, and reports whether there was one.
 func (s *sim) turn() bool {
 	if !s.admit(seam.Delivery) {
@@ -93,6 +103,21 @@ func (s *sim) turn() bool {
 	}
 	s.observe()
 	return true
+}
+
+// startDelivery wakes a consumer or starts a receive call, and stops that at halt.
+func (s *sim) startDelivery(halt seam.Task) {
+	setHalt := func(task seam.Task) {
+		synctest.Wait()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.halt = task
+	}
+	setHalt(halt)
+	if !s.admit(seam.Delivery) {
+		s.receive()
+	}
+	setHalt(seam.Alarm)
 }
 
 // rest runs all that can run, after which nothing may be left to deliver.

@@ -111,6 +111,7 @@ func allSteps() []step {
 		{40, (*sim).produce, true, true},
 		{60, (*sim).receive, true, true},
 		{60, (*sim).settleSome, true, true},
+		{5, (*sim).settleStale, true, true},
 		{15, (*sim).attach, true, false},
 		{20, (*sim).grant, true, true},
 		{15, (*sim).wait, true, true},
@@ -119,7 +120,9 @@ func allSteps() []step {
 		{15, (*sim).handOver, false, true},
 		{8, (*sim).confirmReset, false, false},
 		{3, (*sim).throttle, false, false},
-		{6, (*sim).seek, false, true},
+		{8, (*sim).seek, false, true},
+		{2, (*sim).overtakeRead, false, false},
+		{2, (*sim).overtakeHandover, false, false},
 		{2, (*sim).skip, false, true},
 		{2, (*sim).pause, false, false},
 		{2, (*sim).configure, false, false},
@@ -130,7 +133,7 @@ func allSteps() []step {
 		{3, (*sim).describe, false, false},
 		{3, (*sim).sync, false, true},
 		{1, (*sim).restart, false, false},
-		{3, (*sim).crash, false, false},
+		{2, (*sim).crash, false, false},
 	}
 }
 
@@ -156,7 +159,7 @@ func (s *sim) drawTraits() {
 		if st.always || !s.oneIn(4) {
 			st.weight *= pick(s, 1, 1, 1, 3)
 			if !st.always && s.oneIn(8) {
-				st.weight = min(10*st.weight, 40)
+				st.weight = min(10*st.weight, 25)
 			}
 			t.steps = append(t.steps, st)
 		}
@@ -182,6 +185,10 @@ func (s *sim) run() {
 // for later, so that the next step overtakes them.
 func (s *sim) take(steps []step) {
 	s.salt = s.rng.Uint64()
+	if len(s.consumers(nil)) < 2 && !s.armed && s.oneIn(2) { // little can go wrong without them
+		s.attach()
+		s.observe()
+	}
 	total := 0
 	for _, st := range steps {
 		total += st.weight

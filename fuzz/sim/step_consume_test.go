@@ -196,8 +196,7 @@ func (c *consumer) returned(r *call, ms []engine.Message, err error) {
 	switch {
 	case c.gone:
 		require(errors.Is(err, engine.ErrClosed) || errors.Is(err, engine.ErrNotFound), "%s is closed, and got %v", c.Name, err)
-	case r.cancelled:
-		expect(err, context.Canceled)
+	case r.cancelled && errors.Is(err, context.Canceled):
 	case errors.Is(err, errOnReset):
 		require(c.owed.Epoch != 0, "%s is owed no reset", c.Name)
 	case isEviction:

@@ -24,6 +24,7 @@ type machine struct {
 	// wreck is what a crash in the middle of a step has left of the disk. The step
 	// runs on to its end, but nothing that it is told from then on is confirmed.
 	wreck atomic.Pointer[memfs.FS]
+	armed bool // such a crash is on its way
 
 	// The log up to agingEnd, and each cursor's saving, are as of agingSince.
 	agingSince time.Duration
@@ -63,7 +64,7 @@ func (s *sim) create() {
 func (s *sim) close() error {
 	err := errors.New("Close has not returned")
 	go func(e *engine.Engine) { err = e.Close() }(s.engine)
-	for s.admit(seam.Delivery) || s.admit(seam.Alarm) {
+	for s.admit(seam.Handover) || s.admit(seam.Delivery) || s.admit(seam.Alarm) {
 		continue
 	}
 	s.engine = nil
@@ -90,9 +91,7 @@ func (s *sim) shutDown() {
 	for _, c := range consumers {
 		c.gone = true
 	}
-	for _, event := range s.takeEvents() {
-		event()
-	}
+	s.checkEvents()
 	for _, c := range consumers {
 		require(len(c.calls) == 0, "%s is still waiting", c.Name)
 	}
@@ -129,11 +128,11 @@ func (s *sim) crash() {
 			return nil
 		})
 		steps := slices.DeleteFunc(allSteps(), func(st step) bool { return !st.brittle })
-		for range 20 {
-			if s.take(steps); s.doomed() {
-				break
-			}
+		s.armed = true
+		for i := 0; i < 20 && !s.doomed(); i++ {
+			s.take(steps)
 		}
+		s.armed = false
 	}
 	s.note("crash; power cut: %v; in the last step: %v", powerCut, s.doomed())
 	strike()

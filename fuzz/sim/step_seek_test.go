@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/seam"
 )
 
 // seek is a call of Seek, which may wait for confirmations while other steps go on.
@@ -46,8 +47,9 @@ func ackedBelow(o, end offset) []bool {
 	return acked
 }
 
-func (s *sim) seek() {
-	sub := pick(s, s.subs...)
+func (s *sim) seek() { s.seekOn(pick(s, s.subs...)) }
+
+func (s *sim) seekOn(sub *subscription) {
 	o := engine.SeekOptions{
 		Undo: s.oneIn(5), DryRun: s.oneIn(8), Wait: maybe(s, 2, s.duration()),
 		IfEpoch: maybe(s, 6, sub.epoch()+maybe(s, 2, engine.Epoch(1))),
@@ -72,6 +74,32 @@ func (s *sim) seek() {
 		k.want.Unconfirmed = sub.moved(acked)
 	}
 	sub.seeks = append(sub.seeks, k)
+}
+
+// overtakeRead has other steps happen while a consumer is reading the log.
+func (s *sim) overtakeRead() {
+	s.produce()
+	s.observe()
+	s.note("a delivery stops at its read")
+	s.startDelivery(seam.Read)
+	for range 1 + s.rng.IntN(3) {
+		s.observe()
+		pick(s, s.seek, s.seek, s.produce, s.settleSome, s.leave, s.attach, s.changeLane, s.skip, s.pause, s.cancel)()
+	}
+}
+
+// overtakeHandover seeks while messages are in flight that their consumer has yet
+// to see. The model does not know of them, so nothing else may come between.
+func (s *sim) overtakeHandover() {
+	s.produce()
+	s.observe()
+	s.note("a delivery stops before its hand-over")
+	s.startDelivery(seam.Handover)
+	s.checkEvents()
+	sub := pick(s, s.subs...)
+	sub.checkAcks()
+	s.seekOn(sub)
+	s.admit(seam.Handover)
 }
 
 // target returns what is acked after a seek.

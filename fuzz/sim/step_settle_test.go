@@ -33,6 +33,20 @@ func (s *sim) settleSome() {
 	})
 }
 
+// settleStale settles deliveries from before a seek, whose messages are pending again.
+func (s *sim) settleStale() {
+	s.withOne(hasDeliveries, func(c *consumer) {
+		ds := slices.DeleteFunc(slices.Clone(c.deliveries), func(d *delivery) bool {
+			return d.epoch == c.sub.epoch() || c.sub.messages[d.offset].acked
+		})
+		v := pick(s, s.traits.verbs...)
+		if v == ackThrough {
+			ds = ds[max(len(ds)-1, 0):]
+		}
+		s.settle(c, v, 0, ds)
+	})
+}
+
 func (s *sim) handOver() {
 	s.withOne(func(c *consumer) bool { return c.Prefetches && hasDeliveries(c) }, func(c *consumer) {
 		s.settle(c, handOver, 0, s.someDeliveries(c))
@@ -44,7 +58,7 @@ func (s *sim) handOver() {
 func (s *sim) someDeliveries(c *consumer) []*delivery {
 	share := pick(s, 1, 2, 4)
 	ds := slices.DeleteFunc(c.holding(), func(*delivery) bool { return !s.oneIn(share) })
-	for s.oneIn(4) {
+	for s.oneIn(3) {
 		recent := c.deliveries[max(len(c.deliveries)-pick(s, 5, 1000), 0):]
 		ds = slices.Insert(ds, s.rng.IntN(len(ds)+1), pick(s, recent...))
 	}

@@ -8,6 +8,10 @@ const (
 	Alarm Task = iota
 	// Delivery is a feed's pump, or a receive call that has been woken.
 	Delivery
+	// Read is the rest of a delivery, from where it lets go of the lock to read the log.
+	Read
+	// Handover is the rest of one, from where its messages have been put in flight.
+	Handover
 )
 
 // Gates makes a Gate for each task. It is called by whoever arranges the task, so
