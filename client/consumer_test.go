@@ -265,6 +265,27 @@ func TestFailedHandlerCostsAnAttemptAndAStoppedOneDoesNot(t *testing.T) {
 	})
 }
 
+func TestGraceLetsRunningHandlersFinishAndStartsNoMore(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		sub, c := s.consume(0, client.SubscriptionOptions{})
+		quick, slow := client.Record{Key: []byte("quick")}, client.Record{Key: []byte("slow")}
+		Must(s.topic.Append(s.ctx, quick, quick, slow))(s)
+		takes := map[string]time.Duration{"quick": time.Second, "slow": time.Hour}
+		stop := s.work(c, client.WorkOptions{Workers: 2, Grace: time.Minute}, func(ctx context.Context, m client.Message) error {
+			select {
+			case <-time.After(takes[string(m.Key)]):
+			case <-ctx.Done():
+			}
+			return ctx.Err()
+		})
+		began := time.Now()
+		stop()
+		Equal(s, "the wait", time.Since(began), time.Minute)
+		Equal(s, "attempts of the two that are left", attempts(TakeAll(s, c)), []int{1, 1})
+		Equal(s, "floor", Must(sub.Describe(s.ctx))(s)[0].Floor, 1)
+	})
+}
+
 func TestCanaryCarriesThroughAHandler(t *testing.T) {
 	play(t, 1, func(s *scene) {
 		_, c := s.consume(1, client.SubscriptionOptions{})

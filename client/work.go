@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/reel/reel/wire"
 )
@@ -16,6 +17,9 @@ type WorkOptions struct {
 	// PassLane puts the lane of each message in its handler's context, as by
 	// [WithLane], so that a canary carries through a chain of services.
 	PassLane bool
+	// Grace is how long the handlers that are running when the work ends may go
+	// on before their context is cancelled. No new ones start meanwhile.
+	Grace time.Duration
 	// OnError hears of the errors that do not end the work: those of handlers, and
 	// notices of eviction. It may be called by several workers at once.
 	OnError func(error)
@@ -27,13 +31,13 @@ type WorkOptions struct {
 //
 // The context that handle gets is cancelled, with its cause, when the result no
 // longer counts: by a seek, before that returns; by the loss of the connection;
-// or by the end of the work. A failure after that costs no attempt.
+// or by the end of the work and its Grace. A failure after that costs no attempt.
 //
 // Work ends when ctx does or a receive call fails, as it does after Close, and
 // returns that error once every handler has returned.
 func (c *Consumer) Work(ctx context.Context, o WorkOptions, handle func(ctx context.Context, m Message) error) error {
-	if o.Workers < 0 {
-		return fmt.Errorf("%w Workers %d: it is negative", ErrInvalid, o.Workers)
+	if o.Workers < 0 || o.Grace < 0 {
+		return fmt.Errorf("%w Workers %d and Grace %v: neither may be negative", ErrInvalid, o.Workers, o.Grace)
 	}
 	o.Workers = max(o.Workers, 1)
 	if o.OnError == nil {
@@ -48,9 +52,11 @@ func (c *Consumer) Work(ctx context.Context, o WorkOptions, handle func(ctx cont
 	}
 	working, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	handling, finish := outlast(working, o.Grace)
+	defer finish()
 	var workers sync.WaitGroup
 	for range o.Workers {
-		workers.Go(func() { stop(p.work(working)) })
+		workers.Go(func() { stop(p.work(working, handling)) })
 	}
 	workers.Wait()
 
@@ -63,6 +69,22 @@ func (c *Consumer) Work(ctx context.Context, o WorkOptions, handle func(ctx cont
 		return err
 	}
 	return context.Cause(working)
+}
+
+// outlast returns a context that ends a while after parent does, with its cause.
+func outlast(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	if by == 0 {
+		return context.WithCancel(parent)
+	}
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
+	context.AfterFunc(parent, func() {
+		select {
+		case <-time.After(by):
+			cancel(context.Cause(parent))
+		case <-ctx.Done():
+		}
+	})
+	return ctx, func() { cancel(nil) }
 }
 
 // pool is one call of Work. Its workers take turns to receive.
@@ -90,15 +112,16 @@ type epochContext struct {
 	ticket wire.Ticket
 }
 
-func (p *pool) work(ctx context.Context) error {
+// work starts jobs until ctx ends. Their contexts derive from handling.
+func (p *pool) work(ctx, handling context.Context) error {
 	for {
-		j, err := p.receive(ctx)
+		j, err := p.receive(ctx, handling)
 		if err != nil {
 			return err
 		}
 		key := p.orderOf(&j.message)
 		for more := true; more; j, more = p.after(key) {
-			p.run(j)
+			p.run(ctx, j)
 		}
 	}
 }
@@ -113,7 +136,7 @@ func (p *pool) orderOf(m *Message) string {
 
 // receive returns the next job whose key is free, and leaves the others to the
 // workers that have their keys.
-func (p *pool) receive(ctx context.Context) (job, error) {
+func (p *pool) receive(ctx, handling context.Context) (job, error) {
 	p.turn <- struct{}{} // whoever has it lets go when ctx ends
 	defer func() { <-p.turn }()
 	for {
@@ -124,7 +147,7 @@ func (p *pool) receive(ctx context.Context) (job, error) {
 		} else if err != nil {
 			return job{}, err
 		}
-		j, key := job{p.contextOf(ctx, m.Receipt), m}, p.orderOf(&m)
+		j, key := job{p.contextOf(handling, m.Receipt), m}, p.orderOf(&m)
 		if key == "" {
 			return j, nil
 		}
@@ -187,17 +210,16 @@ func (p *pool) contextOf(parent context.Context, r Receipt) context.Context {
 
 // run has no use for the errors of settling. A stale receipt needs none, and the
 // next receive call tells of a consumer that has ended.
-func (p *pool) run(j job) {
-	c, m := p.consumer, &j.message
-	err := j.ctx.Err()
-	if err == nil {
-		ctx := j.ctx
-		if p.options.PassLane {
-			ctx = WithLane(ctx, m.Meta.Lane)
-		}
-		err = p.handle(ctx, *m)
+func (p *pool) run(working context.Context, j job) {
+	c, m, ctx := p.consumer, &j.message, j.ctx
+	if working.Err() != nil || ctx.Err() != nil {
+		_ = c.Release(m.Receipt)
+		return
 	}
-	switch {
+	if p.options.PassLane {
+		ctx = WithLane(ctx, m.Meta.Lane)
+	}
+	switch err := p.handle(ctx, *m); {
 	case err == nil:
 		_ = c.Ack(m.Receipt)
 	case j.ctx.Err() != nil:

@@ -1,5 +1,7 @@
 package wire
 
+import "iter"
+
 // Pass numbers, from 1, the stretches of one attachment's deliveries within an
 // epoch. Offsets rise within a pass, and going back starts the next. A pass and
 // an offset thus name one delivery, and order it among the others.
@@ -55,6 +57,24 @@ func (d *Delivery) Count() int {
 		n += int(s.Len())
 	}
 	return n
+}
+
+// Messages decodes the messages delivered, for a sink that does not send batches
+// on as they are. Their bytes are the caller's to keep. They have no Receipt,
+// since a feed settles by offset. An error ends the sequence.
+func (d *Delivery) Messages() iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) {
+		var u Unpacker
+		u.Load(d.Batches)
+		for _, s := range d.Spans {
+			for o := s.First; o < s.End; o++ {
+				m, err := u.Message(Ticket{Epoch: d.Epoch}, o, s.Attempt)
+				if m.Receipt = (Receipt{}); !yield(m, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
 }
 
 // ReceiptRun opens the receipts at the start of rs, which is not empty, that

@@ -47,6 +47,16 @@ type Record struct {
 	Meta       Metadata
 }
 
+// Header returns the value of r's first header with this key, if it has one.
+func (r Record) Header(key string) (value []byte, ok bool) {
+	for _, h := range r.Headers {
+		if h.Key == key {
+			return h.Value, true
+		}
+	}
+	return nil, false
+}
+
 // Header is a named value beside a record's payload. Names may repeat, and
 // their order is kept.
 type Header struct {

@@ -113,10 +113,9 @@ func (q *queue) bury(_ context.Context, m client.Message) error {
 	return nil
 }
 
-func number(m client.Message, header string) (n int) {
-	if i := slices.IndexFunc(m.Headers, func(h client.Header) bool { return h.Key == header }); i >= 0 {
-		n, _ = strconv.Atoi(string(m.Headers[i].Value))
-	}
+func number(m client.Message, header string) int {
+	text, _ := m.Header(header)
+	n, _ := strconv.Atoi(string(text))
 	return n
 }
 
