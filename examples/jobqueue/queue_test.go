@@ -1,0 +1,105 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/reel/reel/reeltest"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newQueue(t *testing.T, jobs ...string) queue {
+	q, err := openQueue(t.Context(), reeltest.Start(t).Client())
+	check(t, err)
+	check(t, q.add(t.Context(), jobs...))
+	return q
+}
+
+// workFor works until an interrupt comes, and returns the jobs begun, sorted.
+func workFor(t *testing.T, q queue, d time.Duration, do func(context.Context, string) error) (begun []string) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	time.AfterFunc(d, interrupt)
+	jobs := make(chan string, 100)
+	check(t, q.work(ctx, func(ctx context.Context, job string) error {
+		jobs <- job
+		return do(ctx, job)
+	}))
+	for len(jobs) > 0 {
+		begun = append(begun, <-jobs)
+	}
+	slices.Sort(begun)
+	return begun
+}
+
+func succeed(context.Context, string) error { return nil }
+
+func TestFailingJobIsRetriedGivenUpAndRedriven(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, "bad", "good")
+		begun := workFor(t, q, time.Minute, func(_ context.Context, job string) error {
+			if job == "bad" {
+				return errors.New("no luck")
+			}
+			return nil
+		})
+		if want := []string{"bad", "bad", "bad", "good"}; !slices.Equal(begun, want) {
+			t.Errorf("began %q, want %q", begun, want)
+		}
+		var dead strings.Builder
+		if check(t, q.listDead(t.Context(), &dead)); !strings.HasPrefix(dead.String(), `"bad" after 3 attempts`) {
+			t.Errorf("the dead letters are %q", &dead)
+		}
+		_, err := q.workers.Redrive(t.Context())
+		check(t, err)
+		if begun := workFor(t, q, time.Minute, succeed); !slices.Equal(begun, []string{"bad"}) {
+			t.Errorf("after the redrive, began %q", begun)
+		}
+	})
+}
+
+func TestShutdownFinishesRunningJobsAndLeavesTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, "1", "2", "3", "4", "5", "6")
+		first := workFor(t, q, time.Second, func(ctx context.Context, _ string) error {
+			time.Sleep(5 * time.Second)
+			return ctx.Err()
+		})
+		second := workFor(t, q, time.Second, succeed)
+		if !slices.Equal(first, []string{"1", "2", "3", "4"}) || !slices.Equal(second, []string{"5", "6"}) {
+			t.Errorf("began %q, and after the restart %q", first, second)
+		}
+	})
+}
+
+func TestCommandsChecksumAFile(t *testing.T) {
+	t.Chdir(t.TempDir())
+	check(t, os.WriteFile("empty", nil, 0o600))
+	server := reeltest.Start(t).Addr()
+	check(t, run(t.Context(), server, []string{"add", "empty"}, nil))
+
+	ctx, interrupt := context.WithCancel(t.Context())
+	r, w := io.Pipe()
+	go func() { w.CloseWithError(run(ctx, server, []string{"work"}, w)) }()
+	line, err := bufio.NewReader(r).ReadString('\n')
+	interrupt()
+	check(t, err)
+	if want := "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855 \"empty\"\n"; line != want {
+		t.Errorf("got %q, want %q", line, want)
+	}
+	_, err = io.ReadAll(r)
+	check(t, err)
+}
