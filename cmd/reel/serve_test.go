@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -64,6 +65,91 @@ func TestServeHoldsItsDirectoryAndDrainsOnSIGTERM(t *testing.T) {
 		}
 	}
 	expectText(t, "what is left", reel(t, "", "sub", "t", "s", "--count", "1", "--dir", dir), "c\n")
+}
+
+// relay gives brokers that come and go one address, which stays the test's own.
+type relay struct {
+	net.Listener
+	to atomic.Pointer[string] // nil: hang up
+}
+
+func newRelay(t *testing.T) *relay {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	r := &relay{Listener: l}
+	t.Cleanup(func() { must(t, l.Close()) })
+	go func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			go r.pass(conn)
+		}
+	}()
+	return r
+}
+
+// pass leaves it to the two ends to report a broken connection.
+func (r *relay) pass(client net.Conn) {
+	defer func() { _ = client.Close() }()
+	to := r.to.Load()
+	if to == nil {
+		return
+	}
+	server, err := net.Dial("tcp", *to)
+	if err != nil {
+		return
+	}
+	go func() {
+		_, _ = io.Copy(server, client)
+		_ = server.Close()
+	}()
+	_, _ = io.Copy(client, server)
+}
+
+func TestSubOutlastsItsBroker(t *testing.T) {
+	t.Parallel()
+	dir, r := t.TempDir(), newRelay(t)
+	target := "--server=" + r.Addr().String()
+	restart := func() *process {
+		server, addrs := serve(t, dir)
+		r.to.Store(new(addrs["listen"]))
+		return server
+	}
+	stop := func(server *process, s syscall.Signal) {
+		r.to.Store(nil)
+		server.signal(s)
+		server.wait()
+	}
+	server := restart()
+	reel(t, "a\n", "pub", "t", target)
+
+	// Nothing is in doubt after a drain, so an interrupt is a clean end.
+	sub := start(t, "sub", "t", "first", target)
+	sub.line()
+	for !strings.Contains(reel(t, "", "stats", "t", "first", target), "below offset 1 is acked") {
+		time.Sleep(20 * time.Millisecond)
+	}
+	stop(server, syscall.SIGTERM)
+	sub.signal(syscall.SIGINT)
+	sub.expect(0)
+
+	// A broker that is gone does not pass for one with nothing to deliver.
+	server = restart()
+	sub = start(t, "sub", "t", "s", target)
+	sub.line()
+	idler := start(t, "sub", "t", "idler", "--no-ack", "--idle", "3s", "--retry-for", "0", target)
+	idler.line()
+	stop(server, syscall.SIGKILL)
+	idler.expect(exitFailure)
+
+	// Nor is a kill that has been ridden out a failure.
+	restart()
+	reel(t, "b\n", "pub", "t", target)
+	if line := sub.line(); line == "a" { // the kill may have lost its ack
+		sub.line()
+	}
+	sub.signal(syscall.SIGINT)
+	if sub.expect(0); floorOf(t, target) != 2 {
+		t.Errorf("%d are acked, want 2", floorOf(t, target))
+	}
 }
 
 func TestServeWithTLSAndTokens(t *testing.T) {

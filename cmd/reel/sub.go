@@ -13,8 +13,14 @@ import (
 	"github.com/reel/reel/client"
 )
 
-// receiveMax bounds the messages of one receive call.
-const receiveMax = 1000
+const (
+	// receiveMax bounds the messages of one receive call.
+	receiveMax = 1000
+	// lastLook is how much longer than --idle sub waits for a backlog that may be on its way.
+	lastLook = 250 * time.Millisecond
+	// saveWait bounds the wait, at the end, for a broker to save the acks that it has.
+	saveWait = 2 * time.Second
+)
 
 type subOptions struct {
 	subscription client.SubscriptionOptions
@@ -96,14 +102,13 @@ func (a *app) consume(ctx context.Context, s subscription, o *subOptions) (err e
 	if err != nil {
 		return err
 	}
-	defer closeInto(&err, consumer.Close)
-	defer closeInto(&err, func() error { return consumer.Sync(context.WithoutCancel(ctx)) })
+	defer closeInto(&err, func() error { return leave(ctx, s, consumer) })
 
 	p := printer{out: a.newOutput(), consumer: consumer, options: o}
 	var buf client.Buffer
 	for remaining > 0 {
 		buf.Max = min(remaining, receiveMax)
-		messages, err := a.receive(ctx, consumer, &buf, o.idle)
+		messages, err := a.receive(ctx, s, consumer, &buf, o.idle)
 		if err == nil {
 			var printed int
 			printed, err = p.print(ctx, messages)
@@ -113,7 +118,7 @@ func (a *app) consume(ctx context.Context, s subscription, o *subOptions) (err e
 			a.notef("%s%v", onPartition(s.topic, eviction.Partition), eviction)
 		} else if damage, ok := errors.AsType[*client.DamageError](err); ok {
 			return fmt.Errorf("%w\nhint: to go on without those messages, run reel subscription skip %q %q %v", err, s.topic.Name(), s.Name(), damage.Offsets)
-		} else if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, errInterrupted)) || errors.Is(err, errIdle) {
+		} else if errors.Is(err, errIdle) || errors.Is(err, errInterrupted) || errors.Is(err, context.Canceled) {
 			return nil
 		} else if err != nil {
 			return err
@@ -122,14 +127,44 @@ func (a *app) consume(ctx context.Context, s subscription, o *subOptions) (err e
 	return nil
 }
 
+// leave closes c, which fails unless its acks have reached the broker, and has
+// them saved. A broker that has drained since has saved them itself.
+func leave(ctx context.Context, s subscription, c *client.Consumer) error {
+	if err := c.Close(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveWait)
+	defer cancel()
+	if err := s.Sync(ctx); ctx.Err() == nil && !errors.Is(err, client.ErrUnavailable) {
+		return err
+	}
+	return nil
+}
+
 var errIdle = errors.New("idle")
 
-func (a *app) receive(ctx context.Context, c *client.Consumer, buf *client.Buffer, idle time.Duration) ([]client.Message, error) {
+func (a *app) receive(ctx context.Context, s subscription, c *client.Consumer, buf *client.Buffer, idle time.Duration) ([]client.Message, error) {
 	if idle == 0 {
 		defer a.warnOfEndlessWait()()
 		return c.ReceiveBatch(ctx, buf)
 	}
-	ctx, cancel := context.WithTimeout(ctx, idle)
+	messages, err := receiveWithin(ctx, c, buf, idle)
+	if !errors.Is(err, errIdle) {
+		return messages, err
+	}
+	// A broker that is slow, or gone, is silent too. Only one that answers is idle.
+	stats, err := s.Stats(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if stats.Ready+stats.InFlight == 0 {
+		return nil, errIdle
+	}
+	return receiveWithin(ctx, c, buf, lastLook)
+}
+
+func receiveWithin(ctx context.Context, c *client.Consumer, buf *client.Buffer, wait time.Duration) ([]client.Message, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	messages, err := c.ReceiveBatch(ctx, buf)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
