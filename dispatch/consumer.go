@@ -149,7 +149,7 @@ func (c *Consumer) room() int {
 		return 0
 	}
 	room := c.config.MaxInFlight - c.inFlight
-	if c.config.Pushed {
+	if c.config.Pushed && c.config.Window != wire.Unlimited {
 		room = min(room, c.permits)
 	}
 	return max(room, 0)

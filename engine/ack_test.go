@@ -251,3 +251,12 @@ func TestBetterPriorityIsServedFirst(t *testing.T) {
 		r.want(low.got(), "5-7")
 	})
 }
+
+func TestFeedWithAnUnlimitedWindowNeverRunsOutOfPermits(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+		a := r.tap(engine.FeedOptions{Window: engine.Unlimited})
+		a.Grant(1, -engine.Unlimited) // as two billion deliveries would
+		r.fill(8, 1, nil)
+		r.want(a.got(), "0-7")
+	})
+}

@@ -46,6 +46,7 @@ type FeedOptions struct {
 	Standing Standing
 	// Window is the feed's permits at the attach and in each new epoch, and the
 	// most that grants can add up to. Zero starts with none, and has no cap.
+	// Unlimited does without permits, for a protocol that has only acks.
 	Window int
 	// Prefetches says that hand-overs to the application are reported by
 	// Feed.HandedOver. Otherwise Deliver counts as one.
