@@ -11,7 +11,7 @@ BENCH         ?= .
 
 MODULES := $(patsubst %/go.mod,%,./go.mod $(wildcard */go.mod))
 
-.PHONY: test test-modules lint fuzz soak bench microbench interop
+.PHONY: test test-modules lint fuzz soak bench microbench dist lock interop
 
 # The root module's tests, under the race detector.
 test:
@@ -47,3 +47,11 @@ microbench:
 # client is tried too if it is installed. Linux only: see docs/pulsar.md.
 interop:
 	interop/stock/run
+
+# Archives of the reel command for each platform, in dist/.
+dist:
+	$(GO) run ./internal/dist
+
+# Rewrites NOTICE from what is linked.
+lock:
+	$(GO) test ./internal/dist -update
