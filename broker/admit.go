@@ -110,7 +110,9 @@ func (b *Broker) admit(c *conn) error {
 	// Under the lock, so that no change of features falls between this and the next.
 	offered := b.offered()
 	c.use(offered)
-	return send(c, wire.FrameHello, 0, &wire.Hello{Protocol: wire.Protocol, Features: offered, Lease: o.Lease, Nodes: b.catalog.Nodes()})
+	return send(c, wire.FrameHello, 0, &wire.Hello{
+		Protocol: wire.Protocol, Features: offered, Lease: o.Lease, Unguarded: b.catalog.Unguarded(), Nodes: b.catalog.Nodes(),
+	})
 }
 
 // dismiss forgets a connection that has ended.

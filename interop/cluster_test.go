@@ -2,6 +2,8 @@ package interop
 
 import (
 	"net"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,7 +14,8 @@ import (
 	"github.com/reel/reel/client"
 )
 
-func TestStockClientsFollowAPartitionToItsNextLeader(t *testing.T) {
+// startCluster returns the nodes a, b and c, and their native addresses.
+func startCluster(t *testing.T) (map[string]*server, map[string]string) {
 	t.Parallel()
 	peers, listeners, nodes := map[string]string{}, map[string]net.Listener{}, map[string]*server{}
 	for _, name := range []string{"a", "b", "c"} {
@@ -28,6 +31,48 @@ func TestStockClientsFollowAPartitionToItsNextLeader(t *testing.T) {
 			time.Sleep(10 * time.Millisecond)
 		}
 	}
+	return nodes, peers
+}
+
+// counted counts the connections that it accepts.
+type counted struct {
+	net.Listener
+	n atomic.Int32
+}
+
+func (l *counted) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	l.n.Add(1)
+	return c, err
+}
+
+func TestStockClientsReachEveryNodeThroughAProxy(t *testing.T) {
+	nodes, peers := startCluster(t)
+	s := nodes["a"]
+	native := must(client.Dial(s.ctx, peers["a"], client.Options{}))(t)
+	must(native.TopicWith(s.ctx, topic, client.TopicOptions{}, client.Layout{Partitions: 3}))(t)
+	for slices.ContainsFunc(must(native.Cluster(s.ctx))(t).Nodes, func(n client.NodeStatus) bool { return n.PulsarAddr == "" }) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	require.NoError(t, native.Close())
+	proxy := must(broker.NewProxy(broker.ProxyOptions{Nodes: []string{peers["a"]}}))(t)
+	t.Cleanup(proxy.Close)
+	l := &counted{Listener: must(net.Listen("tcp", "127.0.0.1:0"))(t)}
+	go proxy.ServePulsar(l) //nolint:errcheck // a client that cannot connect fails the test
+
+	stock := s.connect(pulsar.ClientOptions{URL: "pulsar://" + l.Addr().String()})
+	c := s.consumer(stock, pulsar.ConsumerOptions{})
+	s.publish(s.producer(stock, pulsar.ProducerOptions{}), 0, 30)
+	partitions := map[string]bool{}
+	for range 30 {
+		partitions[s.receive(c).Topic()] = true
+	}
+	require.Len(t, partitions, 3)
+	require.GreaterOrEqual(t, int(l.n.Load()), 4, "one connection for lookups, and one for each leader")
+}
+
+func TestStockClientsFollowAPartitionToItsNextLeader(t *testing.T) {
+	nodes, peers := startCluster(t)
 
 	// The client knows only a node that does not lead the topic.
 	s := nodes["a"]

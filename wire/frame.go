@@ -147,6 +147,8 @@ type Hello struct {
 	Token string `json:"token,omitzero"`
 	// Lease is the longest that the broker grants.
 	Lease time.Duration `json:"lease_ns,omitzero"`
+	// Unguarded says that the broker asks for no token.
+	Unguarded bool `json:"unguarded,omitzero"`
 	// Nodes are the members of the broker's cluster, if it is in one.
 	Nodes []Node `json:"nodes,omitempty"`
 }

@@ -116,6 +116,16 @@ func (c *Cluster) Dial(host string, o client.Options, known ...string) *client.C
 	return dialled
 }
 
+// StartProxy starts a proxy on a host, which knows one node. It is closed when the test ends.
+func (c *Cluster) StartProxy(host string, o broker.ProxyOptions, seed string) *broker.Proxy {
+	c.t.Helper()
+	o.Nodes, o.Dial = []string{Addr(seed)}, c.Net.Dialer(host)
+	p := Must(broker.NewProxy(o))(c.t)
+	go p.Serve(c.Net.Listen(Addr(host))) //nolint:errcheck // this listener fails only when the proxy closes it
+	c.t.Cleanup(p.Close)
+	return p
+}
+
 // Isolate blocks the ways between a node and the other nodes. Clients still reach it.
 func (c *Cluster) Isolate(name string) {
 	for other := range c.Nodes {

@@ -40,6 +40,7 @@ var (
 
 	healthy        = gauge("healthy", "1 while this node can serve.")
 	mapEpoch       = gauge("map_epoch", "The epoch of the partition map.")
+	partitions     = gauge("cluster_partitions", "The whole cluster's partitions, by whether this node knows of a leader.", "state")
 	connsOpen      = gauge("connections", "Open connections.", "protocol")
 	connsAccepted  = counter("connections_accepted", "Connections accepted.", "protocol")
 	connsRefused   = counter("connections_refused", "Connections refused at the limit.", "protocol")
@@ -124,12 +125,27 @@ func (m *metrics) collect(ctx context.Context, s scrape) {
 			put(s, connsRefused, c.Refused, c.Protocol)
 		}
 	}
+	if len(m.catalog.Nodes()) > 0 {
+		s.cluster(m.catalog)
+	}
 	who := auth.FromContext(ctx)
 	for p, t := range m.catalog.Led(ctx) {
 		if who.May(auth.Consume, p.Topic) {
 			s.partition(ctx, t, p.Topic, strconv.Itoa(p.Number))
 		}
 	}
+}
+
+func (s scrape) cluster(c *catalog.Catalog) {
+	all, leaderless := 0, 0
+	for _, topic := range c.Topics() {
+		m, _ := c.KnownMap(topic)
+		for _, p := range m.Partitions {
+			all, leaderless = all+1, leaderless+one(p.Leader.Name == "")
+		}
+	}
+	put(s, partitions, all-leaderless, "served")
+	put(s, partitions, leaderless, "leaderless")
 }
 
 func (s scrape) partition(ctx context.Context, t *engine.Topic, labels ...string) {

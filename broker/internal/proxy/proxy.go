@@ -1,0 +1,299 @@
+// Package proxy shows a cluster as one broker at one address.
+//
+// It stores nothing and decides nothing. Each client gets connections of its own
+// to the nodes, made with its own token, so the nodes go on checking its rights
+// and timing its lease. What the proxy knows of the partition map is a cache: a
+// partition's number never changes its meaning, so an old map costs only a hop.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/reel/reel/internal/frameio"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	// nodeTimeout is how long a node gets to accept a connection, or to show a sign
+	// of life while it owes an answer to a heartbeat.
+	nodeTimeout  = 2 * time.Second
+	frameTimeout = 30 * time.Second
+	// Frames from clients that are over largeFrameBytes share sharedFrameBytes.
+	largeFrameBytes  = 512 << 10
+	sharedFrameBytes = 256 << 20
+	// maxRoutes bounds the topics whose maps are cached.
+	maxRoutes = 1 << 16
+)
+
+// Options configure a [Proxy].
+type Options struct {
+	// Seeds are the native addresses of some of the nodes.
+	Seeds []string
+	// Dial connects to a node, with TLS if that takes it.
+	Dial func(ctx context.Context, addr string) (net.Conn, error)
+	// Token is the proxy's own, with which it asks where the nodes speak Pulsar's protocol.
+	Token string
+	// TLS, if set, secures the listeners.
+	TLS *tls.Config
+	// Insecure lets clients from beyond loopback through to nodes that ask for no token.
+	Insecure bool
+	// Features are the most that it offers.
+	Features       wire.FeatureSet
+	MaxConnections int
+	Logger         *slog.Logger
+}
+
+// Proxy is safe for concurrent use.
+type Proxy struct {
+	options Options
+	ctx     context.Context // ends at Close
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	seats   *semaphore.Weighted // for connections
+	frames  *semaphore.Weighted
+
+	mu        sync.Mutex // guards the rest, and adding to workers from outside
+	nodes     []wire.Node
+	unguarded bool // the nodes ask for no token
+	learnt    time.Time
+	addrs     []string // the first takes the requests that any node can serve
+	routes    map[string]*wire.TopicMap
+}
+
+// New returns a proxy, which connects to no node until a client comes.
+func New(o Options) *Proxy {
+	p := &Proxy{
+		options: o, addrs: slices.Clone(o.Seeds), routes: map[string]*wire.TopicMap{},
+		seats: semaphore.NewWeighted(int64(o.MaxConnections)), frames: semaphore.NewWeighted(sharedFrameBytes),
+	}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	return p
+}
+
+// Serve speaks the native protocol on l until Close, and then returns nil. It closes l.
+func (p *Proxy) Serve(l net.Listener) error { return p.accept(l, p.relay) }
+
+// ServePulsar is Serve for Pulsar's protocol.
+func (p *Proxy) ServePulsar(l net.Listener) error { return p.accept(l, p.splice) }
+
+func (p *Proxy) accept(l net.Listener, serve func(context.Context, net.Conn) error) error {
+	defer func() { _ = l.Close() }()
+	defer closeWith(p.ctx, l)()
+	for {
+		socket, err := l.Accept()
+		var passing interface{ Temporary() bool }
+		switch {
+		case err == nil:
+			p.start(socket, serve)
+		case p.ctx.Err() != nil:
+			return nil
+		case errors.As(err, &passing) && passing.Temporary():
+			p.options.Logger.Warn("cannot accept a connection", "error", err)
+			time.Sleep(100 * time.Millisecond)
+		default:
+			return err
+		}
+	}
+}
+
+func (p *Proxy) start(socket net.Conn, serve func(context.Context, net.Conn) error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil || !p.seats.TryAcquire(1) {
+		p.options.Logger.Warn("refused a connection", "client", socket.RemoteAddr(), "limit", p.options.MaxConnections)
+		_ = socket.Close() // nothing has been said on it
+		return
+	}
+	p.workers.Go(func() {
+		defer p.seats.Release(1)
+		ctx, cancel := context.WithCancel(p.ctx)
+		defer cancel()
+		closeWith(ctx, socket)
+		stream := socket
+		if p.options.TLS != nil {
+			stream = tls.Server(socket, p.options.TLS)
+		}
+		p.options.Logger.Debug("connection ended", "client", socket.RemoteAddr(), "cause", serve(ctx, stream))
+	})
+}
+
+func closeWith(ctx context.Context, c interface{ Close() error }) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = c.Close() })
+}
+
+// Close cuts every connection. Clients connect again, here or to another proxy.
+func (p *Proxy) Close() {
+	p.mu.Lock()
+	p.stop()
+	p.mu.Unlock()
+	p.workers.Wait()
+}
+
+// candidates returns the addresses of the nodes, the one to try first first.
+func (p *Proxy) candidates() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.addrs)
+}
+
+// learnNodes takes a node's word for who the members are. The seeds are kept, in
+// case that node is far behind.
+func (p *Proxy) learnNodes(hello *wire.Hello) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	nodes := hello.Nodes
+	p.nodes, p.unguarded, p.learnt = nodes, hello.Unguarded, time.Now()
+	p.addrs = slices.DeleteFunc(p.addrs, func(addr string) bool {
+		return !slices.Contains(p.options.Seeds, addr) && !slices.ContainsFunc(nodes, func(n wire.Node) bool { return n.Addr == addr })
+	})
+	for _, n := range nodes {
+		if !slices.Contains(p.addrs, n.Addr) {
+			p.addrs = append(p.addrs, n.Addr)
+		}
+	}
+}
+
+// checkExposure keeps the proxy from opening to the network a cluster that counts
+// on being out of its reach. A node must have been greeted.
+func (p *Proxy) checkExposure(client net.Conn) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if addr, ok := client.LocalAddr().(*net.TCPAddr); ok && !addr.IP.IsLoopback() && p.unguarded && !p.options.Insecure {
+		return fmt.Errorf("%w: the nodes ask for no token, so the proxy serves only loopback unless it is told that it may be insecure", wire.ErrDenied)
+	}
+	return nil
+}
+
+// shun puts a node that has failed last among the candidates.
+func (p *Proxy) shun(addr string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.Index(p.addrs, addr); i >= 0 {
+		p.addrs = append(slices.Delete(p.addrs, i, i+1), addr)
+	}
+}
+
+func (p *Proxy) learnMap(m *wire.TopicMap) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.routes) >= maxRoutes {
+		clear(p.routes)
+	}
+	if old := p.routes[m.Name]; old == nil || old.Epoch <= m.Epoch {
+		p.routes[m.Name] = m
+	}
+}
+
+func (p *Proxy) forgetMap(topic string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.routes, topic)
+}
+
+// route returns where to send a request: to its partition's leader if it must go
+// there and one is known, and else to any node.
+func (p *Proxy) route(req *wire.Request) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if m := p.routes[req.Topic]; m != nil && forLeader(req.Op) {
+		i := 0
+		if req.Partition != nil {
+			i = *req.Partition
+		}
+		if 0 <= i && i < len(m.Partitions) && m.Partitions[i].Leader.Addr != "" {
+			return m.Partitions[i].Leader.Addr
+		}
+	}
+	return p.addrs[0]
+}
+
+func forLeader(op wire.Op) bool {
+	switch op {
+	case wire.OpPublish, wire.OpAttach, wire.OpRead, wire.OpResolve, wire.OpLastSequence, wire.OpSyncSubscription:
+		return true
+	default:
+		return false
+	}
+}
+
+// greeted is a connection to a node that has answered the hello.
+type greeted struct {
+	conn  net.Conn
+	in    *frameio.Reader
+	hello wire.Hello
+}
+
+// greet connects to a node. An error that is a [*wire.Fault] is the node's answer.
+func (p *Proxy) greet(ctx context.Context, addr string, hello *wire.Hello) (g greeted, err error) {
+	body, err := wire.EncodeBody(wire.FrameHello, hello)
+	if err != nil {
+		return g, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
+	defer cancel()
+	if g.conn, err = p.options.Dial(ctx, addr); err != nil {
+		return g, err
+	}
+	stop := closeWith(ctx, g.conn)
+	g.in = frameio.NewReader(g.conn, frameTimeout)
+	if _, err = g.conn.Write(wire.AppendFrame(nil, wire.FrameHello, 0, body)); err == nil {
+		err = readHello(g.in, &g.hello)
+	}
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = g.conn.Close()
+		return g, err
+	}
+	p.learnNodes(&g.hello)
+	return g, nil
+}
+
+func readHello(in *frameio.Reader, hello *wire.Hello) error {
+	errNoHello := fmt.Errorf("%w first frame: it is not the hello of Reel's protocol", wire.ErrInvalid)
+	h, err := in.Header()
+	if err != nil {
+		return err
+	} else if h.Kind != wire.FrameHello && h.Kind != wire.FrameEnd || h.Length > largeFrameBytes {
+		return errNoHello
+	}
+	body, err := in.Body()
+	if err != nil {
+		return err
+	}
+	if refusal := new(wire.Fault); h.Kind == wire.FrameEnd && wire.DecodeBody(body, refusal) == nil {
+		return refusal
+	}
+	if wire.DecodeBody(body, hello) != nil || hello.Protocol != wire.Protocol {
+		return errNoHello
+	}
+	return nil
+}
+
+// greetAny connects to the first node that will have it.
+func (p *Proxy) greetAny(ctx context.Context, hello *wire.Hello) (addr string, g greeted, err error) {
+	for _, addr = range p.candidates() {
+		if g, err = p.greet(ctx, addr, hello); err == nil || errors.Is(err, wire.ErrDenied) {
+			return addr, g, err
+		}
+		p.shun(addr)
+	}
+	return "", g, errLost(addr, err)
+}
+
+// errLost matches only ErrUnavailable: its cause is about a connection, and not
+// about the client's request.
+func errLost(addr string, cause error) error {
+	return fmt.Errorf("the node at %s is %w to the proxy: %v", addr, wire.ErrUnavailable, cause) //nolint:errorlint // see above
+}

@@ -1,0 +1,383 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/reel/reel/internal/frameio"
+	"github.com/reel/reel/wire"
+)
+
+const (
+	// maxQueuedBytes is how much may wait to be written to a connection before the
+	// ones that feed it are no longer read.
+	maxQueuedBytes = 2 << 20
+	// maxHops is how often a request is sent on to the leader that a node names.
+	maxHops = 2
+	// maxPings bounds the heartbeats that a client may have unanswered.
+	maxPings = 1024
+)
+
+// session is a native client's connection. Frames keep their ids and their bytes
+// on the way, except that the client is never told which node is which.
+type session struct {
+	proxy   *Proxy
+	ctx     context.Context // ends with the session
+	out     *outbox
+	hello   wire.Hello // for the nodes
+	workers sync.WaitGroup
+
+	mu        sync.Mutex           // guards the rest, and the upstreams' state
+	byAddr    map[string]*upstream // those that take new exchanges
+	upstreams []*upstream
+	exchanges map[uint32]*exchange
+	pings     []*ping // the client's, oldest first
+	offered   wire.FeatureSet
+	lease     time.Duration
+}
+
+// exchange is a request, and the stream that it may turn into.
+type exchange struct {
+	id    uint32
+	op    wire.Op
+	topic string
+	// with has the nodes that have yet to end it. Only a sync goes to several.
+	with []*upstream
+	// request is kept for as long as it is all that has been sent, and may be sent elsewhere.
+	request []byte
+	hops    int
+}
+
+// ping is a client's heartbeat. It is answered when every node with which the
+// client has an exchange has answered, or has been dropped and the client told. So
+// the lease that it renews is one that each of its consumers' nodes has granted.
+type ping struct {
+	unanswered int
+	lease      time.Duration
+}
+
+// outbox is a queue of frames that can be waited on for room.
+type outbox struct {
+	*frameio.Outbox
+	mu    sync.Mutex
+	wrote chan struct{} // if not nil, closed after the next write
+}
+
+func newOutbox() *outbox { return &outbox{Outbox: frameio.NewOutbox()} }
+
+func (o *outbox) run(c net.Conn) error {
+	return o.Run(c, frameTimeout, func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if o.wrote != nil {
+			close(o.wrote)
+			o.wrote = nil
+		}
+	})
+}
+
+func (o *outbox) awaitRoom(ctx context.Context) {
+	for ctx.Err() == nil && o.Queued() > maxQueuedBytes {
+		o.mu.Lock()
+		if o.wrote == nil {
+			o.wrote = make(chan struct{})
+		}
+		wrote := o.wrote
+		o.mu.Unlock()
+		if o.Queued() > maxQueuedBytes {
+			select {
+			case <-wrote:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func send[T *wire.Hello | *wire.Reply | *wire.Fault | *wire.Notice](o *outbox, kind wire.FrameKind, id uint32, v T) {
+	body, err := wire.EncodeBody(kind, v)
+	if err != nil {
+		send(o, wire.FrameEnd, id, wire.NewFault(err))
+		return
+	}
+	o.Send(kind, id, body)
+}
+
+// relay serves a native client.
+func (p *Proxy) relay(ctx context.Context, client net.Conn) error {
+	ctx, cancel := context.WithCancel(ctx)
+	s := &session{proxy: p, ctx: ctx, out: newOutbox(), byAddr: map[string]*upstream{}, exchanges: map[uint32]*exchange{}}
+	s.workers.Go(func() {
+		_ = s.out.run(client) // the reader finds out too
+		_ = client.Close()
+		cancel()
+	})
+	in := frameio.NewReader(client, frameTimeout)
+	err := s.greet(client, in)
+	for err == nil {
+		err = s.readFrame(in)
+	}
+	in.Release()
+	send(s.out, wire.FrameEnd, 0, wire.NewFault(err))
+	s.out.Close()
+	// The nodes get the last acks, and then see the connection end as the client's did.
+	s.mu.Lock()
+	for _, u := range s.upstreams {
+		u.out.Close()
+	}
+	s.mu.Unlock()
+	s.workers.Wait()
+	return err
+}
+
+// greet has a node check the client's token before anything else is read.
+func (s *session) greet(client net.Conn, in *frameio.Reader) error {
+	late := time.AfterFunc(frameTimeout/3, func() { _ = client.Close() })
+	var theirs wire.Hello
+	err := readHello(in, &theirs)
+	if late.Stop(); err != nil {
+		return err
+	}
+	both := append(s.proxy.options.Features.Where(theirs.Features.Has), wire.FeaturePartitionMap)
+	s.hello = wire.Hello{Protocol: wire.Protocol, Features: both, Token: theirs.Token}
+	addr, g, err := s.proxy.greetAny(s.ctx, &s.hello)
+	if err != nil {
+		return err
+	} else if err := s.proxy.checkExposure(client); err != nil {
+		_ = g.conn.Close() // nothing was asked of it
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	u := s.connect(addr, &g)
+	u.features, s.lease = g.hello.Features, g.hello.Lease
+	s.offered = s.common()
+	send(s.out, wire.FrameHello, 0, &wire.Hello{Protocol: wire.Protocol, Features: s.offered, Lease: s.lease})
+	return nil
+}
+
+// common returns the features that the proxy and the session's nodes all have.
+// The client is to see one broker, so the map is not among them.
+func (s *session) common() wire.FeatureSet {
+	return s.proxy.options.Features.Where(func(f wire.Feature) bool {
+		lacks := func(u *upstream) bool { return u.features != nil && !u.features.Has(f) }
+		return f != wire.FeaturePartitionMap && !slices.ContainsFunc(s.upstreams, lacks)
+	})
+}
+
+func (s *session) setFeatures(u *upstream, features wire.FeatureSet) {
+	u.features = append(wire.FeatureSet{}, features...)
+	if now := s.common(); !slices.Equal(now, s.offered) {
+		s.offered = now
+		send(s.out, wire.FrameNotice, 0, &wire.Notice{Features: &now})
+	}
+}
+
+func (s *session) readFrame(in *frameio.Reader) error {
+	s.out.awaitRoom(s.ctx)
+	h, err := in.Header()
+	if err != nil {
+		return err
+	} else if h.Kind == wire.FrameHello || h.Kind >= wire.FrameReply {
+		return fmt.Errorf("%w frame: kind %d is out of place", wire.ErrInvalid, h.Kind)
+	}
+	if h.Length > largeFrameBytes {
+		if err := s.proxy.frames.Acquire(s.ctx, int64(h.Length)); err != nil {
+			return err
+		}
+		defer s.proxy.frames.Release(int64(h.Length))
+	}
+	defer in.Release()
+	body, err := in.Body()
+	if err != nil {
+		return err
+	}
+	fed, err := s.fromClient(h, body)
+	for _, u := range fed {
+		u.out.awaitRoom(u.ctx)
+	}
+	return err
+}
+
+// fromClient passes a frame on, and returns the nodes that got it.
+func (s *session) fromClient(h wire.FrameHeader, body []byte) ([]*upstream, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	x := s.exchanges[h.ID]
+	switch {
+	case h.Kind == wire.FramePing:
+		return nil, s.ping()
+	case h.Kind != wire.FrameRequest && x == nil:
+		return nil, nil // the client sent it before it heard of the end
+	case h.Kind != wire.FrameRequest:
+		x.request = nil
+		for _, u := range x.with {
+			u.out.Send(h.Kind, h.ID, body)
+		}
+		return slices.Clone(x.with), nil
+	case h.ID == 0 || x != nil:
+		return nil, fmt.Errorf("%w request: its id, %d, is in use", wire.ErrInvalid, h.ID)
+	}
+
+	var req wire.Request
+	err := wire.DecodeBody(body, &req)
+	if err == nil {
+		err = s.offered.Require(req.Needs()...)
+	}
+	if err != nil {
+		refusal := wire.NewFault(err)
+		refusal.Untouched = true
+		send(s.out, wire.FrameEnd, h.ID, refusal)
+		return nil, nil
+	}
+	x = &exchange{id: h.ID, op: req.Op, topic: req.Topic}
+	s.exchanges[x.id] = x
+	to := []*upstream{s.upstream(s.proxy.route(&req))}
+	if forLeader(req.Op) {
+		x.request = slices.Clone(body)
+	} else if req.Op == wire.OpSync {
+		to = slices.Clone(s.upstreams) // each may have acks of the client's
+	}
+	for _, u := range to {
+		u.begin(x, body)
+	}
+	return to, nil
+}
+
+func (s *session) ping() error {
+	if len(s.pings) >= maxPings {
+		return fmt.Errorf("%w: over %d heartbeats are unanswered", wire.ErrTooLarge, maxPings)
+	}
+	p := &ping{lease: s.lease}
+	s.pings = append(s.pings, p)
+	for _, u := range s.upstreams {
+		if u.exchanges > 0 {
+			u.ping(p)
+		}
+	}
+	s.answerPings()
+	return nil
+}
+
+func (s *session) answerPings() {
+	for len(s.pings) > 0 && s.pings[0].unanswered == 0 {
+		lease := s.pings[0].lease
+		s.out.Put(8, func(dst []byte) []byte { return wire.AppendPong(dst, lease) })
+		s.pings = s.pings[1:]
+	}
+}
+
+// fromNode passes a frame back. The caller holds mu.
+func (s *session) fromNode(u *upstream, h wire.FrameHeader, body []byte) error {
+	if h.ID == 0 {
+		return s.aboutNode(u, h.Kind, body)
+	}
+	x := s.exchanges[h.ID]
+	if x == nil || !slices.Contains(x.with, u) {
+		return nil
+	}
+	stream := x.op == wire.OpPublish || x.op == wire.OpAttach
+	switch {
+	case h.Kind == wire.FrameEnd && len(body) > 0:
+		fault := new(wire.Fault)
+		if err := wire.DecodeBody(body, fault); err != nil {
+			return err
+		}
+		s.refused(u, x, fault)
+	case h.Kind != wire.FrameEnd && stream:
+		x.request = nil
+		s.out.Send(h.Kind, h.ID, body)
+	case len(x.with) > 1:
+		u.leave(x)
+	default:
+		if h.Kind == wire.FrameReply && !forLeader(x.op) {
+			body = s.hideMap(body)
+		}
+		s.out.Send(h.Kind, h.ID, body)
+		s.end(x)
+	}
+	return nil
+}
+
+// refused sends a request on to the leader that a node has named, or else tells the client.
+func (s *session) refused(u *upstream, x *exchange, fault *wire.Fault) {
+	var leader string
+	if fault.NotLeader != nil {
+		leader, fault.NotLeader.Leader = fault.NotLeader.Leader.Addr, wire.Node{}
+	}
+	if errors.Is(fault, wire.ErrNotLeader) || errors.Is(fault, wire.ErrUnavailable) {
+		s.proxy.forgetMap(x.topic)
+		if leader == "" {
+			s.proxy.shun(u.addr) // it may be the one that is cut off
+		}
+	}
+	if leader != "" && x.request != nil && x.hops < maxHops && !errors.Is(fault, wire.ErrUnknownOutcome) {
+		x.hops++
+		u.leave(x)
+		s.upstream(leader).begin(x, x.request)
+		return
+	}
+	send(s.out, wire.FrameEnd, x.id, fault)
+	s.end(x)
+}
+
+func (s *session) end(x *exchange) {
+	delete(s.exchanges, x.id)
+	for len(x.with) > 0 {
+		x.with[0].leave(x)
+	}
+}
+
+// hideMap learns the map in a reply, if it has one, and returns the reply with a flat one.
+func (s *session) hideMap(body []byte) []byte {
+	var reply wire.Reply
+	if wire.DecodeBody(body, &reply) != nil || reply.Map == nil {
+		return body
+	}
+	reply.Map = s.flatten(reply.Map)
+	body, _ = wire.EncodeBody(wire.FrameReply, &reply) // it is smaller than what was decoded
+	return body
+}
+
+func (s *session) flatten(m *wire.TopicMap) *wire.TopicMap {
+	s.proxy.learnMap(m)
+	flat := *m
+	flat.Partitions = make([]wire.Placement, len(m.Partitions))
+	return &flat
+}
+
+// aboutNode takes a frame that is about the connection itself.
+func (s *session) aboutNode(u *upstream, kind wire.FrameKind, body []byte) error {
+	switch kind {
+	case wire.FramePong:
+		lease, err := wire.ParsePong(body)
+		if err != nil || len(u.pings) == 0 {
+			return errors.Join(err, errors.New("it sent a pong that was not asked for"))
+		}
+		p := u.pings[0]
+		u.pings, p.lease = u.pings[1:], min(p.lease, lease)
+		p.unanswered--
+		s.answerPings()
+	case wire.FrameNotice:
+		var n wire.Notice
+		if err := wire.DecodeBody(body, &n); err != nil {
+			return err
+		}
+		if n.Features != nil {
+			s.setFeatures(u, *n.Features)
+		}
+		if n.Map != nil {
+			send(s.out, wire.FrameNotice, 0, &wire.Notice{Map: s.flatten(n.Map)})
+		}
+		if n.Draining {
+			u.retire()
+		}
+	default:
+		return errors.New("it ended the connection")
+	}
+	return nil
+}

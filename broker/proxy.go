@@ -1,0 +1,71 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net"
+
+	"github.com/reel/reel/broker/internal/proxy"
+	"github.com/reel/reel/wire"
+)
+
+// ProxyOptions configure a [Proxy].
+type ProxyOptions struct {
+	// Nodes has the "host:port" of at least one node. The proxy learns the rest.
+	Nodes []string
+	// NodeTLS, if set, secures the connections to the nodes.
+	NodeTLS *tls.Config
+	// Dial makes those connections, over TCP by default.
+	Dial func(ctx context.Context, addr string) (net.Conn, error)
+	// Token is any that the nodes accept. Only [Proxy.ServePulsar] needs it, to list
+	// them. No client gets its rights.
+	Token string
+	// TLS, if set, secures the proxy's own listeners.
+	TLS *tls.Config
+	// Insecure lets clients from beyond loopback through to nodes that ask for no
+	// token. Otherwise they get ErrDenied.
+	Insecure bool
+	// Disable lists features not to offer.
+	Disable []wire.Feature
+	// MaxConnections caps the clients. The default is 4,096.
+	MaxConnections int
+	// Logger hears of clients that cannot be served. By default nothing does.
+	Logger *slog.Logger
+}
+
+// Proxy shows a cluster as one broker, to clients that can reach only one address.
+// It stores nothing, so any number can run side by side. It checks no token
+// itself: whoever can reach it has the rights that they would have at a node. It is
+// safe for concurrent use.
+type Proxy struct{ proxy *proxy.Proxy }
+
+// NewProxy returns a proxy, which connects to no node until a client comes.
+func NewProxy(o ProxyOptions) (*Proxy, error) {
+	features, err := wire.FeaturesWithout(o.Disable)
+	if err != nil {
+		return nil, err
+	} else if len(o.Nodes) == 0 || o.MaxConnections < 0 {
+		return nil, fmt.Errorf("%w proxy options: they need a node, and no negative limit", wire.ErrInvalid)
+	}
+	for _, addr := range o.Nodes {
+		if _, _, err := net.SplitHostPort(addr); err != nil {
+			return nil, fmt.Errorf("%w node address %q: want HOST:PORT", wire.ErrInvalid, addr)
+		}
+	}
+	return &Proxy{proxy.New(proxy.Options{
+		Seeds: o.Nodes, Dial: dialer(o.Dial, o.NodeTLS), Token: o.Token, TLS: o.TLS, Insecure: o.Insecure, Features: features,
+		MaxConnections: cmp.Or(o.MaxConnections, 4096), Logger: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+	})}, nil
+}
+
+// Serve speaks the native protocol on l until Close, and then returns nil. It closes l.
+func (p *Proxy) Serve(l net.Listener) error { return p.proxy.Serve(l) }
+
+// ServePulsar is Serve for Pulsar's protocol, which the nodes must speak too.
+func (p *Proxy) ServePulsar(l net.Listener) error { return p.proxy.ServePulsar(l) }
+
+// Close cuts every connection, and waits for them to end.
+func (p *Proxy) Close() { p.proxy.Close() }
