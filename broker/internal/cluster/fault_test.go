@@ -1,0 +1,57 @@
+package cluster_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"testing/synctest"
+
+	"github.com/reel/reel/broker"
+	"github.com/reel/reel/client"
+	bt "github.com/reel/reel/internal/brokertest"
+	"github.com/reel/reel/internal/faulttest"
+)
+
+// The seed decides the faults and the load, but not how goroutines interleave.
+func TestHistoriesUnderFaults(t *testing.T) {
+	seeds := uint64(3)
+	if os.Getenv("REEL_SOAK") != "" {
+		seeds = 100
+	}
+	for seed := range seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { synctest.Test(t, func(t *testing.T) { runFaults(t, seed) }) })
+	}
+}
+
+func runFaults(t *testing.T, seed uint64) {
+	c, rng := bt.StartCluster(t, "a", "b", "c", "d"), rand.New(rand.NewPCG(seed, 0))
+	c.StartProxy("proxy", broker.ProxyOptions{}, "a")
+	w := faulttest.Start(t, seed, func(host string, o client.Options) *client.Client {
+		if host == "caller-0" || host == "caller-6" || host == faulttest.Consumers[0] {
+			return c.Dial(host, o, "proxy")
+		}
+		return c.Dial(host, o)
+	})
+	w.Inflict(faulttest.Target{
+		Nodes: c.Names(), Net: c.Net,
+		Kill: func(name string) func() {
+			c.Nodes[name].Kill(rng)
+			return c.Nodes[name].Start
+		},
+		Stop: func(name string) func() {
+			c.Nodes[name].Stop()
+			return c.Nodes[name].Start
+		},
+		// Goroutines cannot be paused, but all that they would read or write can be held.
+		Pause: func(name string) func() {
+			c.Net.Block(name, "")
+			c.Net.Block("", name)
+			return func() {}
+		},
+	}, rng, 12)
+	w.Finish()
+	for _, n := range c.Nodes {
+		bt.Eventually(t, n.Broker.Health)
+	}
+}

@@ -1,0 +1,226 @@
+package faulttest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/reel/reel/wire"
+)
+
+type outcome int
+
+const (
+	done    outcome = iota
+	refused         // so it had no effect
+	unknown
+)
+
+// span is who made a call, and when it began and ended.
+type span struct {
+	caller     int
+	start, end int64
+}
+
+type appendCall struct {
+	span
+	value  string
+	offset wire.Offset
+	outcome
+}
+
+type readCall struct {
+	span
+	got uint64
+}
+
+type seekCall struct {
+	span
+	result wire.SeekResult
+	outcome
+}
+
+// sighting is a message as anyone saw it.
+type sighting struct {
+	offset wire.Offset
+	value  string
+}
+
+// delivery is the result of a receive call, and when that began.
+type delivery struct {
+	consumer string
+	start    int64
+	epoch    wire.Epoch
+	offset   wire.Offset
+}
+
+type history struct {
+	appends      []appendCall
+	ends, epochs []readCall
+	seeks        []seekCall
+	sightings    []sighting
+	deliveries   []delivery // each consumer's are in order
+}
+
+// ending is the state in which the cluster came to rest, with nothing unacked.
+type ending struct {
+	start, end wire.Offset
+	epoch      wire.Epoch
+	target     wire.Offset // of the seek that began the epoch
+}
+
+func (h *history) summary() string {
+	var appends, seeks [3]int
+	for _, a := range h.appends {
+		appends[a.outcome]++
+	}
+	for _, s := range h.seeks {
+		seeks[s.outcome]++
+	}
+	return fmt.Sprintf("done, refused and unknown: appends %v, seeks %v; %d reads, %d deliveries",
+		appends, seeks, len(h.ends)+len(h.epochs), len(h.deliveries))
+}
+
+func (h *history) check(final ending) error {
+	return errors.Join(h.checkLog(final), h.checkEpochs(final), h.checkFence(), h.checkNothingMissed(final))
+}
+
+// checkLog checks that each offset has one message and each message one offset,
+// and that the appends and the reads of the log's end are linearizable.
+func (h *history) checkLog(final ending) error {
+	values, offsets := map[wire.Offset]string{}, map[string]wire.Offset{}
+	sightings := slices.Clone(h.sightings)
+	for _, a := range h.appends {
+		if a.outcome == done {
+			sightings = append(sightings, sighting{a.offset, a.value})
+		}
+	}
+	for _, s := range sightings {
+		if other, ok := values[s.offset]; ok && other != s.value {
+			return fmt.Errorf("offset %d has held both %q and %q", s.offset, other, s.value)
+		} else if other, ok := offsets[s.value]; ok && other != s.offset {
+			return fmt.Errorf("%q was stored twice, at offsets %d and %d", s.value, other, s.offset)
+		} else if s.offset >= final.end {
+			return fmt.Errorf("%q at offset %d was lost: the log ends at %d", s.value, s.offset, final.end)
+		}
+		values[s.offset], offsets[s.value] = s.value, s.offset
+	}
+
+	c := counter{name: "the log's end", end: uint64(final.end), reads: h.ends}
+	for _, a := range h.appends {
+		offset, seen := offsets[a.value]
+		switch {
+		case seen && a.outcome == refused:
+			return fmt.Errorf("%q was refused, and is at offset %d", a.value, offset)
+		case seen && a.outcome == unknown:
+			a.end = math.MaxInt64
+			fallthrough
+		case seen:
+			c.steps = append(c.steps, readCall{a.span, uint64(offset)})
+		case a.outcome == unknown:
+			c.possible = append(c.possible, a.span)
+		}
+	}
+	return c.check()
+}
+
+func (h *history) checkEpochs(final ending) error {
+	c := counter{name: "the epoch", first: 1, end: uint64(final.epoch), reads: h.epochs}
+	for _, s := range h.seeks {
+		if s.outcome == done {
+			c.steps = append(c.steps, readCall{s.span, uint64(s.result.Epoch) - 1})
+		} else if s.outcome == unknown {
+			c.possible = append(c.possible, s.span)
+		}
+	}
+	return c.check()
+}
+
+// counter is the history of a number that goes up by one at a time.
+type counter struct {
+	name       string
+	first, end uint64
+	steps      []readCall // each with the value that it raised
+	reads      []readCall
+	possible   []span // steps that may or may not have happened
+}
+
+func (c *counter) check() error {
+	// A step that nobody owns up to must be one of the possible ones. Giving them out
+	// in the order in which they began is the choice that excuses the most.
+	known := map[uint64]bool{}
+	for _, s := range c.steps {
+		known[s.got] = true
+	}
+	slices.SortFunc(c.possible, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	for n := c.first; n < c.end; n++ {
+		if known[n] {
+			continue
+		} else if len(c.possible) == 0 {
+			return fmt.Errorf("%s went past %d, and no call accounts for that", c.name, n)
+		}
+		c.possible[0].end = math.MaxInt64
+		c.steps, c.possible = append(c.steps, readCall{c.possible[0], n}), c.possible[1:]
+	}
+
+	// An operation's input is what it adds, and its output the value that it found.
+	ops := []porcupine.Operation{{Input: uint64(0), Output: c.end, Call: math.MaxInt64 - 1, Return: math.MaxInt64}}
+	for adds, calls := range [][]readCall{c.reads, c.steps} {
+		for _, r := range calls {
+			ops = append(ops, porcupine.Operation{ClientId: r.caller, Input: uint64(adds), Output: r.got, Call: r.start, Return: r.end})
+		}
+	}
+	model := porcupine.Model{
+		Init: func() any { return c.first },
+		Step: func(state, input, output any) (bool, any) {
+			n, _ := state.(uint64)
+			adds, _ := input.(uint64)
+			return output == state, n + adds
+		},
+	}
+	if !porcupine.CheckOperations(model, ops) {
+		return fmt.Errorf("the %d operations on %s are not linearizable", len(ops), c.name)
+	}
+	return nil
+}
+
+// checkFence checks that no consumer's epoch goes down, that none gets a message
+// from before a seek that has returned without naming it, and that no epoch has a
+// message from before its target.
+func (h *history) checkFence() error {
+	latest := map[string]wire.Epoch{}
+	for _, d := range h.deliveries {
+		if d.epoch < latest[d.consumer] {
+			return fmt.Errorf("%s went back from epoch %d to %d", d.consumer, latest[d.consumer], d.epoch)
+		}
+		latest[d.consumer] = d.epoch
+		for _, s := range h.seeks {
+			switch r := s.result; {
+			case s.outcome != done:
+			case d.epoch < r.Epoch && d.start > s.end && !slices.Contains(r.Unconfirmed, d.consumer):
+				return fmt.Errorf("stale delivery: %+v came after the seek %+v", d, s)
+			case d.epoch == r.Epoch && d.offset < r.Offset:
+				return fmt.Errorf("%+v is from before the target of %+v", d, s)
+			}
+		}
+	}
+	return nil
+}
+
+// checkNothingMissed would fail if an ack from before the last seek had counted.
+func (h *history) checkNothingMissed(final ending) error {
+	got := map[wire.Offset]bool{}
+	for _, d := range h.deliveries {
+		got[d.offset] = got[d.offset] || d.epoch == final.epoch
+	}
+	for o := final.target; o < final.end; o++ {
+		if !got[o] {
+			return fmt.Errorf("offset %d counts as acked, and was never delivered in epoch %d", o, final.epoch)
+		}
+	}
+	return nil
+}
