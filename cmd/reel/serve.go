@@ -31,6 +31,7 @@ type serveOptions struct {
 	dir               string
 	engine            engine.Options
 	broker            broker.Options
+	node              nodeOptions
 	endpoints         []endpoint
 	certFile, keyFile string
 	disable           []string
@@ -52,12 +53,14 @@ prints the addresses that it has bound. Logs go to standard error. On SIGTERM or
 an interrupt it lets clients send their last acks, syncs, and exits.`,
 		Example: `reel serve --dir data
 reel serve --dir data --sync-interval 100ms --http 127.0.0.1:7651
-reel serve --dir data --listen :7650 --tls-cert cert.pem --tls-key key.pem --tokens tokens.txt`,
+reel serve --dir data --listen :7650 --tls-cert cert.pem --tls-key key.pem --tokens tokens.txt
+reel serve --dir a --node a --peers a=127.0.0.1:7650,b=127.0.0.1:7660,c=127.0.0.1:7670`,
 		SuggestFor: []string{"server", "start", "broker"},
-		PreRunE:    func(*cobra.Command, []string) error { return o.check() },
+		PreRunE:    func(cmd *cobra.Command, _ []string) error { return o.check(cmd.Flags()) },
 		RunE:       func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), &o) },
 	}
 	o.addFlags(cmd.Flags())
+	o.node.addFlags(cmd.Flags())
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return withDir(cmd, &o.dir)
 }
@@ -86,7 +89,14 @@ func (o *serveOptions) addFlags(f *pflag.FlagSet) {
 	f.Var(enumFlag(&o.logLevel, "debug", "info", "warn", "error"), "log-level", "debug, info (the default), warn or error")
 }
 
-func (o *serveOptions) check() error {
+func (o *serveOptions) check(f *pflag.FlagSet) error {
+	if err := o.node.check(&o.broker); err != nil {
+		return err
+	} else if o.node.name != "" && f.Changed("sync-interval") {
+		return errors.New("--sync-interval does not go with --node: replicas always sync")
+	} else if o.node.name != "" && !f.Changed("listen") {
+		o.endpoints[0].addr = o.broker.Cluster.Peers[o.node.name]
+	}
 	for _, e := range o.endpoints {
 		if _, _, err := net.SplitHostPort(e.addr); err != nil && (e.addr != "" || e.flag == "listen") {
 			return fmt.Errorf("--%s %q: want HOST:PORT, such as %s", e.flag, e.addr, defaultAddress)
@@ -99,21 +109,28 @@ func (o *serveOptions) check() error {
 	return err
 }
 
-func (o *serveOptions) loadFiles() error {
-	if o.certFile == "" {
-		return nil
-	}
-	chain, err1 := readPEM(o.certFile)
-	key, err2 := readPEM(o.keyFile)
-	if err := errors.Join(err1, err2); err != nil {
+func (o *serveOptions) loadFiles() (err error) {
+	if o.broker.TLS, err = loadCertificate(o.certFile, o.keyFile); err != nil {
 		return err
+	}
+	return o.node.loadFiles(&o.broker.Cluster)
+}
+
+// loadCertificate returns nil if there is no file.
+func loadCertificate(certFile, keyFile string) (*tls.Config, error) {
+	if certFile == "" {
+		return nil, nil
+	}
+	chain, err1 := readPEM(certFile)
+	key, err2 := readPEM(keyFile)
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, err
 	}
 	pair, err := tls.X509KeyPair(chain, key)
 	if err != nil {
-		return fmt.Errorf("%q and %q: %w", o.certFile, o.keyFile, err)
+		return nil, fmt.Errorf("%q and %q: %w", certFile, keyFile, err)
 	}
-	o.broker.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
-	return nil
+	return &tls.Config{Certificates: []tls.Certificate{pair}}, nil
 }
 
 func (a *app) logger(level slog.Level) *slog.Logger {

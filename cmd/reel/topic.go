@@ -13,11 +13,13 @@ import (
 )
 
 func (a *app) topicCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "topic", Aliases: []string{"topics"}, Short: "Create, list, configure, grow and delete topics"}
+	cmd := &cobra.Command{Use: "topic", Aliases: []string{"topics"}, Short: "Create, list, configure, grow, move and delete topics"}
 	cmd.AddCommand(a.topicCreateCommand(), a.topicListCommand(), a.topicConfigCommand(),
-		a.topicGrowCommand(), a.topicMapCommand(), a.topicDeleteCommand())
+		a.topicGrowCommand(), a.topicMapCommand(), a.topicMoveCommand(), a.topicDeleteCommand())
 	return a.withData(cmd)
 }
+
+const onUsage = "in a cluster, `NODES` that must hold each new partition; the first leads"
 
 func (a *app) topicCreateCommand() *cobra.Command {
 	var o client.TopicOptions
@@ -41,6 +43,8 @@ reel topic create clicks --partitions 4 --dir data`,
 	}
 	cmd.Flags().AddFlagSet(topicFlags(&o))
 	cmd.Flags().Var(countFlag(&layout.Partitions, 1), "partitions", "the number of partitions (default 1)")
+	cmd.Flags().Var(countFlag(&layout.Replicas, 1), "replicas", "in a cluster, how many nodes hold each partition (default 3)")
+	cmd.Flags().StringSliceVar(&layout.On, "on", nil, onUsage)
 	return cmd
 }
 
@@ -131,6 +135,7 @@ reel topic config orders --max-age 30d --max-bytes 0 --evict=false --dir data`,
 
 func (a *app) topicGrowCommand() *cobra.Command {
 	var add int
+	var on []string
 	cmd := &cobra.Command{
 		Use:     "grow TOPIC",
 		Short:   "Add partitions to a topic",
@@ -143,7 +148,7 @@ func (a *app) topicGrowCommand() *cobra.Command {
 			return nil
 		},
 		RunE: a.onTopic(func(ctx context.Context, t *client.Topic, _ []string) error {
-			m, err := t.Grow(ctx, add)
+			m, err := t.Grow(ctx, add, on...)
 			if err != nil {
 				return err
 			}
@@ -152,6 +157,7 @@ func (a *app) topicGrowCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().Var(countFlag(&add, 1), "add", "the number of partitions to add")
+	cmd.Flags().StringSliceVar(&on, "on", nil, onUsage)
 	return cmd
 }
 
@@ -165,14 +171,18 @@ func (a *app) topicMapCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			table := screen.NewTable("PARTITION", "LEADER", "ADDRESS", "REPLICAS", "MOVING TO")
-			for i, p := range m.Partitions {
-				leader := p.Leader.Name + screen.If(len(p.Replicas) == 0, "this broker")
-				table.Add(fmt.Sprint(i), leader, p.Leader.Addr, strings.Join(p.Replicas, ","), strings.Join(p.MovingTo, ","))
-			}
-			return show(a, table.String(), m)
+			return a.showMap(m)
 		}),
 	}
+}
+
+func (a *app) showMap(m client.TopicMap) error {
+	table := screen.NewTable("PARTITION", "LEADER", "ADDRESS", "REPLICAS", "MOVING TO")
+	for i, p := range m.Partitions {
+		leader := p.Leader.Name + screen.If(len(p.Replicas) == 0, "this broker")
+		table.Add(fmt.Sprint(i), leader, p.Leader.Addr, strings.Join(p.Replicas, ","), strings.Join(p.MovingTo, ","))
+	}
+	return show(a, table.String(), m)
 }
 
 func (a *app) topicDeleteCommand() *cobra.Command {

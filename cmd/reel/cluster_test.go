@@ -1,0 +1,259 @@
+//go:build unix
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/reel/reel/client"
+	bt "github.com/reel/reel/internal/brokertest"
+	"github.com/reel/reel/internal/faulttest"
+)
+
+// realCluster is processes on loopback. The addresses by which they are known are
+// the test's, which carries each connection through a network that it can break.
+type realCluster struct {
+	t      *testing.T
+	net    *bt.Network
+	names  []string
+	public map[string]string // each node's address in --peers
+	dirs   map[string]string
+	flags  []string
+	log    syncBuffer
+
+	mu      sync.Mutex // guards the rest
+	running map[string]*exec.Cmd
+	bound   map[string]string // where each process listens
+}
+
+func newRealCluster(t *testing.T) *realCluster {
+	c := &realCluster{
+		t: t, net: bt.NewNetwork(), public: map[string]string{}, dirs: map[string]string{},
+		running: map[string]*exec.Cmd{}, bound: map[string]string{},
+	}
+	t.Cleanup(func() {
+		c.net.Close()
+		if t.Failed() {
+			t.Log(c.log.String())
+		}
+	})
+	return c
+}
+
+// found starts the founders, and waits until they have all registered.
+func (c *realCluster) found(names ...string) {
+	for _, name := range names {
+		c.reserve(name)
+	}
+	for _, name := range names {
+		c.start(name)
+	}
+	operator := c.dial("operator", client.Options{})
+	bt.Eventually(c.t, func() error {
+		s, err := operator.Cluster(c.t.Context())
+		for _, n := range s.Nodes {
+			if n.State != "up" {
+				return fmt.Errorf("node %s is %s", n.Name, n.State)
+			}
+		}
+		return err
+	})
+}
+
+// reserve gives a node its directory and its public address.
+func (c *realCluster) reserve(name string) {
+	outer := bt.Must(new(net.ListenConfig).Listen(c.t.Context(), "tcp", "127.0.0.1:0"))(c.t)
+	inner := c.net.Listen(bt.Addr(name))
+	c.names, c.public[name], c.dirs[name] = append(c.names, name), outer.Addr().String(), c.t.TempDir()
+	c.t.Cleanup(func() {
+		_, _ = outer.Close(), inner.Close()
+		c.signal(name, syscall.SIGKILL)
+	})
+	go carry(outer, func(from *bufio.Reader) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(c.t.Context(), 5*time.Second)
+		defer cancel()
+		return c.net.Dialer(senderOf(from))(ctx, bt.Addr(name))
+	})
+	go carry(inner, func(*bufio.Reader) (net.Conn, error) {
+		c.mu.Lock()
+		addr, up := c.bound[name]
+		c.mu.Unlock()
+		if !up {
+			return nil, net.ErrClosed
+		}
+		return new(net.Dialer).DialContext(c.t.Context(), "tcp", addr)
+	})
+}
+
+// senderOf reads, without taking it, the name that a node gives first. Others have none.
+func senderOf(from *bufio.Reader) string {
+	hello := struct{ Name string }{"command"}
+	if head, err := from.Peek(9); err == nil && string(head[:8]) == "REELNODE" {
+		if head, err = from.Peek(12); err == nil {
+			whole, _ := from.Peek(12 + int(binary.LittleEndian.Uint32(head[8:])))
+			_ = json.Unmarshal(whole[12:], &hello) // if it is cut short, the connection is over anyway
+		}
+	}
+	return hello.Name
+}
+
+func carry(l net.Listener, dial func(*bufio.Reader) (net.Conn, error)) {
+	for near, err := l.Accept(); err == nil; near, err = l.Accept() {
+		go func(near net.Conn) {
+			defer near.Close() //nolint:errcheck // either side may have
+			from := bufio.NewReader(near)
+			if far, err := dial(from); err == nil {
+				go func() {
+					_, _ = from.WriteTo(struct{ io.Writer }{far})
+					_ = far.Close()
+				}()
+				_, _ = io.Copy(near, far)
+			}
+		}(near)
+	}
+}
+
+func (c *realCluster) start(name string) {
+	var peers []string
+	for _, peer := range c.names {
+		peers = append(peers, peer+"="+c.public[peer])
+	}
+	args := []string{"serve", "--json", "--dir", c.dirs[name], "--listen", "127.0.0.1:0", "--node", name, "--peers", strings.Join(peers, ",")}
+	cmd := exec.CommandContext(context.WithoutCancel(c.t.Context()), "reel", append(args, c.flags...)...)
+	cmd.Stderr = &c.log
+	stdout := bt.Must(cmd.StdoutPipe())(c.t)
+	must(c.t, cmd.Start())
+	var addrs map[string]string
+	err := json.NewDecoder(stdout).Decode(&addrs)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.running[name], c.bound[name] = cmd, addrs["listen"]
+	must(c.t, err)
+}
+
+// signal sends a node a signal, and waits for it to exit if that is what it means.
+func (c *realCluster) signal(name string, s syscall.Signal) {
+	c.mu.Lock()
+	cmd := c.running[name]
+	if s == syscall.SIGKILL {
+		delete(c.bound, name)
+	}
+	c.mu.Unlock()
+	if cmd == nil {
+		return
+	}
+	must(c.t, cmd.Process.Signal(s))
+	if s != syscall.SIGKILL && s != syscall.SIGTERM {
+		return
+	}
+	err := cmd.Wait()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.running, name)
+	delete(c.bound, name)
+	if code := cmd.ProcessState.ExitCode(); s == syscall.SIGTERM && code != 0 || s == syscall.SIGKILL && code != -1 {
+		c.t.Errorf("node %s ended with %v", name, err)
+	}
+}
+
+func (c *realCluster) servers() string {
+	var addrs []string
+	for _, name := range c.names {
+		addrs = append(addrs, c.public[name])
+	}
+	return strings.Join(addrs, ",")
+}
+
+// dial returns a client on a host of the network.
+func (c *realCluster) dial(host string, o client.Options) *client.Client {
+	inner := map[string]string{}
+	for name, addr := range c.public {
+		inner[addr] = bt.Addr(name)
+	}
+	o.Dial = func(ctx context.Context, addr string) (net.Conn, error) { return c.net.Dialer(host)(ctx, inner[addr]) }
+	dialled := bt.Must(client.Dial(c.t.Context(), c.servers(), o))(c.t)
+	c.t.Cleanup(func() { _ = dialled.Close() })
+	return dialled
+}
+
+func TestAClusterFromTheCommandLine(t *testing.T) {
+	t.Parallel()
+	c := newRealCluster(t)
+	c.flags = []string{"--cluster-secret-file", writeFile(t, "0123456789abcdef\n")}
+	c.found("a", "b", "c")
+	server := "--server=" + c.servers()
+	says := func(want string, args ...string) {
+		t.Helper()
+		if got := strings.Join(strings.Fields(reel(t, "", append(args, server)...)), " "); !strings.Contains(got, want) {
+			t.Fatalf("%q printed %q, want %q", args, got, want)
+		}
+	}
+	reel(t, "", "topic", "create", "t", "--partitions", "2", "--replicas", "2", "--on", "a,b", server)
+	reel(t, "", "topic", "grow", "t", "--add", "1", "--on", "c,a", server)
+	reel(t, "one\ntwo\n", "pub", "t", "--partition", "1", server)
+	says("c,a", "topic", "map", "t")
+	says("lanes finalized", "cluster", "features", "--finalize", "lanes")
+
+	c.reserve("d")
+	reel(t, "", "cluster", "add", "d", c.public["d"], server)
+	c.start("d")
+	says("d,b,c", "topic", "move", "t", "--partition", "1", "--to", "d,b,c")
+	reel(t, "", "cluster", "remove", "a", "--server", c.public["b"])
+	c.signal("a", syscall.SIGTERM)
+	c.signal("d", syscall.SIGKILL)
+	says("3 partitions", "cluster", "status")
+
+	proxy := start(t, "proxy", "--json", "--server", c.public["b"], "--listen", "127.0.0.1:0")
+	var addrs map[string]string
+	must(t, json.Unmarshal([]byte(proxy.line()), &addrs))
+	server = "--server=" + addrs["listen"]
+	says("one two", "read", "t", "--partition", "1")
+	proxy.signal(syscall.SIGTERM)
+	proxy.expect(0)
+	expectFailure(t, `node "a" of a cluster`, "topic", "list", "--dir", c.dirs["a"])
+}
+
+func TestHistoriesUnderFaultsOnRealProcesses(t *testing.T) {
+	if os.Getenv("REEL_SOAK") == "" {
+		t.Skip("it takes minutes; set REEL_SOAK")
+	}
+	const runs, faults = 20, 10
+	for seed := range uint64(runs) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			c := newRealCluster(t)
+			c.found("a", "b", "c", "d")
+			until := func(s syscall.Signal, undo func(string)) func(string) func() {
+				return func(name string) func() {
+					c.signal(name, s)
+					return func() { undo(name) }
+				}
+			}
+			w := faulttest.Start(t, seed, c.dial)
+			w.Inflict(faulttest.Target{
+				Nodes: c.names, Net: c.net,
+				Kill:  until(syscall.SIGKILL, c.start),
+				Stop:  until(syscall.SIGTERM, c.start),
+				Pause: until(syscall.SIGSTOP, func(name string) { c.signal(name, syscall.SIGCONT) }),
+			}, rand.New(rand.NewPCG(seed, 1)), faults)
+			w.Finish()
+			if log := c.log.String(); strings.Contains(log, "replica has failed") || strings.Contains(log, "cannot open a replica") {
+				t.Error("a replica failed")
+			}
+		})
+	}
+}
