@@ -16,15 +16,15 @@ import (
 func listen() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") }
 
 // startBroker returns a broker that serves l until the trial ends.
-func startBroker(t *trial, e *engine.Engine, o broker.Options, l net.Listener, serve func(*broker.Broker, net.Listener) error) error {
+func startBroker(t *trial, e *engine.Engine, o broker.Options, l net.Listener, serve func(*broker.Broker, net.Listener) error) (*broker.Broker, error) {
 	b, err := broker.New(e, o)
 	if err != nil {
-		return errors.Join(err, l.Close())
+		return nil, errors.Join(err, l.Close())
 	}
 	served := make(chan error, 1)
 	go func() { served <- serve(b, l) }()
 	t.own(closerFunc(func() error { return errors.Join(b.Close(), <-served) }))
-	return nil
+	return b, nil
 }
 
 func dial(ctx context.Context, t *trial, addrs string) (*client.Client, error) {
@@ -47,7 +47,7 @@ func serveReel(ctx context.Context, t *trial, s *reelStore) (*remote, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := startBroker(t, s.engine, broker.Options{}, l, (*broker.Broker).Serve); err != nil {
+	if _, err := startBroker(t, s.engine, broker.Options{}, l, (*broker.Broker).Serve); err != nil {
 		return nil, err
 	}
 	return dialReel(ctx, t, l.Addr().String())

@@ -185,6 +185,14 @@ func peerRows() []row {
 			{reelName, publishReel(durable, 2_000_000, 1)},
 			{"JetStream batches of 100", publishJet(jetMode{syncAlways: true}, atomicBatches(100), 10_000)},
 		},
+	}, {
+		name: "replicated", title: "TCP publish, durable, on three nodes", unit: perSecond, must: 10,
+		sides: []side{
+			{reelName, publishReelCluster},
+			{"JetStream fast batch", publishJetCluster((*jet).publishFast, 100_000)},
+			{"JetStream batches of 1,000", publishJetCluster(atomicBatches(1000), 100_000)},
+			{"JetStream PublishAsync", publishJetCluster((*jet).publishAsync, 50_000)},
+		},
 	}}
 }
 

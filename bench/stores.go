@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"iter"
 	"sync"
 	"sync/atomic"
 
@@ -73,23 +74,25 @@ func (s *reelStore) writer(ctx context.Context) func(first, end int) error {
 }
 
 func (s *reelStore) scan(ctx context.Context) scanner {
-	return func(f func([]byte) error) error { return s.read(ctx, engine.Earliest(), engine.Latest(), f) }
+	return scanMessages(s.topic.Read(ctx, engine.Earliest(), engine.Latest()))
 }
 
 func (s *reelStore) readAt(ctx context.Context, i int, f func([]byte) error) error {
-	return s.read(ctx, engine.AtOffset(engine.Offset(i)), engine.AtOffset(engine.Offset(i+1)), f)
+	return scanMessages(s.topic.Read(ctx, engine.AtOffset(engine.Offset(i)), engine.AtOffset(engine.Offset(i+1))))(f)
 }
 
-func (s *reelStore) read(ctx context.Context, from, to engine.Position, f func([]byte) error) error {
-	for m, err := range s.topic.Read(ctx, from, to) {
-		if err == nil {
-			err = f(m.Value)
+func scanMessages(messages iter.Seq2[engine.Message, error]) scanner {
+	return func(f func([]byte) error) error {
+		for m, err := range messages {
+			if err == nil {
+				err = f(m.Value)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		if err != nil {
-			return err
-		}
+		return nil
 	}
-	return nil
 }
 
 // walStore is a tidwall/wal log, whose indexes count from 1.
