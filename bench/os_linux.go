@@ -7,7 +7,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func flushDisks() { unix.Sync() }
+// settleMachine writes out what is dirty, and touches the memory that the next
+// turn will be given. A virtual machine may hand its free pages back to its host,
+// and getting one again costs more than anything that a fast side does with it.
+func settleMachine() {
+	const warmBytes = 1500 << 20
+	unix.Sync()
+	pages, err := unix.Mmap(-1, 0, warmBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return
+	}
+	// If any of these fails, the figures are only less steady.
+	_ = unix.Madvise(pages, unix.MADV_HUGEPAGE)
+	_ = unix.Madvise(pages, unix.MADV_POPULATE_WRITE)
+	_ = unix.Munmap(pages)
+}
 
 func allocate(f *os.File, bytes int64) error { return unix.Fallocate(int(f.Fd()), 0, 0, bytes) }
 
