@@ -17,6 +17,7 @@ type Decoder struct {
 	shared    []Header
 	plain     []byte            // decompressed records
 	names     map[string]string // see intern
+	lastName  string
 }
 
 // Reset turns to b's first record, decompressing if need be. After an error
@@ -79,11 +80,19 @@ func (d *Decoder) Next(r *Record) error {
 
 // record is Next, and also returns which fields the record has.
 func (d *Decoder) record(r *Record) (fields uint64, err error) {
-	head := d.head()
 	r.Key, r.Headers, r.Meta = nil, r.Headers[:0], Metadata{}
 	if len(d.shared) > 0 {
 		r.Headers = append(r.Headers, d.shared...)
 	}
+	p := d.in.p
+	if key, value, end := simpleRecord(p); end > 0 {
+		if key < value {
+			r.Key, fields = p[key:value:value], fieldKey
+		}
+		r.Value, d.in.p = p[value:end:end], p[end:]
+		return fields, d.advance()
+	}
+	head := d.in.uvarint()
 	if head&1 != 0 {
 		fields = d.fields(r)
 	}
@@ -97,17 +106,44 @@ func (d *Decoder) Skip() error {
 	return d.advance()
 }
 
-// head reads a record's first number, which nearly always has one byte or two.
-func (d *Decoder) head() uint64 {
-	if p := d.in.p; len(p) >= 2 && p[0]&p[1] < 0x80 {
-		if p[0] < 0x80 {
-			d.in.p = p[1:]
-			return uint64(p[0])
-		}
-		d.in.p = p[2:]
-		return uint64(p[0]&0x7f) | uint64(p[1])<<7
+// simpleRecord finds where the key and the value of the record at the start of p
+// begin, and where it ends, if it is of the usual sort: a value under 8 KiB, and
+// no field but perhaps a short key. For any other, end is 0.
+func simpleRecord(p []byte) (key, value, end int) {
+	if len(p) < 4 || p[0]&p[1] >= 0x80 {
+		return 0, 0, 0
 	}
-	return d.in.uvarint()
+	head, key := int(p[0]), 1
+	if head >= 0x80 {
+		head, key = head&0x7f|int(p[1])<<7, 2
+	}
+	if value = key; head&1 != 0 {
+		n := int(p[key+1])
+		if p[key] != fieldKey || n == 0 || n >= 0x80 {
+			return 0, 0, 0
+		}
+		key, value = key+2, key+2+n
+	}
+	if end = value + head>>1; end > len(p) {
+		return 0, 0, 0
+	}
+	return key, value, end
+}
+
+// skipSimple passes over simple records, in a batch that is not sparse, until it
+// comes to another or to the offset stop. It returns which fields they had.
+func (d *Decoder) skipSimple(stop Offset) (fields uint64) {
+	p, next := d.in.p, d.next
+	for ; next < stop; next++ {
+		key, value, end := simpleRecord(p)
+		if end == 0 {
+			break
+		}
+		fields |= uint64(bit(key < value, fieldKey))
+		p = p[end:]
+	}
+	d.in.p, d.next = p, next
+	return fields
 }
 
 func (d *Decoder) advance() error {
@@ -177,7 +213,12 @@ func (d *Decoder) fields(r *Record) uint64 {
 }
 
 func (d *Decoder) skipRecord() {
-	in, head := &d.in, d.head()
+	in := &d.in
+	if _, _, end := simpleRecord(in.p); end > 0 {
+		in.p = in.p[end:]
+		return
+	}
+	head := in.uvarint()
 	if head&1 != 0 {
 		for fields := in.uvarint(); fields != 0; fields &= fields - 1 {
 			switch fields & -fields {
@@ -213,7 +254,11 @@ func (d *Decoder) appendHeaders(dst []Header, encoded []byte) []Header {
 // remembering a few of them saves an allocation for each record.
 func (d *Decoder) intern(p []byte) string {
 	const maxNames = 2 * MaxLanes
+	if d.lastName == string(p) {
+		return d.lastName
+	}
 	if s, ok := d.names[string(p)]; ok {
+		d.lastName = s
 		return s
 	}
 	s := string(p)
@@ -237,7 +282,7 @@ func (d *Decoder) Validate(b Batch) error {
 		return err
 	}
 	var r Record
-	var all uint64
+	all := d.skipSimple(d.end)
 	for d.More() {
 		fields, err := d.record(&r)
 		if err != nil {
@@ -251,7 +296,7 @@ func (d *Decoder) Validate(b Batch) error {
 				return err
 			}
 		}
-		all |= fields
+		all |= fields | d.skipSimple(d.end)
 	}
 	if len(d.in.p) > 0 {
 		return corrupt("batch has bytes after its last record")

@@ -26,6 +26,9 @@ type Extensions struct {
 
 // Extensions decodes the extension area. The result refers to b's bytes.
 func (b Batch) Extensions() (Extensions, error) {
+	if b.Flags()&flagExtended == 0 {
+		return Extensions{}, nil
+	}
 	x, _, err := b.split()
 	return x, err
 }

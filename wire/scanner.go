@@ -15,6 +15,10 @@ type scanner struct {
 func (s *scanner) fail() { s.p, s.bad = nil, true }
 
 func (s *scanner) uvarint() uint64 {
+	if p := s.p; len(p) > 0 && p[0] < 0x80 {
+		s.p = p[1:]
+		return uint64(p[0])
+	}
 	v, n := binary.Uvarint(s.p)
 	if n <= 0 {
 		s.fail()

@@ -56,17 +56,49 @@ type Unpacker struct {
 	time      time.Time
 	decoder   Decoder
 	passed    Offset // the decoder is past every record below this
+
+	// left is made when the Unpacker first has to go back, as it does for consumers
+	// that share batches. For each of the run's records from leftFrom on, as far
+	// as it goes, it has how many bytes of the batch remain there.
+	left     []uint32
+	leftFrom Offset
+	indexed  bool
 }
 
 // Load turns to the batches in run, which must stay valid while they are used.
 func (u *Unpacker) Load(run []byte) {
-	u.run, u.rest, u.batch, u.passed = run, run, Batch{}, 0
+	u.run, u.left, u.indexed = run, u.left[:0], false
+	u.rewind()
+}
+
+func (u *Unpacker) rewind() { u.rest, u.batch, u.passed = u.run, Batch{}, 0 }
+
+// index fills u.left, up to the first batch that is not plain and sound.
+func (u *Unpacker) index() {
+	d := &u.decoder
+	u.indexed = true
+	for b := range Batches(u.run) {
+		if len(u.left) == 0 {
+			u.leftFrom = b.Offsets().First
+		}
+		if b.Flags()&(flagSparse|compressedFlags) != 0 || b.Offsets().First != u.leftFrom+Offset(len(u.left)) || d.Reset(b) != nil {
+			return
+		}
+		for d.More() {
+			if u.left = append(u.left, uint32(len(d.in.p))); d.Skip() != nil {
+				return
+			}
+		}
+	}
 }
 
 // seek puts the decoder at the record at o.
 func (u *Unpacker) seek(o Offset) error {
 	if o < u.passed {
-		u.Load(u.run)
+		if !u.indexed {
+			u.index()
+		}
+		u.rewind()
 	}
 	u.passed = o + 1
 	for u.batch.b == nil || o >= u.decoder.end {
@@ -82,12 +114,18 @@ func (u *Unpacker) seek(o Offset) error {
 			return err
 		}
 	}
-	for u.decoder.next < o {
-		if err := u.decoder.Skip(); err != nil {
+	d := &u.decoder
+	if i := o - u.leftFrom; i < Offset(len(u.left)) && d.next < o {
+		d.in.p, d.next = d.in.p[len(d.in.p)-int(u.left[i]):], o
+	} else if !d.sparse {
+		d.skipSimple(o)
+	}
+	for d.next < o {
+		if err := d.Skip(); err != nil {
 			return err
 		}
 	}
-	if u.decoder.next != o {
+	if d.next != o {
 		return missing(o)
 	}
 	return nil
@@ -134,15 +172,50 @@ func (u *Unpacker) Unpack(buf *Buffer, t Ticket, s Span, borrow bool) error {
 	}
 	had := len(buf.messages)
 	all := slices.Grow(buf.messages, int(s.Len()))[:had+int(s.Len())]
-	for i := range all[had:] {
-		m := &all[had+i]
-		if err := u.decode(m, t, s.First+Offset(i), s.Attempt); err != nil {
+	for ms := all[had:]; len(ms) > 0; {
+		m := &ms[0]
+		if err := u.decode(m, t, s.End-Offset(len(ms)), s.Attempt); err != nil {
 			return err
 		}
-		if !borrow || u.batch.Flags()&compressedFlags != 0 {
+		copying := !borrow || u.batch.Flags()&compressedFlags != 0
+		if copying {
 			buf.own(&m.Record)
+		}
+		if ms = ms[1:]; len(ms) > 0 && !u.decoder.sparse && len(u.decoder.shared) == 0 {
+			ms = ms[u.decodeSimple(ms, m, buf, copying):]
 		}
 	}
 	buf.messages = all
 	return nil
+}
+
+// decodeSimple is decode for as many simple records as follow the message before
+// in its batch, and returns how many that is. Consumers spend their time here.
+func (u *Unpacker) decodeSimple(ms []Message, before *Message, buf *Buffer, copying bool) int {
+	d := &u.decoder
+	p, arena, o := d.in.p, buf.arena, d.next
+	ms = ms[:min(Offset(len(ms)), d.end-o)]
+	for i := range ms {
+		key, value, end := simpleRecord(p)
+		if end == 0 {
+			break
+		}
+		both := p[key:end:end]
+		if p = p[end:]; copying {
+			arena = append(arena, both...)
+			both = arena[len(arena)-len(both) : len(arena) : len(arena)]
+		}
+		m := &ms[i]
+		m.Key, m.Value, m.Headers, m.Meta = nil, both[value-key:], m.Headers[:0], Metadata{}
+		if n := value - key; n > 0 {
+			m.Key = both[:n:n]
+		}
+		m.Partition, m.Offset, m.Time = before.Partition, o, before.Time
+		m.Epoch, m.Attempt = before.Epoch, before.Attempt
+		m.Receipt.ticket, m.Receipt.offset = before.Receipt.ticket, o
+		o++
+	}
+	n := int(o - d.next)
+	d.in.p, buf.arena, d.next, u.passed = p, arena, o, o
+	return n
 }
