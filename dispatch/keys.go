@@ -36,7 +36,7 @@ type pin struct {
 }
 
 type keyState struct {
-	inFlight map[wire.Offset]uint64  // without StrictOrder
+	inFlight flyingKeys              // without StrictOrder
 	pinning  map[wire.Offset]laneKey // with it
 	pins     map[laneKey]*pin
 	stale    bool // owners have changed since pins and queues were made
@@ -151,31 +151,25 @@ func (ks *keyState) passOn(d *Dispatcher, o wire.Offset) {
 	ks.unpin(d, lk, p)
 }
 
-func (ks *keyState) launched(d *Dispatcher, o wire.Offset, key uint64) {
-	if d.config.Options.StrictOrder {
-		return
+// launched follows the delivery of keyed messages of w.
+func (ks *keyState) launched(d *Dispatcher, w *Window, word cursor.Word) {
+	if word.Bits != 0 && !d.config.Options.StrictOrder {
+		ks.inFlight.add(w, word)
 	}
-	if ks.inFlight == nil {
-		ks.inFlight = make(map[wire.Offset]uint64)
-	}
-	ks.inFlight[o] = key
 }
 
 func (ks *keyState) landed(d *Dispatcher, f *flight) {
-	if len(ks.inFlight) == 0 {
-		return
-	}
-	for o := range f.Offsets() {
-		if len(ks.pins) > 0 && !ks.stale {
-			lk := laneKey{f.lane, ks.inFlight[o]}
+	if len(ks.pins) > 0 && !ks.stale && !d.config.Options.StrictOrder {
+		for o := range f.Offsets() {
+			lk := laneKey{f.lane, ks.inFlight.key(o)}
 			if p := ks.pins[lk]; p != nil {
 				if p.holds--; p.holds == 0 {
 					ks.unpin(d, lk, p)
 				}
 			}
 		}
-		delete(ks.inFlight, o)
 	}
+	ks.inFlight.remove(f.Word)
 }
 
 // done follows the ack of w's messages.
@@ -239,7 +233,7 @@ func (ks *keyState) rebalance(d *Dispatcher) {
 	for _, c := range d.consumers {
 		for _, f := range c.flights.all() {
 			for o := range f.Offsets() {
-				lk := laneKey{f.lane, ks.inFlight[o]}
+				lk := laneKey{f.lane, ks.inFlight.key(o)}
 				if lk.key == 0 || f.lane.servers.owner(lk.key) == c {
 					continue
 				}

@@ -132,7 +132,7 @@ func (d *Dispatcher) blockedKeys() []wire.BlockedKey {
 	for _, lk := range keys[:min(len(keys), most)] {
 		p := d.keys.pins[lk]
 		o := p.offset
-		for other, key := range d.keys.inFlight { // the one that made the pin may be settled by now
+		for other, key := range d.keys.inFlight.all() { // the one that made the pin may be settled by now
 			if key == lk.key && (other < o || !d.held.Contains(o)) {
 				o = other
 			}

@@ -178,12 +178,12 @@ func (d *Dispatcher) launch(c *Consumer, w *Window, word cursor.Word, t terms, s
 	}
 	queued := c.queue.RemoveWord(word)
 	c.crew.queued -= queued.Len()
+	d.keys.launched(d, w, queued)
 	for queued.Bits != 0 {
 		name, same := w.route(queued.First()).lane, queued.And(0)
 		for o := range queued.Offsets() {
-			if r := w.route(o); r.lane == name {
+			if w.route(o).lane == name {
 				same.Bits |= cursor.WordOf(o).Bits
-				d.keys.launched(d, o, r.key)
 			}
 		}
 		t.lane = d.laneFor(name)
