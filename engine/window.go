@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// cachedWindows is how many windows a subscription keeps, so that what one
-	// consumer has read and checked serves the others.
-	cachedWindows = 8
+	// A subscription keeps some windows for each consumer, up to a limit, so that
+	// what one has read and checked serves the others.
+	windowsPerConsumer = 8
+	maxWindows         = 64
 	// leastWindow is how many messages are read for a consumer that wants fewer.
 	leastWindow = 256
 	// plainWindowBytes cuts short a window of compressed batches.
@@ -69,10 +70,10 @@ func (ws *windows) find(from Offset, router *dispatch.Router) *window {
 }
 
 // blank returns, in use, a window to be filled from the given offset and then added.
-func (ws *windows) blank(from Offset, log *commitlog.Log) *window {
+func (ws *windows) blank(from Offset, log *commitlog.Log, keep int) *window {
 	var w *window
 	i := slices.IndexFunc(ws.cached, func(w *window) bool { return w.users.Load() == 0 })
-	if i >= 0 && len(ws.cached) >= cachedWindows {
+	if i >= 0 && len(ws.cached) >= keep {
 		w = ws.cached[i]
 		ws.cached = slices.Delete(ws.cached, i, i+1)
 	} else {
@@ -88,9 +89,9 @@ func (ws *windows) blank(from Offset, log *commitlog.Log) *window {
 	return w
 }
 
-func (ws *windows) add(w *window) {
-	if len(ws.cached) >= cachedWindows {
-		ws.cached = slices.Delete(ws.cached, 0, 1)
+func (ws *windows) add(w *window, keep int) {
+	if over := len(ws.cached) + 1 - keep; over > 0 {
+		ws.cached = slices.Delete(ws.cached, 0, over)
 	}
 	ws.cached = append(ws.cached, w)
 }
@@ -102,7 +103,12 @@ func (s *Subscription) window(from Offset, count int) (*window, error) {
 	if w := s.windows.find(from, router); w != nil {
 		return w, nil
 	}
-	w := s.windows.blank(from, s.topic.log)
+	consumers := max(len(s.attachments), 1)
+	keep := min(windowsPerConsumer*consumers, maxWindows)
+	if router.Needs(wire.FlagKeys) { // only some of what is read will be for this consumer
+		count = min(count, readBytes/consumers+1) * consumers
+	}
+	w := s.windows.blank(from, s.topic.log, keep)
 	end := s.topic.committedEnd()
 	s.unlock()
 	s.topic.tasks.gates.New(seam.Read).Pass()
@@ -113,7 +119,7 @@ func (s *Subscription) window(from Offset, count int) (*window, error) {
 	}
 	if s.ended == nil {
 		s.dispatcher.Appended(end)
-		s.windows.add(w)
+		s.windows.add(w, keep)
 	}
 	return w, nil
 }
