@@ -138,10 +138,10 @@ func (s *sim) redrive() {
 	moved, err := sub.real.Redrive(s.ctx)
 	s.note("%s: redrive: %d, %v", sub.name, moved, err)
 	waiting := sub.letters[sub.redriven:]
-	require(moved == len(waiting) && err == nil || moved < len(waiting) && s.full(err), "%d dead letters were waiting", len(waiting))
-	for _, l := range waiting[:moved] {
+	for _, l := range waiting[:min(moved, len(waiting))] {
 		s.appended(batch{only: sub}, l.record)
 	}
+	require(moved == len(waiting) && err == nil || moved < len(waiting) && s.full(err), "%d dead letters were waiting", len(waiting))
 	if sub.redriven += moved; moved > 0 {
 		s.synced()
 	}
