@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -173,6 +174,37 @@ func TestWarmCallsDoNotAllocate(t *testing.T) {
 			if allocs > 0 {
 				t.Errorf("%v allocations for each message", allocs)
 			}
+		}
+	})
+}
+
+// shortMaps cuts a read-only mapping at the end of its file, as Windows does.
+type shortMaps struct{ vfs.FS }
+
+type shortMapsFile struct{ vfs.File }
+
+func (fs shortMaps) OpenFile(name string, flag int) (vfs.File, error) {
+	f, err := fs.FS.OpenFile(name, flag)
+	if err == nil && flag == os.O_RDONLY {
+		f = shortMapsFile{f}
+	}
+	return f, err
+}
+
+func (f shortMapsFile) Map(n int, writable bool) (vfs.Mapping, error) {
+	size, err := f.Size()
+	if err != nil {
+		return nil, err
+	}
+	return f.File.Map(min(n, int(size)), writable)
+}
+
+func TestAReaderFollowsAFileThatOutgrowsAShortMapping(t *testing.T) {
+	eachMode(t, func(t *testing.T, relaxed bool) {
+		l := open(t, shortMaps{memfs.New()}, Options{Relaxed: relaxed})
+		for end := range wire.Offset(20) {
+			fill(t, l, 1, 1000)
+			wantIntact(t, l, 0, end+1)
 		}
 	})
 }

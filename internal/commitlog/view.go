@@ -77,6 +77,7 @@ func (p *Pool) view(s *segment, need, want int) (*view, error) {
 		}
 		if v.mapping, err = f.Map(want, false); err == nil {
 			v.bytes = v.mapping.Bytes()
+			v.covers = max(need, len(v.bytes)) // Windows maps no more than the file has
 		}
 		return err
 	})
