@@ -32,6 +32,10 @@ func (osFS) Space(dir string) (Space, error) {
 	if err := uninterrupted(func() error { return unix.Statfs(dir, &st) }); err != nil {
 		return Space{}, pathError("statfs", dir, err)
 	}
+	if st.Blocks == 0 { // ramfs, a tmpfs with no limit and many FUSE volumes keep no count
+		const plenty = 1 << 50 // and yet Pebble can multiply it by 100
+		return Space{TotalBytes: plenty, FreeBytes: plenty}, nil
+	}
 	block := blockSize(&st)
 	return Space{TotalBytes: int64(st.Blocks) * block, FreeBytes: int64(st.Bavail) * block}, nil
 }

@@ -33,6 +33,7 @@ type FS interface {
 }
 
 // Space is the size of a volume and how much of it this process may still use.
+// Both are very large if the volume does not say.
 type Space struct{ TotalBytes, FreeBytes int64 }
 
 // File is an open file. It is safe for concurrent use.
