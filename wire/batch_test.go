@@ -187,3 +187,23 @@ func TestPositionsSurviveTheirTextForm(t *testing.T) {
 		}
 	}
 }
+
+func TestSharedHeadersCannotMultiplyWithoutBound(t *testing.T) {
+	const shared = MaxHeaderBytes / 2
+	var b Builder
+	err := b.Reset(BatchOptions{Headers: make([]Header, shared)})
+	for err == nil {
+		err = b.Add(&Record{})
+	}
+	if !errors.Is(err, ErrTooLarge) || b.Count() != MaxBatchBytes/2/shared {
+		t.Fatalf("got %v after %d records", err, b.Count())
+	}
+	var d Decoder
+	if err := d.Validate(b.Batch()); err != nil {
+		t.Fatal(err)
+	}
+	oneMore := finishHeader(append(b.buf, 0), KindData, b.flags, b.count+1, Stamp{})
+	if err := d.Validate(oneMore); !errors.Is(err, ErrTooLarge) {
+		t.Fatalf("got %v", err)
+	}
+}

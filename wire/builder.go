@@ -49,6 +49,7 @@ type Builder struct {
 	records     int    // where in buf they start
 	scratch     []byte
 	count       int
+	shared      int // headers
 	flags       Flags
 	compression Compression
 }
@@ -62,7 +63,7 @@ func (b *Builder) Reset(o BatchOptions) error {
 	if err := o.check(); err != nil {
 		return err
 	}
-	b.compression = o.Compression
+	b.compression, b.shared = o.Compression, len(o.Headers)
 	if b.scratch = appendExtensions(b.scratch[:0], &o); len(b.scratch) > 0 {
 		b.buf = appendBytes(b.buf, b.scratch)
 		b.records = len(b.buf)
@@ -79,7 +80,7 @@ func (b *Builder) begin() {
 		b.buf = make([]byte, 0, 512)
 	}
 	b.buf, b.records = b.buf[:HeaderBytes], HeaderBytes
-	b.count, b.flags, b.compression = 0, 0, Uncompressed
+	b.count, b.shared, b.flags, b.compression = 0, 0, 0, Uncompressed
 }
 
 func (o *BatchOptions) check() error {
@@ -118,6 +119,11 @@ func (b *Builder) Add(r *Record) error {
 	}
 	if b.count == MaxBatchRecords {
 		return tooManyRecords()
+	}
+	if b.shared > 0 {
+		if err := checkSharing(b.shared, b.count+1); err != nil {
+			return err
+		}
 	}
 	b.count++
 	if fields == 0 {

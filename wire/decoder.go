@@ -281,6 +281,9 @@ func (d *Decoder) Validate(b Batch) error {
 	if err := d.Reset(b); err != nil {
 		return err
 	}
+	if err := checkSharing(len(d.shared), b.Count()); err != nil {
+		return err
+	}
 	var r Record
 	all := d.skipSimple(d.end)
 	for d.More() {

@@ -24,6 +24,16 @@ const (
 	MaxLanes = 1024
 )
 
+// checkSharing refuses a batch whose shared headers would give its records more
+// headers than a batch could spell out. Each of them costs every reader time.
+func checkSharing(headers, records int) error {
+	const most = MaxBatchBytes / 2
+	if int64(headers)*int64(records) > most {
+		return fmt.Errorf("%w: %d headers shared by %d records are over the limit of %d in all", ErrTooLarge, headers, records, most)
+	}
+	return nil
+}
+
 // CheckName returns an error unless name is 1 to [MaxNameBytes] bytes of UTF-8
 // with no control characters. The error calls it the name of a kind, such as "topic".
 func CheckName(kind, name string) error {
