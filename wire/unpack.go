@@ -73,7 +73,7 @@ func (u *Unpacker) Load(run []byte) {
 
 func (u *Unpacker) rewind() { u.rest, u.batch, u.passed = u.run, Batch{}, 0 }
 
-// index fills u.left, up to the first batch that is not plain and sound.
+// index fills u.left, up to the first batch that is sparse or unsound.
 func (u *Unpacker) index() {
 	d := &u.decoder
 	u.indexed = true
@@ -81,7 +81,7 @@ func (u *Unpacker) index() {
 		if len(u.left) == 0 {
 			u.leftFrom = b.Offsets().First
 		}
-		if b.Flags()&(flagSparse|compressedFlags) != 0 || b.Offsets().First != u.leftFrom+Offset(len(u.left)) || d.Reset(b) != nil {
+		if b.Flags()&flagSparse != 0 || b.Offsets().First != u.leftFrom+Offset(len(u.left)) || d.Reset(b) != nil {
 			return
 		}
 		for d.More() {
@@ -92,18 +92,27 @@ func (u *Unpacker) index() {
 	}
 }
 
+// goBack puts the decoder at or before o, and keeps what it has decompressed if it can.
+func (u *Unpacker) goBack(o Offset) {
+	if !u.indexed {
+		u.index()
+	} else if b := u.batch; b.b != nil && b.Flags()&compressedFlags != 0 && b.Offsets().Contains(o) && o-u.leftFrom < Offset(len(u.left)) {
+		u.decoder.in, u.decoder.next = scanner{p: u.decoder.plain}, b.Offsets().First
+		return
+	}
+	u.rewind()
+}
+
 // seek puts the decoder at the record at o.
 func (u *Unpacker) seek(o Offset) error {
 	if o < u.passed {
-		if !u.indexed {
-			u.index()
-		}
-		u.rewind()
+		u.goBack(o)
 	}
 	u.passed = o + 1
 	for u.batch.b == nil || o >= u.decoder.end {
 		b, ok := firstBatch(u.rest)
 		if !ok {
+			u.rewind()
 			return missing(o)
 		}
 		if u.rest = u.rest[len(b.b):]; o >= b.Offsets().End {
