@@ -447,3 +447,29 @@ func TestABackupOfARunningEngineIsConsistent(t *testing.T) {
 		equal(r, r.sub.Incarnation() == incarnation, false)
 	})
 }
+
+func TestALongGapCostsAKeyedSubscriptionNoMemory(t *testing.T) {
+	const lost = 1 << 20
+	ctx, dir := t.Context(), t.TempDir()
+	e := must(engine.Open(dir, engine.Options{}))
+	topic := must(e.Topic(ctx, "t", engine.TopicOptions{}))
+	must(topic.Append(ctx, engine.Record{Key: []byte("k")}))
+	at := topic.Stats().Bytes
+	must(topic.Append(ctx, make([]engine.Record, lost)...))
+	must(topic.Append(ctx, engine.Record{Key: []byte("k")}))
+	equal(t, e.Close(), nil)
+	overwrite(vfs.OS(), logFiles(vfs.OS(), dir, ".log")[0], at+65, []byte("x"))
+	must(engine.Repair(ctx, dir))
+
+	e = must(engine.Open(dir, engine.Options{}))
+	defer func() { equal(t, e.Close(), nil) }()
+	s := must(must(e.LookupTopic(ctx, "t")).Subscribe(ctx, "s", engine.SubscriptionOptions{Mode: engine.KeyShared}))
+	c := must(s.Attach(ctx, engine.ConsumerOptions{}))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	equal(t, must(c.Receive(ctx)).Offset, 0)
+	equal(t, must(c.Receive(ctx)).Offset, 1+lost)
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 4*lost {
+		t.Fatalf("passing the gap took %d bytes", after.TotalAlloc-before.TotalAlloc)
+	}
+}

@@ -143,6 +143,11 @@ func (w *window) fill(from Offset, count int, router *dispatch.Router, subscript
 func (w *window) survey(from Offset, subscription uint64) error {
 	routed, length := w.Router.Needs(w.run.Flags), 0
 	for b := range wire.Batches(w.run.Bytes) {
+		// A gap may cover far too many offsets to route, so it is a window of its own.
+		gap := b.Kind() != wire.KindData && b.Count() > 0
+		if gap && length > 0 {
+			break
+		}
 		if b.Flags()&wire.FlagAddressed != 0 {
 			x, err := b.Extensions()
 			if err != nil {
@@ -151,17 +156,17 @@ func (w *window) survey(from Offset, subscription uint64) error {
 			if x.Address != subscription {
 				w.Void = append(w.Void, b.Offsets())
 			}
-		} else if b.Kind() != wire.KindData && b.Count() > 0 {
+		} else if gap {
 			w.Void = append(w.Void, b.Offsets())
 		}
-		if routed {
+		if routed && !gap {
 			if err := w.route(b); err != nil {
 				return err
 			}
 		}
 		length += len(b.Bytes())
 		w.Ends = append(w.Ends, b.Offsets().End)
-		if w.Bytes += max(len(b.Bytes()), b.PlainBytes()); w.Bytes >= plainWindowBytes && b.Offsets().End > from {
+		if w.Bytes += max(len(b.Bytes()), b.PlainBytes()); gap || w.Bytes >= plainWindowBytes && b.Offsets().End > from {
 			break
 		}
 	}
