@@ -473,3 +473,22 @@ func TestALongGapCostsAKeyedSubscriptionNoMemory(t *testing.T) {
 		t.Fatalf("passing the gap took %d bytes", after.TotalAlloc-before.TotalAlloc)
 	}
 }
+
+func TestAReadErrorIsNotShownOnceTheReadHasSucceeded(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+		r.fill(3, 3, nil)
+		c := r.greedy()
+		r.fs.SetHook(func(op memfs.Op) error {
+			if op.Kind == memfs.OpMap {
+				return syscall.ENOMEM
+			}
+			return nil
+		})
+		_, err := r.tryReceive(c)
+		r.fails(err, syscall.ENOMEM)
+		equal(r, r.describe().Error, err.Error())
+		r.fs.SetHook(nil)
+		r.want(r.drain(c), "0-2")
+		equal(r, r.describe().Error, "")
+	})
+}

@@ -55,7 +55,7 @@ func (f *Feed) pump() {
 			f.stall(err)
 		}
 		s.mu.Lock()
-		if stalled && f.ended == nil && s.trouble != nil { // a seek or a skip clears that
+		if stalled && f.ended == nil && s.trouble != nil { // a seek, a skip or a good read clears that
 			f.woken = false
 		}
 	}

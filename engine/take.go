@@ -18,6 +18,12 @@ type haul struct {
 // errAgain says that there is nothing to return yet, and no reason to wait.
 var errAgain = errors.New("look again")
 
+// readError is trouble that ends when a read at the same offset succeeds.
+type readError struct {
+	error
+	at Offset
+}
+
 // take puts up to most messages in flight to c, appending their spans to spans.
 // If there are none it returns no window, and c is woken when there may be.
 //
@@ -38,8 +44,11 @@ func (s *Subscription) take(c *dispatch.Consumer, most int, spans []Span, procee
 		if overtaken || from < d.Progress().Floor() { // as when it was evicted under the read
 			return haul{}, errAgain
 		}
-		s.trouble = err
+		s.trouble = readError{err, from}
 		return haul{}, err
+	}
+	if failed, ok := s.trouble.(readError); ok && w.Offsets.Contains(failed.at) { //nolint:errorlint // never wrapped
+		s.trouble = nil
 	}
 	h := haul{d.Take(c, &w.Window, most, spans, s.instant()), w}
 	if len(h.Spans) == 0 {
