@@ -1,10 +1,12 @@
 package engine_test
 
 import (
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/reel/reel/engine"
 )
@@ -44,4 +46,18 @@ func TestTheHotPathAllocatesNothingPerMessage(t *testing.T) {
 		}
 		r.ok(r.e.Close())
 	}
+}
+
+func TestAnIdleTopicDoesNotKeepDeletedSubscriptions(t *testing.T) {
+	withRig(t, engine.Options{}, func(r *rig) {
+		r.createTopic(engine.TopicOptions{})
+		gone := func() weak.Pointer[engine.Subscription] {
+			s := r.subscribe("reader", engine.SubscriptionOptions{})
+			r.want(r.drain(must(s.Attach(r.ctx, engine.ConsumerOptions{}))), "")
+			r.ok(r.topic.DeleteSubscription(r.ctx, "reader"))
+			return weak.Make(s)
+		}()
+		runtime.GC()
+		equal(r, gone.Value() == nil, true)
+	})
 }

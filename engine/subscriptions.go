@@ -73,6 +73,7 @@ func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
 	if s != nil {
 		id = s.id
 		s.end(t.subscriptionError(name, fmt.Errorf("%w: it has been deleted", ErrNotFound)))
+		t.watchers.removeSubscription(s)
 	}
 	if err := t.save(func(c *state.Change, _ *state.TopicRecord) { c.DeleteSubscription(name, id) }); err != nil {
 		return err

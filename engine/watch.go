@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -24,6 +25,12 @@ func (w *watchers) addSubscription(s *Subscription) {
 	defer w.mu.Unlock()
 	w.subs = append(w.subs, s)
 	w.some.Store(true)
+}
+
+func (w *watchers) removeSubscription(s *Subscription) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.subs = slices.DeleteFunc(w.subs, func(other *Subscription) bool { return other == s })
 }
 
 func (w *watchers) addReader() <-chan struct{} {
