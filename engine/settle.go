@@ -77,7 +77,7 @@ func (c *Consumer) Stale(r Receipt) bool {
 	return ticket.Epoch != c.sub.epoch()
 }
 
-// Sync waits until all earlier acks, nacks and rejections are durable.
+// Sync waits until earlier acks, nacks and rejections are durable, as [Subscription.Sync] does.
 func (c *Consumer) Sync(ctx context.Context) error { return c.sub.Sync(ctx) }
 
 // settle calls apply, under the lock, for each run of valid receipts, and

@@ -256,7 +256,9 @@ func (s *Subscription) setPaused(ctx context.Context, paused bool) error {
 	})
 }
 
-// Sync makes all earlier acks, nacks, rejections and hand-overs durable.
+// Sync makes all earlier acks, nacks, rejections and hand-overs durable. The
+// exception is a rejected message that the dead-letter topic refuses: it stays
+// pending, Describe says why, and a restart delivers it again.
 func (s *Subscription) Sync(ctx context.Context) error {
 	s.buryAll(ctx)
 	if err := s.enter(ctx); err != nil {
