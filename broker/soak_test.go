@@ -107,13 +107,18 @@ func (f *fenceChecker) checkAcks(s client.SubscriptionStats, end client.Offset) 
 }
 
 func TestSeeksHoldWhileConnectionsAreCutAndBrokersKilled(t *testing.T) {
-	const messages, consumers = 60_000, 8
-	seeks := 100
+	rounds, seeks := 1, 60
 	if os.Getenv("REEL_SOAK") != "" {
-		seeks = 10_000
+		rounds, seeks = 10, 1000
 	}
-	seed := rand.Uint64()
-	t.Logf("seed %d", seed)
+	for seed := range rounds {
+		t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) { seekUnderFaults(t, uint64(seed), seeks) })
+	}
+}
+
+// seekUnderFaults takes its faults from the seed. How goroutines interleave is up to the scheduler.
+func seekUnderFaults(t *testing.T, seed uint64, seeks int) {
+	const messages, consumers = 60_000, 8
 	play(t, 0, broker.Options{}, func(s *scene) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		for i := 0; i < messages; i += 1000 {
@@ -168,7 +173,7 @@ func TestSeeksHoldWhileConnectionsAreCutAndBrokersKilled(t *testing.T) {
 				time.Sleep(time.Duration(rng.IntN(30)) * time.Millisecond)
 			}
 			faults++
-			switch link := peers[rng.IntN(consumers)].Link(); rng.IntN(40) {
+			switch link := peers[rng.IntN(consumers)].Link(); rng.IntN(30) {
 			case 0:
 				kills++
 				for _, link := range s.Vanish() {

@@ -71,3 +71,62 @@ func Example() {
 	// rewound to 0
 	// first, in epoch 2
 }
+
+// open returns a client of a new broker, and a topic with four partitions.
+func open(ctx context.Context) (c *client.Client, topic *client.Topic, stop func()) {
+	addr, stopBroker := serve()
+	c, err := client.Dial(ctx, addr, client.Options{})
+	check(err)
+	topic, err = c.TopicWith(ctx, "orders", client.TopicOptions{}, client.Layout{Partitions: 4})
+	check(err)
+	return c, topic, func() {
+		check(c.Close())
+		stopBroker()
+	}
+}
+
+func ExampleProducer() {
+	ctx := context.Background()
+	_, topic, stop := open(ctx)
+	defer stop()
+
+	p, err := topic.Producer(client.ProducerOptions{Compression: client.S2})
+	check(err)
+	for i := range 1000 {
+		check(p.Send(ctx, client.Record{Key: fmt.Append(nil, "customer-", i%10), Value: []byte("order")}))
+	}
+	check(p.Close())
+	fmt.Println(p.Stats().Stored, "stored")
+	// Output: 1000 stored
+}
+
+func ExampleConsumer_Work() {
+	ctx, cancel := context.WithCancel(context.Background())
+	c, orders, stop := open(ctx)
+	defer stop()
+	_, err := orders.Append(ctx, client.Record{Value: []byte("order"), Meta: client.Metadata{Lane: "canary"}})
+	check(err)
+	sub, err := orders.Subscribe(ctx, "billing", client.SubscriptionOptions{})
+	check(err)
+	consumer, err := sub.Attach(ctx, client.ConsumerOptions{Lane: "canary"})
+	check(err)
+	invoices, err := c.Topic(ctx, "invoices", client.TopicOptions{})
+	check(err)
+	go func() {
+		defer cancel()
+		for m, err := range invoices.Follow(ctx, client.Earliest()) {
+			check(err)
+			fmt.Println("an invoice in lane", m.Meta.Lane)
+			break
+		}
+	}()
+
+	err = consumer.Work(ctx, client.WorkOptions{Workers: 8, PassLane: true}, func(ctx context.Context, m client.Message) error {
+		_, err := invoices.Append(ctx, client.Record{Key: m.Key, Value: m.Value})
+		return err // nil acks the message, and an error nacks it
+	})
+	fmt.Println(err)
+	// Output:
+	// an invoice in lane canary
+	// context canceled
+}
