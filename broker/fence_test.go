@@ -214,6 +214,7 @@ func TestLosingTheConnectionEmptiesTheQueue(t *testing.T) {
 		Equal(s, "waited", waited, 0)
 		Equal(s, "consumers", len(Must(s.operator.Describe(s.ctx))(s)[0].Consumers), 1)
 
+		Equal(s, "prefetched again", s.stats().InFlight, 90)
 		c.peer.SetOffline(true)
 		c.peer.Link().Cut()
 		synctest.Wait()

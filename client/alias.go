@@ -8,55 +8,99 @@ import (
 
 // These types are the engine's too. Package wire describes them.
 type (
-	Offset   = wire.Offset
-	Epoch    = wire.Epoch
-	Range    = wire.Range
+	// Offset is a message's place in its log.
+	Offset = wire.Offset
+	// Epoch counts a subscription's seeks.
+	Epoch = wire.Epoch
+	// Range is a half-open range of offsets.
+	Range = wire.Range
+	// Position is a place in a log.
 	Position = wire.Position
-	Record   = wire.Record
-	Header   = wire.Header
+	// Record is what a producer appends.
+	Record = wire.Record
+	// Header is a named value beside a record's payload.
+	Header = wire.Header
+	// Metadata is stored in a record's header.
 	Metadata = wire.Metadata
-	Message  = wire.Message
-	Receipt  = wire.Receipt
-	Buffer   = wire.Buffer
+	// Message is a stored record.
+	Message = wire.Message
+	// Receipt names one delivery of one message.
+	Receipt = wire.Receipt
+	// Buffer is the reusable memory of a batch receive.
+	Buffer = wire.Buffer
 
-	TopicOptions        = wire.TopicOptions
+	// TopicOptions are stored with a topic.
+	TopicOptions = wire.TopicOptions
+	// SubscriptionOptions are stored with a subscription.
 	SubscriptionOptions = wire.SubscriptionOptions
-	ConsumerOptions     = wire.ConsumerOptions
-	AppendOptions       = wire.AppendOptions
-	LaneOptions         = wire.LaneOptions
-	SeekOptions         = wire.SeekOptions
-	Mode                = wire.Mode
-	Format              = wire.Format
-	Form                = wire.Form
-	Compression         = wire.Compression
-	LanePolicy          = wire.LanePolicy
-	Disposal            = wire.Disposal
+	// ConsumerOptions last for one consumer.
+	ConsumerOptions = wire.ConsumerOptions
+	// AppendOptions apply to one append.
+	AppendOptions = wire.AppendOptions
+	// LaneOptions are stored for one lane.
+	LaneOptions = wire.LaneOptions
+	// SeekOptions describe a seek in full.
+	SeekOptions = wire.SeekOptions
+	// Mode says how consumers share messages.
+	Mode = wire.Mode
+	// Format says what a topic's records hold.
+	Format = wire.Format
+	// Form is a way for a Decaton record to carry its metadata.
+	Form = wire.Form
+	// Compression is a way to compress a batch.
+	Compression = wire.Compression
+	// LanePolicy says who gets the messages of a lane with no consumers.
+	LanePolicy = wire.LanePolicy
+	// Disposal says what becomes of a retired lane's messages.
+	Disposal = wire.Disposal
 
-	Appended          = wire.Appended
-	Reset             = wire.Reset
-	SeekResult        = wire.SeekResult
-	SeekRecord        = wire.SeekRecord
-	TopicStats        = wire.TopicStats
-	RetentionHold     = wire.RetentionHold
-	FormCounts        = wire.FormCounts
+	// Appended is the outcome of an append.
+	Appended = wire.Appended
+	// Reset tells a consumer of a seek.
+	Reset = wire.Reset
+	// SeekResult is the outcome of a seek.
+	SeekResult = wire.SeekResult
+	// SeekRecord is an entry in the history of seeks.
+	SeekRecord = wire.SeekRecord
+	// TopicStats describe a topic.
+	TopicStats = wire.TopicStats
+	// RetentionHold names the message that keeps a topic from being trimmed.
+	RetentionHold = wire.RetentionHold
+	// FormCounts has a count for each Form.
+	FormCounts = wire.FormCounts
+	// SubscriptionStats count a subscription's unacked messages.
 	SubscriptionStats = wire.SubscriptionStats
-	SubscriptionInfo  = wire.SubscriptionInfo
-	OldestMessage     = wire.OldestMessage
-	ConsumerInfo      = wire.ConsumerInfo
-	LaneInfo          = wire.LaneInfo
-	BlockedKey        = wire.BlockedKey
-	Totals            = wire.Totals
-	DamageError       = wire.DamageError
-	EvictionError     = wire.EvictionError
+	// SubscriptionInfo describes a subscription in full.
+	SubscriptionInfo = wire.SubscriptionInfo
+	// OldestMessage is a subscription's lowest unacked message.
+	OldestMessage = wire.OldestMessage
+	// ConsumerInfo describes an attached consumer.
+	ConsumerInfo = wire.ConsumerInfo
+	// LaneInfo describes a lane.
+	LaneInfo = wire.LaneInfo
+	// BlockedKey is a key whose messages wait for an earlier one.
+	BlockedKey = wire.BlockedKey
+	// Totals count messages since the engine was opened.
+	Totals = wire.Totals
+	// DamageError reports messages that cannot be read.
+	DamageError = wire.DamageError
+	// EvictionError reports messages lost to a size limit.
+	EvictionError = wire.EvictionError
 )
 
 // These types have to do with brokers. Package wire describes them.
 type (
-	Feature        = wire.Feature
-	Layout         = wire.Layout
-	TopicMap       = wire.TopicMap
-	Placement      = wire.Placement
-	Node           = wire.Node
+	// Feature names a part of the protocol that both sides must offer.
+	Feature = wire.Feature
+	// Layout says how many partitions to make, and where.
+	Layout = wire.Layout
+	// TopicMap lists a topic's partitions.
+	TopicMap = wire.TopicMap
+	// Placement says where a partition is.
+	Placement = wire.Placement
+	// Node is a member of a cluster.
+	Node = wire.Node
+	// NotLeaderError names the node that serves a partition.
 	NotLeaderError = wire.NotLeaderError
 )
 

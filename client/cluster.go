@@ -8,8 +8,11 @@ import (
 
 // These describe a cluster: see package wire.
 type (
+	// ClusterStatus describes a cluster.
 	ClusterStatus = wire.ClusterStatus
-	NodeStatus    = wire.NodeStatus
+	// NodeStatus describes one of its nodes.
+	NodeStatus = wire.NodeStatus
+	// FeatureStatus says which nodes support a feature.
 	FeatureStatus = wire.FeatureStatus
 )
 

@@ -194,7 +194,8 @@ func (c *Consumer) Close() error {
 		if l.link != nil {
 			l.lost = nil // that was before, and its messages have come again
 		}
-		for l.link != nil && c.changed.wait(ctx, &c.mu) == nil { //nolint:revive // the wait is the body
+		for l.link != nil && ctx.Err() == nil {
+			_ = c.changed.wait(ctx, &c.mu) // its error is ctx's
 		}
 		if l.link != nil && l.settles > l.synced {
 			l.lost = fmt.Errorf("broker is %w: no answer in %v", ErrUnavailable, closeTimeout)
