@@ -65,6 +65,16 @@ func TestOpenNeedsTheDirectoryToItself(t *testing.T) {
 	wantError(t, err, engine.ErrCorrupt, "restore")
 }
 
+func TestARelativeDirectorySurvivesAChdir(t *testing.T) {
+	home := t.TempDir()
+	t.Chdir(home)
+	e := must(engine.Open("data", engine.Options{}))
+	t.Chdir(t.TempDir())
+	must(must(e.Topic(t.Context(), "t", engine.TopicOptions{})).Append(t.Context(), engine.Record{}))
+	check(e.Close())
+	equal(t, must(engine.Verify(t.Context(), filepath.Join(home, "data")))[0].Offsets.End, 1)
+}
+
 func TestInputPastALimitStoresNothing(t *testing.T) {
 	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
 		good, large := engine.Record{Value: []byte("v")}, engine.Record{Value: make([]byte, wire.MaxRecordBytes)}

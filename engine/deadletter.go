@@ -53,6 +53,17 @@ func (s *Subscription) deadLetters(ctx context.Context, create bool) (letters, e
 	return dead, err
 }
 
+// awaitBurials is buryAll, but if there is nothing to move it does not wait for
+// its turn, which a long redrive may have.
+func (s *Subscription) awaitBurials(ctx context.Context) {
+	s.mu.Lock()
+	dying := s.dispatcher.Dying()
+	s.mu.Unlock()
+	if dying {
+		s.buryAll(ctx)
+	}
+}
+
 // buryAll moves exhausted messages to the dead-letter topic. Those that it
 // cannot move stay pending, and are tried again.
 func (s *Subscription) buryAll(ctx context.Context) {

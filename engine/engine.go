@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -84,6 +85,9 @@ func Open(dir string, o Options) (*Engine, error) {
 	}
 	e.port = seam.NewPort[*Topic](replication{e})
 	e.dir = directory{e.host.FS, dir}
+	if absolute, err := filepath.Abs(dir); err == nil && dir != "" && e.host.FS == vfs.OS() {
+		e.dir.path = absolute // files are opened long after this, perhaps from another working directory
+	}
 	e.logs = commitlog.NewPool(e.host.FS, commitlog.PoolOptions{
 		MaxFiles: o.MaxOpenFiles, ReserveBytes: o.ReserveBytes, Inline: e.host.Inline,
 	})
@@ -177,7 +181,7 @@ func (e *Engine) Sync(ctx context.Context) error {
 	}
 	return e.eachTopic(func(t *Topic) error {
 		for _, s := range t.subscriptions() {
-			s.buryAll(ctx)
+			s.awaitBurials(ctx)
 		}
 		if err := t.sync(ctx); !errors.Is(err, ErrNotFound) { // deleted meanwhile
 			return err
@@ -194,7 +198,7 @@ func (e *Engine) Close() error {
 	e.closeOnce.Do(func() {
 		for _, t := range e.loadedTopics() {
 			for _, s := range t.subscriptions() {
-				s.buryAll(context.Background())
+				s.awaitBurials(context.Background())
 			}
 		}
 		failure := e.Err()

@@ -260,7 +260,7 @@ func (s *Subscription) setPaused(ctx context.Context, paused bool) error {
 // exception is a rejected message that the dead-letter topic refuses: it stays
 // pending, Describe says why, and a restart delivers it again.
 func (s *Subscription) Sync(ctx context.Context) error {
-	s.buryAll(ctx)
+	s.awaitBurials(ctx)
 	if err := s.enter(ctx); err != nil {
 		return err
 	}
