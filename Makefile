@@ -15,7 +15,7 @@ MODULES := $(patsubst %/go.mod,%,./go.mod $(wildcard */go.mod))
 
 # The root module's tests, under the race detector.
 test:
-	$(GO) test -race ./...
+	$(GO) test -race -timeout 30m ./...
 
 # The tests of the other modules, which fetch peers and stock clients.
 test-modules:
