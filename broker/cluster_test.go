@@ -50,7 +50,8 @@ func TestNodesAndAProxySpeakTLS(t *testing.T) {
 	bt.Must(topic.Append(t.Context(), wire.Record{}))(t)
 
 	r := bt.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+web.Addr().String()+"/metrics", nil))(t)
-	reply := bt.Must(issuer.Client().Do(r))(t)
+	reply, err := issuer.Client().Do(r)
+	bt.OK(t, err)
 	defer reply.Body.Close() //nolint:errcheck // it has been read
 	if body := string(bt.Must(io.ReadAll(reply.Body))(t)); !strings.Contains(body, `reel_cluster_partitions{state="served"}`) {
 		t.Errorf("the metrics are: %s", body)

@@ -8,6 +8,7 @@ import (
 	"github.com/reel/reel/engine"
 )
 
+//nolint:errcheck,gocritic // an example is kept short
 func ExampleBroker_ServeAdmin() {
 	e, err := engine.Open("data", engine.Options{})
 	if err != nil {

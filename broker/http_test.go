@@ -48,7 +48,8 @@ func TestTLSAndTokensGuardBothListeners(t *testing.T) {
 	get := func(scheme, token string) (int, string) {
 		r := bt.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, scheme+"://"+web.Addr().String()+"/metrics", nil))(t)
 		r.Header.Set("Authorization", "Bearer "+token)
-		reply := bt.Must(issuer.Client().Do(r))(t)
+		reply, err := issuer.Client().Do(r)
+		bt.OK(t, err)
 		defer reply.Body.Close() //nolint:errcheck // it has been read
 		return reply.StatusCode, string(bt.Must(io.ReadAll(reply.Body))(t))
 	}

@@ -213,7 +213,7 @@ goes on with a move even if the command is interrupted; a later move replaces it
 		Example: "reel topic move orders --partition 2 --to c,a,b --server 127.0.0.1:7650",
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(to) == 0 {
-				return errors.New("say which nodes to move to, with --to NODE,...")
+				return errors.New("say which nodes to move to, with --to NODES")
 			}
 			return nil
 		},

@@ -27,7 +27,7 @@ import (
 // realCluster is processes on loopback. The addresses by which they are known are
 // the test's, which carries each connection through a network that it can break.
 type realCluster struct {
-	t      *testing.T
+	t      testing.TB
 	net    *bt.Network
 	names  []string
 	public map[string]string // each node's address in --peers
@@ -40,7 +40,7 @@ type realCluster struct {
 	bound   map[string]string // where each process listens
 }
 
-func newRealCluster(t *testing.T) *realCluster {
+func newRealCluster(t testing.TB) *realCluster {
 	c := &realCluster{
 		t: t, net: bt.NewNetwork(), public: map[string]string{}, dirs: map[string]string{},
 		running: map[string]*exec.Cmd{}, bound: map[string]string{},

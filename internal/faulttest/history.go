@@ -131,10 +131,12 @@ func (h *history) checkLog(final ending) error {
 func (h *history) checkEpochs(final ending) error {
 	c := counter{name: "the epoch", first: 1, end: uint64(final.epoch), reads: h.epochs}
 	for _, s := range h.seeks {
-		if s.outcome == done {
+		switch s.outcome {
+		case done:
 			c.steps = append(c.steps, readCall{s.span, uint64(s.result.Epoch) - 1})
-		} else if s.outcome == unknown {
+		case unknown:
 			c.possible = append(c.possible, s.span)
+		case refused:
 		}
 	}
 	return c.check()

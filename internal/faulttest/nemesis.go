@@ -29,6 +29,7 @@ func (w *Workload) Inflict(target Target, rng *rand.Rand, faults int) {
 		"reset": n.reset, "move": n.move,
 	}
 	names, counts := slices.Sorted(maps.Keys(kinds)), map[string]int{}
+	sleep := func(ms ...int) { time.Sleep(time.Duration(ms[rng.IntN(len(ms))]) * time.Millisecond) }
 	for faults > 0 {
 		var undo []func()
 		for _, victim := range n.victims(min(faults, 1+rng.IntN(4)/3)) {
@@ -38,12 +39,12 @@ func (w *Workload) Inflict(target Target, rng *rand.Rand, faults int) {
 			faults--
 		}
 		// Some faults last long enough for a new leader to answer seeks.
-		time.Sleep([]time.Duration{300, 1500, 3000, 8000}[rng.IntN(4)] * time.Millisecond)
+		sleep(300, 1500, 3000, 8000)
 		target.Net.Heal()
 		for _, f := range undo {
 			f()
 		}
-		time.Sleep([]time.Duration{100, 1000, 2000, 6000}[rng.IntN(4)] * time.Millisecond)
+		sleep(100, 1000, 2000, 6000)
 	}
 	w.t.Logf("faults: %v", counts)
 }

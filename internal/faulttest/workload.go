@@ -61,8 +61,8 @@ func Start(t testing.TB, seed uint64, dial func(host string, o client.Options) *
 	})
 
 	for i, role := range []struct {
-		call  func(*caller, context.Context)
-		pause time.Duration
+		call    func(*caller, context.Context)
+		pauseMs int
 	}{
 		{(*caller).append, 300}, {(*caller).append, 300}, {(*caller).append, 300},
 		{(*caller).readEnd, 300}, {(*caller).readEnd, 300}, {(*caller).readEpoch, 600},
@@ -71,7 +71,7 @@ func Start(t testing.TB, seed uint64, dial func(host string, o client.Options) *
 		c := &caller{Workload: w, id: i, rng: rand.New(rand.NewPCG(seed, uint64(i)))}
 		c.topic, c.sub = open(fmt.Sprint("caller-", i))
 		w.callers.Go(func() {
-			for pause(calling, c.rng, role.pause*time.Millisecond) {
+			for pause(calling, c.rng, time.Duration(role.pauseMs)*time.Millisecond) {
 				limited, cancel := context.WithTimeout(ctx, 10*time.Second)
 				role.call(c, limited)
 				cancel()
@@ -142,7 +142,7 @@ func (c *caller) readEnd(ctx context.Context) {
 	}
 	r := readCall{c.span(start), uint64(end)}
 	c.record(func(h *history) { h.ends = append(h.ends, r) })
-	c.read(ctx, c.topic, wire.AtOffset(end-min(end, 5)), wire.AtOffset(end))
+	_ = c.read(ctx, c.topic, wire.AtOffset(end-min(end, 5)), wire.AtOffset(end)) // what it did see counts
 }
 
 func (w *Workload) read(ctx context.Context, topic *client.Topic, from, to wire.Position) (failure error) {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -354,5 +355,40 @@ func TestALeaderWithABadDiskGivesWay(t *testing.T) {
 		r.fill(topic, 10, 30)
 		r.wantLog(topic, 30)
 		bt.Is(t, r.Nodes["a"].Broker.Health(), wire.ErrFailed, "input/output error")
+	})
+}
+
+func TestALeaderWhoseDiskHangsGivesWay(t *testing.T) {
+	onThree(t, func(t *testing.T, r *rig) {
+		topic := r.onA(wire.TopicOptions{})
+		r.fill(topic, 0, 10)
+		repaired := make(chan struct{})
+		r.Nodes["a"].Disk.SetHook(func(op memfs.Op) error {
+			if op.Kind == memfs.OpSync && strings.Contains(op.Path, "topics") {
+				<-repaired
+			}
+			return nil
+		})
+		r.fill(topic, 10, 30)
+		close(repaired)
+		r.awaitLeader(topic, "a")
+		r.wantLog(topic, 30)
+	})
+}
+
+func TestAFullDiskRefusesAppendsOrFallsBehindAndRecovers(t *testing.T) {
+	onThree(t, func(t *testing.T, r *rig) {
+		topic, large := r.onA(wire.TopicOptions{}), wire.Record{Value: make([]byte, 1<<20)}
+		r.Nodes["c"].Disk.SetCapacity(8 << 20)
+		for range 10 {
+			bt.Must(topic.Append(r.ctx, large))(t)
+		}
+		r.Nodes["a"].Disk.SetCapacity(14 << 20)
+		bt.Is(t, bt.ErrorOf(topic.Append(r.ctx, large)), wire.ErrFull, "reserved")
+		bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
+
+		r.Nodes["c"].Disk.SetCapacity(1 << 30)
+		r.move(topic, "c", "b")
+		bt.Equal(t, "the next offset", bt.Must(topic.Append(r.ctx, large))(t), 10)
 	})
 }

@@ -204,7 +204,7 @@ func (n *Node) SeekableAt(p catalog.Partition) time.Time {
 			return reign.seekableAt
 		}
 	}
-	return time.Time{}
+	return n.afterLeases() // in case this node is about to lead
 }
 
 // Health returns nil while this node is in touch with a quorum, and none of its

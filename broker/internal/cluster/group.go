@@ -28,63 +28,13 @@ const (
 	// leases. Its successor waits this out, so it need not be shorter than an election.
 	renewWindow = 15 * tick
 
+	// A leader whose disk has taken this long over a write makes way. Its heartbeats
+	// do not wait for the disk, so nothing else would unseat it.
+	stallLimit = 100 * tick
+
 	maxMessageBytes  = 1 << 20
 	maxInflightBytes = 8 << 20
 )
-
-// point names an entry of a Raft log.
-type point struct {
-	Index uint64 `json:"index"`
-	Term  uint64 `json:"term"`
-}
-
-// position is how far a machine has got.
-type position struct {
-	point
-	Voters   []uint64 `json:"voters,omitempty"`
-	Learners []uint64 `json:"learners,omitempty"`
-}
-
-// founding is the position at which each founder of a group starts. No log has
-// this entry, so a later member has to begin with a snapshot.
-func founding(founders []uint64) position { return position{point: point{1, 1}, Voters: founders} }
-
-func positionOf(s *pb.Snapshot) position {
-	m := s.GetMetadata()
-	return position{point{m.GetIndex(), m.GetTerm()}, m.GetConfState().GetVoters(), m.GetConfState().GetLearners()}
-}
-
-func (p position) conf() *pb.ConfState {
-	return pb.EnsureConfState(&pb.ConfState{Voters: p.Voters, Learners: p.Learners})
-}
-
-func (p position) snapshot(data []byte) *pb.Snapshot {
-	return &pb.Snapshot{Data: data, Metadata: &pb.SnapshotMetadata{Index: &p.Index, Term: &p.Term, ConfState: p.conf()}}
-}
-
-// ballot is Raft's hard state. Commit may lag.
-type ballot struct {
-	Term   uint64 `json:"term"`
-	Vote   uint64 `json:"vote"`
-	Commit uint64 `json:"commit"`
-}
-
-func (b ballot) initialState(applied position) (*pb.HardState, *pb.ConfState, error) {
-	return &pb.HardState{Term: new(max(b.Term, applied.Term)), Vote: &b.Vote, Commit: new(max(b.Commit, applied.Index))}, applied.conf(), nil
-}
-
-// machine is a group's log and state on one node. One goroutine stores and
-// another applies, while Raft reads; install and apply never overlap.
-type machine interface {
-	raft.Storage
-	// saveBallot and install return once they are durable, and store after sync.
-	saveBallot(ballot) error
-	store([]*pb.Entry) error
-	sync() error
-	install(*pb.Snapshot) error
-	// apply takes the machine through committed entries to a position.
-	apply([]*pb.Entry, position) error
-}
 
 // envelope is a message between the members of a group.
 type envelope struct {
@@ -152,6 +102,7 @@ type group struct {
 type queue struct {
 	messages []*pb.Message
 	running  bool
+	since    time.Duration // when the worker took up what it has in hand
 }
 
 // newGroup starts a member. Proposals reach the leader from others only if
@@ -277,7 +228,7 @@ func (g *group) enqueue(q *queue, m *pb.Message, work func([]*pb.Message) error)
 	if q.messages = append(q.messages, m); q.running {
 		return
 	}
-	q.running = true
+	q.running, q.since = true, g.host.clock()
 	g.workers.Go(func() {
 		var done []*pb.Message
 		for {
@@ -290,6 +241,7 @@ func (g *group) enqueue(q *queue, m *pb.Message, work func([]*pb.Message) error)
 				}
 				g.pump()
 				next, q.messages, q.running = q.messages, nil, len(q.messages) > 0
+				q.since = g.host.clock()
 			})
 			if len(next) == 0 {
 				return
@@ -415,11 +367,22 @@ func (g *group) receive(e envelope) {
 func (g *group) tick(eager bool) {
 	g.do(func() {
 		g.raft.Tick()
+		if g.status.leader == g.seat && len(g.applied.Voters) > 1 && (g.stalled(&g.toStore) || g.stalled(&g.toApply)) {
+			g.host.logger.Error("giving up the lead, since the disk has stalled")
+			g.stepDown()
+		}
 		alone := len(g.applied.Voters) == 1 && g.applied.Voters[0] == g.seat
 		if g.status.leader == raft.None && (alone || eager && g.status.term == 1) && g.raft.BasicStatus().RaftState != raft.StateCandidate {
 			_ = g.raft.Campaign() // the next tick tries again
 		}
 	})
+}
+
+func (g *group) stalled(q *queue) bool { return q.running && g.host.clock()-q.since > stallLimit }
+
+// stepDown ends the term. Raft has no call for that, but does so at word of a later one.
+func (g *group) stepDown() {
+	_ = g.raft.Step(&pb.Message{Type: pb.MsgAppResp.Enum(), From: &g.seat, Term: new(g.status.term + 1)})
 }
 
 func (g *group) current() (status, position) {
@@ -528,25 +491,3 @@ func (g *group) stop() {
 	g.fail(errStopped)
 	g.workers.Wait()
 }
-
-// raftLogger passes on what Raft has to say. Its routine talk is debug output here.
-type raftLogger struct{ *slog.Logger }
-
-func (l raftLogger) say(level slog.Level, format string, v ...any) {
-	if ctx := context.Background(); l.Enabled(ctx, level) {
-		l.Log(ctx, level, "raft", "says", fmt.Sprintf(format, v...))
-	}
-}
-
-func (l raftLogger) Debug(...any)                     {}
-func (l raftLogger) Debugf(string, ...any)            {}
-func (l raftLogger) Info(v ...any)                    { l.Infof("%s", fmt.Sprint(v...)) }
-func (l raftLogger) Infof(format string, v ...any)    { l.say(slog.LevelDebug, format, v...) }
-func (l raftLogger) Warning(v ...any)                 { l.Info(v...) }
-func (l raftLogger) Warningf(format string, v ...any) { l.Infof(format, v...) }
-func (l raftLogger) Error(v ...any)                   { l.Errorf("%s", fmt.Sprint(v...)) }
-func (l raftLogger) Errorf(format string, v ...any)   { l.say(slog.LevelError, format, v...) }
-func (l raftLogger) Fatal(v ...any)                   { l.Panic(v...) }
-func (l raftLogger) Fatalf(format string, v ...any)   { l.Panicf(format, v...) }
-func (l raftLogger) Panic(v ...any)                   { panic(fmt.Sprint(v...)) }
-func (l raftLogger) Panicf(format string, v ...any)   { panic(fmt.Sprintf(format, v...)) }

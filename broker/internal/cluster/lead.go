@@ -44,7 +44,7 @@ func (r *replica) serve(ctx context.Context, s status) (heir uint64, err error) 
 	n, p := r.node, r.partition.Load()
 	var seekableAt time.Time
 	if !s.first {
-		seekableAt = time.Now().Add(renewWindow + n.longestLease())
+		seekableAt = n.afterLeases()
 	}
 	refusal := &wire.NotLeaderError{Topic: p.Topic, Partition: p.Number}
 	r.files.RLock()
@@ -87,12 +87,14 @@ func (r *replica) serve(ctx context.Context, s status) (heir uint64, err error) 
 	return heir, nil
 }
 
-func (n *Node) longestLease() time.Duration {
+// afterLeases returns when no client can still hold a lease from a leader that has
+// been succeeded by now.
+func (n *Node) afterLeases() time.Time {
 	lease := n.options.Lease
 	for _, m := range n.metadata().Roster.Members {
 		lease = max(lease, m.Lease)
 	}
-	return lease
+	return time.Now().Add(renewWindow + lease)
 }
 
 // tend makes the group agree with the map. It returns the member that should take

@@ -57,12 +57,12 @@ func TestAMoveUnderLoadKeepsOffsetsAndCursors(t *testing.T) {
 }
 
 func TestAMoveGoesOnAfterACrash(t *testing.T) {
-	for _, delay := range []time.Duration{0, 50, 150, 250, 350, 450, 550} {
+	for delay := time.Duration(0); delay < 600*time.Millisecond; delay += 90 * time.Millisecond {
 		onThree(t, func(t *testing.T, r *rig) {
 			topic := r.create("t", wire.TopicOptions{}, wire.Layout{Replicas: 1, On: []string{"a"}})
 			r.fill(topic, 0, 50)
 			bt.Must(topic.Move(r.ctx, "b"))(t)
-			time.Sleep(delay * time.Millisecond)
+			time.Sleep(delay)
 			r.Nodes["a"].Kill(nil)
 			r.Nodes["b"].Kill(nil)
 			r.StartAll()

@@ -207,7 +207,7 @@ func (n *Node) adoptTopics(ctx context.Context) error {
 		for _, topic := range local.Topics() {
 			entry := local.Lookup(topic)
 			if other := m.Topics[topic]; other != nil || entry == nil {
-				if other != nil && !(other.Homes[0].Adopted && other.Homes[0].Founders[0] == n.self.ID) {
+				if other != nil && (!other.Homes[0].Adopted || other.Homes[0].Founders[0] != n.self.ID) {
 					n.logger.Error("a topic of this directory stays out of the cluster, which has another of its name", "topic", topic)
 				}
 				continue

@@ -124,8 +124,7 @@ func (g *group) abdicate(ctx context.Context, term, heir uint64) {
 	}
 	g.do(func() {
 		if g.status.term == term {
-			// Raft has no call for stepping down, but does so at word of a later term.
-			_ = g.raft.Step(&pb.Message{Type: pb.MsgAppResp.Enum(), From: &g.seat, Term: new(term + 1)})
+			g.stepDown()
 		}
 	})
 }
