@@ -191,16 +191,14 @@ func (c *Consumer) Close() error {
 	c.fail(errConsumerClosed)
 	var lost error
 	for _, l := range c.ownLegs() {
-		if l.link != nil {
-			l.lost = nil // that was before, and its messages have come again
-		}
 		for l.link != nil && ctx.Err() == nil {
 			_ = c.changed.wait(ctx, &c.mu) // its error is ctx's
 		}
 		if l.link != nil && l.settles > l.synced {
-			l.lost = fmt.Errorf("broker is %w: no answer in %v", ErrUnavailable, closeTimeout)
+			lost = fmt.Errorf("broker is %w: no answer in %v", ErrUnavailable, closeTimeout)
+		} else if l.lostLately {
+			lost = cmp.Or(lost, l.lost)
 		}
-		lost = cmp.Or(lost, l.lost)
 	}
 	if sound && lost != nil {
 		return lostAcks(lost)

@@ -71,6 +71,20 @@ func TestSyncAndCloseTellOfAcksThatWereLost(t *testing.T) {
 	})
 }
 
+func TestCloseDoesNotTellOfAcksWhoseMessagesCameAgain(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		_, c := s.consume(1, client.SubscriptionOptions{})
+		m := Take(s, c, 1)[0]
+		s.peer.Link().Up.Hold()
+		OK(s, c.Ack(m.Receipt))
+		s.peer.Link().CutClient()
+		synctest.Wait()
+		OK(s, c.Ack(Take(s, c, 1)[0].Receipt))
+		s.Stop()
+		OK(s, c.Close())
+	})
+}
+
 func TestMessageThatKillsItsConsumerIsDeadLettered(t *testing.T) {
 	play(t, 1, func(s *scene) {
 		sub, first := s.consume(10, client.SubscriptionOptions{Mode: client.Shared, MaxAttempts: 3})

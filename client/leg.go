@@ -48,6 +48,7 @@ type leg struct {
 	settles, synced uint64
 	left            error // why the last attachment ended
 	lost            error // left, if acks may have been lost to it and nobody has been told
+	lostLately      bool  // since it last attached; the messages of earlier losses have come again
 	// handlers cancel the contexts of worker pools, which last for one epoch of one attachment.
 	handlers map[*pool]context.CancelCauseFunc
 }
@@ -178,7 +179,7 @@ func (a *attachment) opened(reply *wire.Reply) {
 	l, c, now := a.leg, a.leg.consumer, reply.Attached
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l.link, a.since = a, c.client.now()
+	l.link, l.lostLately, a.since = a, false, c.client.now()
 	l.ticket.Attachment, l.ticket.Epoch = uint64(c.id)<<32|uint64(a.turn), now.Epoch
 	if l.incarnation != now.Incarnation {
 		l.incarnation, l.bornAt = now.Incarnation, a.turn
@@ -323,7 +324,7 @@ func (a *attachment) ended(err error) {
 	case err == nil:
 		err = l.left
 	case l.settles > l.synced && !sought:
-		l.lost = err
+		l.lost, l.lostLately = err, true
 	}
 	l.fence(err)
 	l.link, l.ticket.Attachment, l.left = nil, 0, err

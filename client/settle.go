@@ -108,7 +108,7 @@ func (c *Consumer) eachRange(rs []Receipt, f func(*leg, wire.Pass, Range)) (err 
 				err = fmt.Errorf("%w: %d, and the subscription is in epoch %d", ErrStaleEpoch, t.Epoch, l.ticket.Epoch)
 			}
 		case t.Attachment != l.ticket.Attachment:
-			l.lost = l.left
+			l.lost, l.lostLately = l.left, l.ticket.Attachment == 0
 		default:
 			if last != l && last != nil {
 				last.settled()
