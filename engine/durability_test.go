@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -356,8 +357,6 @@ func TestOpeningReadsTheTailAndNotTheLog(t *testing.T) {
 func TestManyTopicsStayWithinTheirDescriptorsAndIdleForFree(t *testing.T) {
 	topics := scaled(200, 10_000)
 	withRig(t, engine.Options{}, func(r *rig) {
-		r.sleep(time.Minute)
-		goroutines := runtime.NumGoroutine()
 		r.fs.SetHook(func(op memfs.Op) error {
 			if (op.Kind == memfs.OpOpen || op.Kind == memfs.OpCreate) && r.fs.Stats().OpenFiles >= 256 {
 				return syscall.EMFILE
@@ -372,8 +371,14 @@ func TestManyTopicsStayWithinTheirDescriptorsAndIdleForFree(t *testing.T) {
 			r.want(r.readAll(must(r.e.LookupTopic(r.ctx, name))), "0-9")
 		}
 		r.sleep(time.Minute)
-		if mappings := r.fs.Stats().Mappings; mappings > 16384 || runtime.NumGoroutine() > goroutines+2 {
-			r.Fatalf("%d mappings, and %d goroutines where there were %d", mappings, runtime.NumGoroutine(), goroutines)
+		if mappings := r.fs.Stats().Mappings; mappings > 16384 {
+			r.Fatalf("%d mappings", mappings)
+		}
+		// A stack dump, unlike runtime.NumGoroutine, is exact while others are exiting.
+		stacks := make([]byte, 1<<20)
+		stacks = stacks[:runtime.Stack(stacks, true)]
+		if regexp.MustCompile(`reel/(engine|internal/commitlog)\.`).Match(stacks) {
+			r.Fatalf("an idle topic has a goroutine:\n%s", stacks)
 		}
 		r.fs.SetHook(func(op memfs.Op) error { return fmt.Errorf("an idle engine made a call: %v", op) })
 		r.sleep(time.Hour)
