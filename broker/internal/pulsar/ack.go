@@ -1,6 +1,7 @@
 package pulsar
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -47,26 +48,31 @@ func (c *consumer) ack(cmd *protocol.Ack) error {
 	case cmd.Type == protocol.Cumulative:
 		return c.ackThrough(t, sent, cmd.IDs)
 	}
-	var refused error
-	ranges := make([]wire.Range, 0, len(cmd.IDs))
-	for i := range cmd.IDs {
-		// Acks carry no epoch. This, and the engine's record of what each feed was
-		// given, are the fence against those from before a seek.
-		if first, ok := entry.Offset(&cmd.IDs[i]); ok && first < sent {
-			ranges, _ = c.group.ledger.ack(ranges, first, cmd.IDs[i].AckSet)
-		} else {
-			refused = errNotHeld
-		}
-	}
 	if cmd.Fault.Set && !c.faulted {
 		c.faulted = true
 		c.conn.logger.Warn("a consumer has begun to discard entries that it cannot read",
-			"topic", c.group.partition.Topic, "subscription", c.group.name, "offsets", ranges, "fault", cmd.Fault.Value)
+			"topic", c.group.partition.Topic, "subscription", c.group.name, "fault", cmd.Fault.Value)
 	}
-	if err := t.feed.Ack(t.feed.Epoch(), ranges...); err != nil {
-		return err
+	var refused error
+	var covered coverage
+	var singles []wire.Range
+	for _, id := range cmd.IDs {
+		// Acks carry no epoch. This, and the engine's record of what each feed was
+		// given, are the fence against those from before a seek.
+		first, ok := entry.Offset(&id)
+		if !ok || first >= sent {
+			refused = errNotHeld
+			continue
+		}
+		if covered = c.group.ledger.covers(covered.offsets, first, id.AckSet); !covered.listed {
+			singles = append(singles, covered.offsets...)
+		} else if err := t.feed.Ack(t.feed.Epoch(), covered.offsets...); err != nil {
+			refused = err
+		} else {
+			c.group.ledger.record(first, id.AckSet)
+		}
 	}
-	return refused
+	return cmp.Or(t.feed.Ack(t.feed.Epoch(), singles...), refused)
 }
 
 func (c *consumer) ackThrough(t *tap, sent wire.Offset, ids []protocol.MessageID) error {
@@ -82,20 +88,21 @@ func (c *consumer) ackThrough(t *tap, sent wire.Offset, ids []protocol.MessageID
 		// After a reconnect, the client will hide what it has acked and never ack it
 		// again. Where there has been no seek, the ack can wait for the message.
 		if epoch == 1 && first < c.group.partition.log.Offsets().End {
-			if end := c.group.ledger.extent(first).End; len(ids[0].AckSet) == 0 {
-				c.mu.Lock()
-				t.ackedAhead = max(t.ackedAhead, end)
-				c.conn.out.schedule(c)
-				c.mu.Unlock()
-			}
+			floor := c.group.ledger.covers(nil, first, ids[0].AckSet).floor
+			c.mu.Lock()
+			t.ackedAhead = max(t.ackedAhead, floor)
+			c.conn.out.schedule(c)
+			c.mu.Unlock()
 		}
 		return errNotHeld
 	}
-	_, floor := c.group.ledger.ack(nil, first, ids[0].AckSet)
-	if floor == 0 {
-		return nil
+	if floor := c.group.ledger.covers(nil, first, ids[0].AckSet).floor; floor > 0 {
+		if err := t.feed.AckThrough(epoch, wire.AnyPass, floor-1); err != nil {
+			return err
+		}
 	}
-	return t.feed.AckThrough(epoch, wire.AnyPass, floor-1)
+	c.group.ledger.record(first, ids[0].AckSet)
+	return nil
 }
 
 func (c *conn) redeliver(cmd *protocol.Redeliver) {

@@ -72,7 +72,7 @@ func newConn(g *Gateway, socket net.Conn) *conn {
 	c := &conn{
 		Gateway: g, socket: socket, in: bufio.NewReaderSize(socket, smallFrameBytes),
 		logger: g.options.Logger.With("protocol", "pulsar", "client", socket.RemoteAddr().String()),
-		out:    newOutbox(socket), tasks: newTasks(),
+		out:    newOutbox(socket, g.options.MaxBufferedBytes), tasks: newTasks(),
 	}
 	c.hostName = hostOf(c)
 	c.ctx, c.cancel = context.WithCancel(g.ctx)

@@ -272,3 +272,23 @@ func TestANonPersistentTopicKeepsNothingForAbsentConsumers(t *testing.T) {
 		c.want("Success", "1=heard")
 	})
 }
+
+func TestAChangeOfModeForgetsHowBatchesWentOut(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.publish("a,b")
+		c := w.connect().say(subscribe(protocol.Shared, "c"), flow(9), &protocol.CloseConsumer{}).want("Success", "0=a,b", "Success")
+		c.say(subscribe(protocol.KeyShared, "c"), flow(9)).want("Success", "0=a", "1=b").say(ack(id(0)))
+		w.wantBacklog(1)
+	})
+}
+
+func TestAConnectionsConsumersShareABudget(t *testing.T) {
+	inWorldWith(t, nil, Options{MaxBufferedBytes: 1}, func(w *world) {
+		w.appendNative(wire.Record{Value: []byte("a")}, wire.Record{Value: []byte("b")})
+		second := subscribe(protocol.Exclusive, "c")
+		second.Consumer, second.Subscription = 1, "second"
+		c := w.connect().say(subscribe(protocol.Exclusive, "c"), flow(1)).want("Success", "0=a")
+		c.say(second, &protocol.Flow{Consumer: 1, Permits: 9}).want("Success")
+		c.say(flow(1)).want("1=b", "0=a", "1=b")
+	})
+}

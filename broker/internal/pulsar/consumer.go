@@ -32,8 +32,8 @@ type consumer struct {
 	priority               int
 	subscriptionProperties map[string]string
 
-	scheduled bool // guarded by the outbox
-	faulted   bool // it has discarded an entry; the reader's own
+	scheduled, starved bool // guarded by the outbox
+	faulted            bool // it has discarded an entry; the reader's own
 
 	// These carry over from one tap to the next, under the group's control.
 	epoch    wire.Epoch
@@ -106,7 +106,7 @@ func (c *consumer) start(t *tap) {
 		c.dismiss(true) // it was between taps during a seek
 	}
 	c.epoch, c.standing = epoch, t.feed.Standing()
-	c.group.ledger.enter(epoch)
+	c.group.ledger.enter(epoch, c.mode)
 	c.mu.Lock()
 	if c.away {
 		c.mu.Unlock()
@@ -158,6 +158,7 @@ func (c *consumer) untap() *tap {
 	if c.tap = nil; t != nil {
 		t.cancel()
 		t.parcels, t.borrowed = nil, nil
+		c.conn.out.unreserve(t.queuedBytes)
 	}
 	return t
 }

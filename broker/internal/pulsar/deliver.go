@@ -86,17 +86,29 @@ func (p *parcel) pass(end wire.Offset) (count int) {
 
 // accept is the sink's Deliver.
 func (c *consumer) accept(t *tap, d *wire.Delivery) (more bool) {
-	p, n := newParcel(d.Batches, d.Spans...), d.Count()
+	kept, more := c.enqueue(t, d)
+	for i := 0; !kept && i < len(d.Spans); i++ {
+		_ = t.feed.Release(d.Epoch, d.Pass, d.Spans[i].Range) // if the feed has ended, they are released already
+	}
+	return more
+}
+
+// enqueue keeps a copy of d, unless the connection's consumers hold too much already.
+func (c *consumer) enqueue(t *tap, d *wire.Delivery) (kept, more bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	n := d.Count()
 	if c.tap != t || n == 0 {
-		return c.tap == t
+		return false, c.tap == t
 	}
-	t.parcels = append(t.parcels, p)
-	t.queued, t.queuedBytes, t.credit = t.queued+n, t.queuedBytes+len(p.bytes), t.credit-n
-	t.paused = t.queuedBytes >= maxQueuedBytes
-	c.conn.out.schedule(c)
-	return !t.paused
+	t.credit -= n
+	if kept = c.conn.out.reserve(c, len(d.Batches)); kept {
+		t.parcels = append(t.parcels, newParcel(d.Batches, d.Spans...))
+		t.queued, t.queuedBytes = t.queued+n, t.queuedBytes+len(d.Batches)
+		c.conn.out.schedule(c)
+	}
+	t.paused = !kept || t.queuedBytes >= maxQueuedBytes
+	return kept, !t.paused
 }
 
 // next returns the queue from which c may send now, or nil. It needs mu.
@@ -184,6 +196,7 @@ func (t *turn) sendFrom(queue *[]*parcel) {
 	(*queue)[0], *queue = nil, (*queue)[1:]
 	if own {
 		t.tap.queuedBytes -= len(p.bytes)
+		t.conn.out.unreserve(len(p.bytes))
 	} else {
 		close(p.taken)
 	}

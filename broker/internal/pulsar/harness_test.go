@@ -57,7 +57,7 @@ func inWorldWith(t *testing.T, tokens *auth.Tokens, o Options, f func(*world)) {
 		w := &world{T: t, ctx: t.Context(), engine: must(engine.Open("/data", storage))}
 		defer func() { noError(w.engine.Close()) }()
 		w.catalog = must(catalog.Open(w.ctx, w.engine, catalog.Options{Tokens: tokens}))
-		o.Logger, o.FrameTimeout, o.MaxBufferedBytes = slog.New(slog.DiscardHandler), time.Second, 64<<20
+		o.Logger, o.FrameTimeout, o.MaxBufferedBytes = slog.New(slog.DiscardHandler), time.Second, cmp.Or(o.MaxBufferedBytes, 64<<20)
 		o.MaxConnections, o.MaxConnectionsPerHost = cmp.Or(o.MaxConnections, 100), cmp.Or(o.MaxConnectionsPerHost, 100)
 		w.gateway = must(New(w.catalog, o))
 		defer w.gateway.Close()

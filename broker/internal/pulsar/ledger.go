@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"math/bits"
+	"slices"
 	"sync"
 
 	"github.com/reel/reel/broker/internal/pulsar/entry"
@@ -18,6 +19,7 @@ import (
 type ledger struct {
 	mu      sync.Mutex
 	epoch   wire.Epoch
+	mode    wire.Mode
 	lines   map[wire.Offset]line
 	pruneAt int
 }
@@ -49,12 +51,12 @@ func (l *ledger) reset() {
 	l.epoch, l.lines = 0, nil
 }
 
-// enter forgets what went out before a seek.
-func (l *ledger) enter(epoch wire.Epoch) {
+// enter forgets what went out before a seek, or in another mode.
+func (l *ledger) enter(epoch wire.Epoch, mode wire.Mode) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if epoch > l.epoch {
-		l.epoch, l.lines = epoch, nil
+	if epoch > l.epoch || mode != l.mode {
+		l.epoch, l.mode, l.lines = epoch, mode, nil
 	}
 }
 
@@ -105,46 +107,70 @@ func (l *ledger) extent(first wire.Offset) wire.Range {
 	return wire.Range{First: first, End: first + wire.Offset(max(l.lines[first].offsets, 1))}
 }
 
-// ack appends the offsets that an ack newly covers. It also returns the offset
-// below which the entry has nothing unacked.
-func (l *ledger) ack(dst []wire.Range, first wire.Offset, set protocol.AckSet) (_ []wire.Range, floor wire.Offset) {
+// after returns which messages of the entry an ack with set leaves unacked.
+func (n line) after(set protocol.AckSet) protocol.AckSet {
+	left := n.before()
+	left.Keep(set)
+	return left
+}
+
+// before returns a copy of which messages of the entry are unacked.
+func (n line) before() protocol.AckSet {
+	if n.form == masked {
+		return slices.Clone(n.unacked)
+	}
+	return protocol.AckSet(nil).With(0, n.messages)
+}
+
+// coverage is what an ack comes to.
+type coverage struct {
+	offsets []wire.Range // that it newly covers
+	floor   wire.Offset  // below which the entry has nothing unacked
+	listed  bool         // the entry has a line, so there is something to record
+}
+
+// covers changes nothing, since the engine may refuse the ack: the entry may have
+// passed to another consumer, whose own ack will need the line. It reuses buf.
+func (l *ledger) covers(buf []wire.Range, first wire.Offset, set protocol.AckSet) coverage {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n, listed := l.lines[first]
+	c := coverage{buf[:0], first, listed}
+	if set.First() >= 0 && n.messages < 2 {
+		return c // with the size unknown, no bit can be trusted
+	}
+	var left protocol.AckSet
+	if set.First() >= 0 {
+		left = n.after(set)
+	}
+	if left.First() < 0 {
+		c.floor += wire.Offset(max(n.offsets, 1))
+		c.offsets = append(c.offsets, wire.Range{First: first, End: c.floor})
+	} else if n.offsets > 1 {
+		c.floor += wire.Offset(left.First())
+		for i, word := range n.before() {
+			for acked := word &^ left[i]; acked != 0; acked &= acked - 1 {
+				c.offsets = appendOffset(c.offsets, first+wire.Offset(i*64+bits.TrailingZeros64(acked)))
+			}
+		}
+	}
+	return c
+}
+
+// record notes an ack that the engine has taken.
+func (l *ledger) record(first wire.Offset, set protocol.AckSet) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := l.lines[first]
-	all := wire.Range{First: first, End: first + wire.Offset(max(n.offsets, 1))}
-	if set.First() < 0 {
+	if set.First() >= 0 && n.messages < 2 {
+		return
+	}
+	if n.unacked = n.after(set); n.unacked.First() < 0 {
 		delete(l.lines, first)
-		return append(dst, all), all.End
+		return
 	}
-	if n.messages < 2 {
-		return dst, first // with the size unknown, no bit can be trusted
-	}
-	if n.form != masked {
-		n.form, n.unacked = masked, protocol.AckSet(nil).With(0, n.messages)
-		l.lines[first] = n
-	}
-	for i := 0; n.offsets > 1 && i < len(n.unacked); i++ {
-		acked := n.unacked[i]
-		if i < len(set) {
-			acked &^= set[i]
-		}
-		for ; acked != 0; acked &= acked - 1 {
-			dst = appendOffset(dst, first+wire.Offset(i*64+bits.TrailingZeros64(acked)))
-		}
-	}
-	n.unacked.Keep(set)
-	switch lowest := n.unacked.First(); {
-	case lowest < 0 && n.offsets == 1:
-		dst = append(dst, all)
-		fallthrough
-	case lowest < 0:
-		delete(l.lines, first)
-		return dst, all.End
-	case n.offsets == 1:
-		return dst, first
-	default:
-		return dst, first + wire.Offset(lowest)
-	}
+	n.form = masked
+	l.lines[first] = n
 }
 
 func appendOffset(rs []wire.Range, o wire.Offset) []wire.Range {

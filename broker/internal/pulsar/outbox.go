@@ -31,10 +31,14 @@ type outbox struct {
 	commands []byte
 	ready    []*consumer
 	ending   bool
+	// room is what is left of the budget for the consumers' parcels. The starved
+	// have been refused some, and get a turn when there is room again.
+	room    int64
+	starved []*consumer
 }
 
-func newOutbox(socket net.Conn) *outbox {
-	o := &outbox{socket: socket}
+func newOutbox(socket net.Conn, budget int64) *outbox {
+	o := &outbox{socket: socket, room: budget}
 	o.changed.L = &o.mu
 	return o
 }
@@ -56,9 +60,39 @@ func (o *outbox) send(cmds ...protocol.Command) {
 func (o *outbox) schedule(c *consumer) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.enqueue(c)
+}
+
+func (o *outbox) enqueue(c *consumer) {
 	if !c.scheduled && !o.ending {
 		c.scheduled, o.ready = true, append(o.ready, c)
 		o.changed.Broadcast()
+	}
+}
+
+// reserve takes n bytes of the budget for c, unless it is used up.
+func (o *outbox) reserve(c *consumer, n int) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.room > 0 {
+		o.room -= int64(n)
+		return true
+	}
+	if !c.starved {
+		c.starved, o.starved = true, append(o.starved, c)
+	}
+	return false
+}
+
+func (o *outbox) unreserve(n int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.room += int64(n); o.room > 0 {
+		for _, c := range o.starved {
+			c.starved = false
+			o.enqueue(c)
+		}
+		o.starved = nil
 	}
 }
 
