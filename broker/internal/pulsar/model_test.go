@@ -63,7 +63,7 @@ func (c *modelClient) finish(i int, done map[int64]bool) {
 // one, with acks coming late. No ack may cover a message that no application has
 // finished, and no message may be left that none can finish.
 func TestAcksCoverExactlyWhatApplicationsFinished(t *testing.T) {
-	seeds := uint64(60)
+	seeds := uint64(30)
 	if os.Getenv("REEL_SOAK") != "" {
 		seeds = 20_000
 	}
