@@ -328,9 +328,14 @@ func (l *raftLog) apply(entries []*pb.Entry, to position) error {
 			}
 		}
 	}
-	// The log can apply the changes again, so they need no sync.
+	// The log can apply the changes again, so they need no sync. But that takes a
+	// quorum of the members as last saved, and one that has left deletes its copy.
+	write := l.host.DB().Topic(l.id).Apply
+	if reconfigured {
+		write = l.host.DB().Topic(l.id).Commit
+	}
 	if reconfigured || !changes.Empty() {
-		if err := errors.Join(p.addTo(&changes), l.host.DB().Topic(l.id).Apply(&changes)); err != nil {
+		if err := errors.Join(p.addTo(&changes), write(&changes)); err != nil {
 			return err
 		}
 	}
