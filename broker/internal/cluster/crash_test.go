@@ -5,8 +5,10 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/reel/reel/broker"
 	bt "github.com/reel/reel/internal/brokertest"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
@@ -37,4 +39,36 @@ func TestAMoveSurvivesTheLossOfEachWriteToTheNewNodesState(t *testing.T) {
 			r.wantLog(topic, 10)
 		})
 	}
+}
+
+func TestATopicThatCannotBeAdoptedHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := bt.NewCluster(t, "a")
+		a := c.Nodes["a"]
+		asNode := a.Options.Cluster
+		a.Options.Cluster = broker.ClusterOptions{}
+		a.Start()
+		r := newRig(t, c)
+		bad := r.create("bad", wire.TopicOptions{}, wire.Layout{})
+		r.fill(bad, 0, 10)
+		dir := "/data/topics/" + bt.Must(a.Disk.List("/data/topics"))(t)[0]
+		good := r.create("good", wire.TopicOptions{}, wire.Layout{})
+		r.fill(good, 0, 10)
+		a.Kill(nil)
+
+		a.Disk.SetHook(func(op memfs.Op) error {
+			if strings.HasPrefix(op.Path, dir) {
+				return errDisk
+			}
+			return nil
+		})
+		a.Options.Cluster = asNode
+		a.Start()
+		refused(t, a, `topic "bad"`, errDisk.Error())
+		r.wantLog(good, 10)
+
+		a.Kill(nil) // which mends the disk
+		c.StartAll()
+		r.wantLog(bad, 10)
+	})
 }

@@ -125,7 +125,7 @@ func (n *Node) create(m *metadata, mine map[uint64]catalog.Partition, records ma
 	}
 	var c state.NodeChange
 	for group, p := range mine {
-		if _, ok := records[group]; ok {
+		if _, ok := records[group]; ok || n.replica(group) != nil {
 			continue
 		}
 		record := replicaRecord{Group: group, Seat: p.Seats[n.self.Name], Storage: id}
@@ -135,7 +135,8 @@ func (n *Node) create(m *metadata, mine map[uint64]catalog.Partition, records ma
 			if records[group], err = n.takeOver(p, record); err == nil {
 				continue
 			} else if !errors.Is(err, wire.ErrNotFound) {
-				return err
+				n.keepBroken(record, p, err)
+				continue
 			}
 		}
 		var rows state.Change
@@ -152,6 +153,17 @@ func (n *Node) create(m *metadata, mine map[uint64]catalog.Partition, records ma
 		records[group] = record
 	}
 	return n.db.CommitNode(&c)
+}
+
+// keepBroken stands in for a topic that could not be adopted, so that Health reports
+// it and the node's other partitions are served. The next start tries again.
+func (n *Node) keepBroken(record replicaRecord, p catalog.Partition, err error) {
+	r := n.newReplica(record, p)
+	r.broken = err
+	r.logger.Error("cannot open a replica", "error", err)
+	replicas := maps.Clone(*n.replicas.Load())
+	replicas[record.Group] = r
+	n.replicas.Store(&replicas)
 }
 
 func addReplica(c *state.NodeChange, record replicaRecord, rows *state.Change, p progress) error {

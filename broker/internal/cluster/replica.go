@@ -49,13 +49,19 @@ type replica struct {
 	idle      atomic.Int32 // ticks since the last write
 }
 
-// openReplica starts a replica. One that cannot be opened is kept, and reported
-// by Health, so that the node's other partitions are served.
-func (n *Node) openReplica(record replicaRecord, p catalog.Partition, b ballot) *replica {
-	r := &replica{node: n, record: record, ballot: b, wake: make(chan struct{}, 1)}
+func (n *Node) newReplica(record replicaRecord, p catalog.Partition) *replica {
+	r := &replica{node: n, record: record, wake: make(chan struct{}, 1)}
 	r.host, r.logger = n.host, n.logger.With("topic", p.Topic, "partition", p.Number)
 	r.ctx, r.stop = context.WithCancel(n.ctx)
 	r.partition.Store(&p)
+	return r
+}
+
+// openReplica starts a replica. One that cannot be opened is kept, and reported
+// by Health, so that the node's other partitions are served.
+func (n *Node) openReplica(record replicaRecord, p catalog.Partition, b ballot) *replica {
+	r := n.newReplica(record, p)
+	r.ballot = b
 	var lead leadership
 	if r.broken = r.open(record.Storage); r.broken == nil {
 		r.group, r.broken = newGroup(record.Group, record.Seat, r, r.current().Applied, false, groupHost{
