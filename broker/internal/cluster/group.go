@@ -87,6 +87,7 @@ type group struct {
 	raft     *raft.RawNode
 	status   status
 	applied  position
+	changing bool   // Raft has a membership that applied does not show yet
 	last     uint64 // the index of the newest entry
 	restored uint64 // the index of the last snapshot that Raft accepted
 	toStore  queue
@@ -224,6 +225,14 @@ func (g *group) route(m *pb.Message) {
 	}
 }
 
+// respond tells those who wait for a piece of work that it is done, once.
+func (g *group) respond(work *pb.Message) {
+	for _, response := range work.Responses {
+		g.route(response)
+	}
+	work.Responses = nil
+}
+
 func (g *group) enqueue(q *queue, m *pb.Message, work func([]*pb.Message) error) {
 	if q.messages = append(q.messages, m); q.running {
 		return
@@ -235,9 +244,7 @@ func (g *group) enqueue(q *queue, m *pb.Message, work func([]*pb.Message) error)
 			var next []*pb.Message
 			g.do(func() {
 				for _, m := range done {
-					for _, response := range m.Responses {
-						g.route(response)
-					}
+					g.respond(m)
 				}
 				g.pump()
 				next, q.messages, q.running = q.messages, nil, len(q.messages) > 0
@@ -323,8 +330,13 @@ func (g *group) applyAll(commits []*pb.Message) error {
 					return err
 				}
 				conf := g.raft.ApplyConfChange(&change)
-				to.Voters, to.Learners = conf.Voters, conf.Learners
+				to.Voters, to.Learners, g.changing = conf.Voters, conf.Learners, true
 			}
+		}
+		// Raft hears before the machine, which may trim these entries as it applies them:
+		// to campaign, Raft reads all that it takes to be unapplied, and panics if it cannot.
+		for _, m := range commits {
+			g.respond(m)
 		}
 		return nil
 	})
@@ -335,7 +347,7 @@ func (g *group) applyAll(commits []*pb.Message) error {
 		return err
 	}
 	g.do(func() {
-		g.applied = to
+		g.applied, g.changing = to, false
 		g.wake()
 		if s := g.status; !s.leading && s.leader == g.seat && s.term == to.Term {
 			s.leading, s.first = true, from.Index == 1 && entries[0].GetTerm() == s.term

@@ -57,7 +57,7 @@ func (g *group) heir(term uint64, seats []uint64) (heir uint64) {
 // have arrived, so a move never lowers the number of copies on the way.
 func (g *group) steer(term uint64, want []uint64) (mustLeave bool) {
 	g.do(func() {
-		if !g.leads(term) {
+		if !g.leads(term) || g.changing {
 			return
 		}
 		kind, seat := g.nextStep(want)

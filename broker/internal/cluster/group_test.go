@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+)
+
+// memory is a machine that keeps nothing but its log, and trims all that it applies.
+type memory struct {
+	*raft.MemoryStorage
+	ballot  ballot
+	start   position
+	trimmed func()
+}
+
+func (m *memory) InitialState() (*pb.HardState, *pb.ConfState, error) {
+	return m.ballot.initialState(m.start)
+}
+
+func (m *memory) saveBallot(ballot) error         { return nil }
+func (m *memory) store(entries []*pb.Entry) error { return m.Append(entries) }
+func (m *memory) sync() error                     { return nil }
+func (m *memory) install(s *pb.Snapshot) error    { return m.ApplySnapshot(s) }
+
+func (m *memory) apply(_ []*pb.Entry, to position) error {
+	defer m.trimmed()
+	return m.Compact(to.Index)
+}
+
+// lone is the first member of a group of three, whose others the test speaks for.
+// It has just started, in term 2.
+type lone struct {
+	*group
+	memory *memory
+}
+
+func startLone(t *testing.T) lone {
+	m := &memory{MemoryStorage: raft.NewMemoryStorage(), ballot: ballot{Term: 2}, start: founding([]uint64{1, 2, 3}), trimmed: func() {}}
+	if err := m.install(m.start.snapshot(nil)); err != nil {
+		t.Fatal(err)
+	}
+	began := time.Now()
+	g, err := newGroup(2, 1, m, m.start, false, groupHost{
+		logger: slog.New(slog.DiscardHandler), clock: func() time.Duration { return time.Since(began) },
+		send: func(envelope) {}, changed: func(status) {},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(g.stop)
+	return lone{g, m}
+}
+
+// hear gives the member a message from the second, and lets it finish its work.
+func (l lone) hear(kind pb.MessageType, term uint64, stamp time.Duration, m *pb.Message) {
+	m.Type, m.Term, m.From, m.To = &kind, &term, new(uint64(2)), &l.seat
+	l.receive(envelope{stamp: stamp, message: m})
+	synctest.Wait()
+}
+
+func (l lone) campaign() { l.do(func() { _ = l.raft.Campaign() }) }
+
+func TestAMemberCanCampaignWhileItTrims(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := startLone(t)
+		l.memory.trimmed = l.campaign
+		one, two := new(uint64(1)), new(uint64(2))
+		l.hear(pb.MsgApp, 2, 0, &pb.Message{Index: one, LogTerm: one, Commit: two, Entries: []*pb.Entry{{Index: two, Term: two}}})
+		if s, at := l.current(); s.err != nil || at.Index != 2 {
+			t.Errorf("it has applied entry %d, and has the error %v", at.Index, s.err)
+		}
+	})
+}
