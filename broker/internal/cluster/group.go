@@ -362,7 +362,8 @@ func (g *group) receive(e envelope) {
 	m := e.message
 	g.do(func() {
 		g.echo = e.stamp
-		if m.GetType() == pb.MsgHeartbeatResp && m.GetTerm() == g.status.term {
+		// Only in a term that this process leads is the stamp from its own clock.
+		if m.GetType() == pb.MsgHeartbeatResp && m.GetTerm() == g.status.term && g.status.leader == g.seat {
 			g.answered[m.GetFrom()] = max(g.answered[m.GetFrom()], e.stamp)
 		}
 		// After a restart this member has forgotten the leader that it promised not to

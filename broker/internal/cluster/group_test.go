@@ -76,3 +76,21 @@ func TestAMemberCanCampaignWhileItTrims(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAnswerFromBeforeARestartConfirmsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := startLone(t)
+		l.hear(pb.MsgHeartbeatResp, 2, 24*time.Hour, &pb.Message{}) // by the clock of the process before
+
+		l.campaign()
+		l.hear(pb.MsgPreVoteResp, 3, 0, &pb.Message{})
+		l.hear(pb.MsgVoteResp, 3, 0, &pb.Message{})
+		l.hear(pb.MsgAppResp, 3, 0, &pb.Message{Index: new(uint64(2))})
+		if !l.confirmed(3, readLease) {
+			t.Fatal("it has not become the leader")
+		}
+		if time.Sleep(readLease); l.confirmed(3, readLease) {
+			t.Error("it goes on serving, though nobody has answered it since")
+		}
+	})
+}
