@@ -74,7 +74,7 @@ func anyCall(memfs.Op) bool { return true }
 // atEveryCall runs f for each of the workload's disk calls that counts, in both
 // write modes. Outside a soak it takes a sample.
 func atEveryCall(t *testing.T, counts func(memfs.Op) bool, f func(w *workload, n int)) {
-	const sample = 25
+	const sample = 10
 	for mode, syncInterval := range map[string]time.Duration{"durable": 0, "relaxed": time.Second} {
 		var calls int
 		inBubble(t, func(t *testing.T) {

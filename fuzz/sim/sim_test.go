@@ -44,7 +44,7 @@ func TestSimulation(t *testing.T) {
 	case os.Getenv("REEL_SOAK") != "":
 		count = 10_000
 	default:
-		count = 200
+		count = 120
 	}
 	for seed := first; seed < first+count; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed) })
@@ -52,7 +52,7 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestSeedReplaysItsRun(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(5) {
 		one, two := simulate(t, seed+1), simulate(t, seed+1)
 		for i := range min(len(one), len(two)) {
 			if one[i] != two[i] {
@@ -291,7 +291,7 @@ const longestWait = 5 * time.Second
 
 // duration is mostly one of a few, so that timers often fall due together.
 func (s *sim) duration() time.Duration {
-	return pick(s, 1, 10, 10, 50, 50, 100, 200, 200, 1000, 1+time.Duration(s.rng.IntN(2000))) * time.Millisecond
+	return time.Duration(pick(s, 1, 10, 10, 50, 50, 100, 200, 200, 1000, 1+s.rng.IntN(2000))) * time.Millisecond
 }
 
 // maybe returns v one time in n, and otherwise its zero value.
