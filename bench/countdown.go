@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 )
 
@@ -26,3 +27,11 @@ func (c *countdown) take(n int) {
 }
 
 func (c *countdown) finished() bool { return c.left.Load() <= 0 }
+
+// failure returns why ctx ended, unless that was only because its work was done.
+func failure(ctx context.Context) error {
+	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}

@@ -150,10 +150,7 @@ func pull(ctx context.Context, c jetstream.Consumer, f func(jetstream.Msg) error
 	<-ctx.Done()
 	running.Stop()
 	<-closed
-	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
-		return err
-	}
-	return nil
+	return failure(ctx)
 }
 
 func (j *jet) scan(ctx context.Context) scanner {

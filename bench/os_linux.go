@@ -11,7 +11,7 @@ import (
 // turn will be given. A virtual machine may hand its free pages back to its host,
 // and getting one again costs more than anything that a fast side does with it.
 func settleMachine() {
-	const warmBytes = 1500 << 20
+	const warmBytes = 1 << 30
 	unix.Sync()
 	pages, err := unix.Mmap(-1, 0, warmBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {

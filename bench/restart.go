@@ -79,15 +79,17 @@ func fillAndKill(ctx context.Context, j job) error {
 	return nil
 }
 
-var restartReel = restartable{
-	fill: func(ctx context.Context, t *trial, n int) error {
-		_, r, err := serveBacklog(ctx, t, 0, nil)
+// restartReel is killed as soon as its last message is confirmed, with up to the
+// given share of its log unsynced. Recovery has to write that part again.
+func restartReel(unsynced float64) restartable {
+	return restartable{fill: func(ctx context.Context, t *trial, n int) error {
+		synced := int(float64(n) * (1 - unsynced))
+		s, _, err := serveBacklog(ctx, t, synced, nil)
 		if err != nil {
 			return err
 		}
-		return publish(ctx, &t.payload, n, r.topic)
-	},
-	resume: func(ctx context.Context, t *trial, n int) (scanner, error) {
+		return appendRange(s.writer(ctx), synced, n, backlogBatch)
+	}, resume: func(ctx context.Context, t *trial, n int) (scanner, error) {
 		s, err := openReel(ctx, t, relaxed, engine.TopicOptions{})
 		if err != nil {
 			return nil, err
@@ -98,7 +100,7 @@ var restartReel = restartable{
 		}
 		_, err = r.topic.Append(ctx, client.Record{Value: t.value(n)})
 		return s.scan(ctx), err
-	},
+	}}
 }
 
 var restartJet = restartable{

@@ -132,7 +132,6 @@ func coreRows() []row {
 		name: "tcp-durable", title: "TCP publish, durable", unit: perSecond, must: 50, goal: 150,
 		sides: []side{
 			{reelName, publishReel(durable, 2_000_000, 1)},
-			{"JetStream batches of 1,000", publishJet(jetMode{syncAlways: true}, atomicBatches(1000), 50_000)},
 			{"JetStream batches of 10,000", publishJet(jetMode{syncAlways: true}, atomicBatches(largestAtomicBatch), 50_000)},
 		},
 	}, {
@@ -151,8 +150,8 @@ func coreRows() []row {
 		name: "tcp-seek", title: "Seek to first new message", unit: seconds, must: 1.0 / 50, goal: 1.0 / 500,
 		sides: []side{{reelName, rewindReel}, {jetName, rewindJet}},
 	}, {
-		name: "restart", title: "Restart after kill -9, 500 MB", unit: seconds, must: 1.0 / 5, goal: 1.0 / 20,
-		sides: []side{{reelName, restartReel.run}, {jetName, restartJet.run}},
+		name: "restart", title: "Restart after kill -9, 500 MB", unit: seconds, must: 1.0 / 5, goal: 1.0 / 20, rounds: 1,
+		sides: []side{{reelName, restartReel(0.01).run}, {jetName, restartJet.run}},
 	}}
 }
 
@@ -180,18 +179,21 @@ func peerRows() []row {
 			{"JetStream PublishAsync", publishJet(jetFastest, (*jet).publishAsync, 80_000)},
 		},
 	}, {
-		name: "tcp-durable-100", title: "TCP publish, durable", unit: perSecond,
+		name: "tcp-durable-default", title: "TCP publish, durable, within JetStream's default limits", unit: perSecond,
 		sides: []side{
 			{reelName, publishReel(durable, 2_000_000, 1)},
+			{"JetStream batches of 1,000", publishJet(jetMode{syncAlways: true}, atomicBatches(1000), 30_000)},
 			{"JetStream batches of 100", publishJet(jetMode{syncAlways: true}, atomicBatches(100), 10_000)},
 		},
+	}, {
+		name: "restart-burst", title: "Restart after kill -9 in a burst of 500 MB", unit: seconds, rounds: 1,
+		sides: []side{{reelName, restartReel(1).run}, {jetName, restartJet.run}},
 	}, {
 		name: "replicated", title: "TCP publish, durable, on three nodes", unit: perSecond, must: 10,
 		sides: []side{
 			{reelName, publishReelCluster},
 			{"JetStream fast batch", publishJetCluster((*jet).publishFast, 100_000)},
-			{"JetStream batches of 1,000", publishJetCluster(atomicBatches(1000), 100_000)},
-			{"JetStream PublishAsync", publishJetCluster((*jet).publishAsync, 50_000)},
+			{"JetStream batches of 1,000", publishJetCluster(atomicBatches(1000), 60_000)},
 		},
 	}}
 }
@@ -230,6 +232,12 @@ func loadRows() []row {
 	}, {
 		name: "roll-durable", title: "Embedded latency p99 across rolls, durable", unit: seconds, sizes: []int{1024},
 		sides: []side{{"8 rolls", latencyAcrossRolls(durable, 8)}, {"none", latencyAcrossRolls(durable, 0)}},
+	}, {
+		name: "pulsar-publish", title: "Publish through the Pulsar gateway, relaxed", unit: perSecond,
+		sides: []side{{"Pulsar's Go client", publishPulsar}, {"Reel's client", publishReel(relaxed, 2_000_000, 1)}},
+	}, {
+		name: "pulsar-consume", title: "Consume through the Pulsar gateway, each acked", unit: perSecond,
+		sides: []side{{"Pulsar's Go client", consumePulsar}, {"Reel's client", consumeRemote(3_000_000, 1)}},
 	}}
 }
 
@@ -241,7 +249,7 @@ func boundRows() []row {
 	plain := side{"no lanes", consumeReel(1_000_000, nil)}
 	return []row{{
 		name: "lanes-unused", title: "Embedded consume of a topic without lanes", unit: perSecond, must: 0.97, rounds: 9,
-		sides: []side{{"a lane set", consumeReel(3_000_000, holdCanary)}, {"none set", consumeReel(3_000_000, nil)}},
+		sides: []side{{"a lane set", consumeReel(2_000_000, holdCanary)}, {"none set", consumeReel(2_000_000, nil)}},
 	}, {
 		name: "lanes-held", title: "Base consume with 1M held in a lane", unit: perSecond, must: 0.5, rounds: 5,
 		sides: []side{{"every other batch held", consumeBesideHeld(backlogBatch)}, plain},

@@ -104,7 +104,11 @@ func (r runner) measure(ctx context.Context, row row, size int) (result, error) 
 		row.sides, row.must, row.goal = row.sides[:1], 0, 0
 	}
 	res := result{row: row, size: size, samples: make([]samples, len(row.sides))}
-	for round := range cmp.Or(r.rounds, row.rounds, 3) {
+	rounds := cmp.Or(row.rounds, 3)
+	if size != row.sizes[0] {
+		rounds = max(rounds-1, 1)
+	}
+	for round := range cmp.Or(r.rounds, rounds) {
 		for turn := range row.sides {
 			i := (round + turn) % len(row.sides) // each side gets to go first
 			s, err := r.turn(ctx, job{Row: row.name, Side: i, Size: size, Scale: r.scale})

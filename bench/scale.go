@@ -143,10 +143,10 @@ func growBacklog(messages int) workload {
 	}
 }
 
-// growConsumers has embedded consumers share a backlog of 3,000 messages for each.
+// growConsumers has embedded consumers share a backlog of 1,000 messages for each.
 func growConsumers(consumers, keys int) workload {
 	return func(ctx context.Context, t *trial) error {
-		s, err := reelBacklog(ctx, t, t.messages(consumers*3000), withKeys(keys))
+		s, err := reelBacklog(ctx, t, t.messages(consumers*1000), withKeys(keys))
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/wal"
 
 	"github.com/reel/reel/engine"
+	"github.com/reel/reel/wire"
 )
 
 // durability is when a write is confirmed.
@@ -73,8 +74,31 @@ func (s *reelStore) writer(ctx context.Context) func(first, end int) error {
 	}
 }
 
+// scan decodes stored batches in place, since checks would otherwise take longer
+// than what they check.
 func (s *reelStore) scan(ctx context.Context) scanner {
-	return scanMessages(s.topic.Read(ctx, engine.Earliest(), engine.Latest()))
+	return func(f func([]byte) error) (err error) {
+		var d wire.Decoder
+		var r engine.Record
+		for left := s.topic.Offsets(); left.Len() > 0 && err == nil; {
+			err = s.topic.ViewBatches(ctx, left.First, 4<<20, func(batches []byte) error {
+				for b := range wire.Batches(batches) {
+					err := d.Reset(b)
+					for err == nil && d.More() {
+						if err = d.Next(&r); err == nil {
+							err = f(r.Value)
+						}
+					}
+					if err != nil {
+						return err
+					}
+					left.First = b.Offsets().End
+				}
+				return nil
+			})
+		}
+		return err
+	}
 }
 
 func (s *reelStore) readAt(ctx context.Context, i int, f func([]byte) error) error {
