@@ -21,6 +21,9 @@ const (
 	minZeroAhead  = 64 << 10
 	maxZeroAhead  = 1 << 20
 
+	// writebackBytes is the piece of a large group that goes to the disk by itself.
+	writebackBytes = 512 << 10
+
 	// Gathering a group ends after this many yields with no new write, or this long.
 	gatherPatience = 64
 	maxGather      = 200 * time.Microsecond
@@ -158,10 +161,8 @@ func (l *Log) planZeros(n int) int {
 
 // flush writes a group that ends at end and then zeros up to zeroTo, and syncs.
 func flush(f vfs.File, group []byte, end, zeroTo int) error {
-	if len(group) > 0 {
-		if _, err := f.WriteAt(group, int64(end-len(group))); err != nil {
-			return err
-		}
+	if err := writeForSync(f, group, end-len(group)); err != nil {
+		return err
 	}
 	for end < zeroTo {
 		n := min(zeroTo-end, pageBytes-end%pageBytes)
@@ -171,6 +172,28 @@ func flush(f vfs.File, group []byte, end, zeroTo int) error {
 		end += n
 	}
 	return f.Sync()
+}
+
+// writeForSync writes p at pos in pieces, so that the disk works on each while the
+// next is being copied. They end on multiples of their size, which spares a page
+// from being written to while it is on its way to the disk.
+func writeForSync(f vfs.File, p []byte, pos int) error {
+	for len(p) > 0 {
+		n := writebackBytes - pos%writebackBytes
+		if len(p) < n+writebackBytes/2 {
+			n = len(p)
+		}
+		if _, err := f.WriteAt(p[:n], int64(pos)); err != nil {
+			return err
+		}
+		if n < len(p) {
+			if err := vfs.StartWriteback(f, int64(pos), int64(n)); err != nil {
+				return err
+			}
+		}
+		p, pos = p[n:], pos+n
+	}
+	return nil
 }
 
 // gather gives the writers that the last group released a moment to join the

@@ -199,7 +199,7 @@ func (l *Log) harden(from, end int) error {
 			if n, err := f.ReadAt(buf, int64(pos)); n < len(buf) {
 				return err
 			}
-			if _, err := f.WriteAt(buf, int64(pos)); err != nil {
+			if err := writeForSync(f, buf, pos); err != nil {
 				return err
 			}
 		}

@@ -72,6 +72,16 @@ type osLock struct{ f *os.File }
 // shares the descriptor and would keep the lock alive.
 func (l osLock) Close() error { return errors.Join(control(l.f, "unlock", unlock), l.f.Close()) }
 
+// StartWriteback has the system begin to write a range of f to its disk, if it
+// can, and does not wait. It makes nothing durable, but leaves a Sync less to do.
+// An error is as one from Sync.
+func StartWriteback(f File, off, n int64) error {
+	if f, ok := f.(*osFile); ok {
+		return f.startWriteback(off, n)
+	}
+	return nil
+}
+
 // control makes a system call on f's descriptor, which stays valid meanwhile.
 func control(f *os.File, op string, call func(fd uintptr) error) error {
 	conn, err := f.SyscallConn()

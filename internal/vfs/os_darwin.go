@@ -28,3 +28,5 @@ func (f *osFile) allocate(off, n int64) error {
 func flushView(data []byte) error { return unix.Msync(data, unix.MS_SYNC) }
 
 func populate([]byte, bool) error { return errors.ErrUnsupported }
+
+func (*osFile) startWriteback(int64, int64) error { return nil }

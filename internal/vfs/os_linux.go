@@ -15,6 +15,18 @@ func (f *osFile) sync() error {
 	return control(f.File, "sync", func(fd uintptr) error { return unix.Fdatasync(int(fd)) })
 }
 
+// startWriteback must not ask to wait, or it would take the report of a failed
+// write that the next sync is owed.
+func (f *osFile) startWriteback(off, n int64) error {
+	err := control(f.File, "write back", func(fd uintptr) error {
+		return unix.SyncFileRange(int(fd), off, n, unix.SYNC_FILE_RANGE_WRITE)
+	})
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM) { // as in some sandboxes
+		return nil
+	}
+	return err
+}
+
 func (f *osFile) allocate(off, n int64) error {
 	return control(f.File, "allocate", func(fd uintptr) error { return unix.Fallocate(int(fd), 0, off, n) })
 }

@@ -150,3 +150,5 @@ func lockAndUnlock(pages []byte) {
 		_ = windows.VirtualUnlock(address(pages), uintptr(len(pages))) // unmapping unlocks them at the latest
 	}
 }
+
+func (*osFile) startWriteback(int64, int64) error { return nil }
