@@ -64,10 +64,46 @@ func (d *Dispatcher) ackLanded(landed []flight) (n uint64) {
 	return n
 }
 
-// Ack acks the messages of r that were delivered to c, whether or not it still
-// holds them. It gives ErrInvalid if r has others that are not acked.
-func (d *Dispatcher) Ack(c *Consumer, r wire.Range) error {
-	defer d.roomChanged(c)
+// Ack acks the messages of rs that were delivered to c, whether or not it still
+// holds them. It gives ErrInvalid if they have others that are not acked.
+func (d *Dispatcher) Ack(c *Consumer, rs ...wire.Range) (first error) {
+	for len(rs) > 0 {
+		// Scattered acks, as keys and lanes make them, go a word at a time.
+		word, n := gather(rs)
+		if n < 2 || !d.ackHeld(c, word) {
+			n = max(n, 1)
+			for _, r := range rs[:n] {
+				if err := d.ackRange(c, r); first == nil {
+					first = err
+				}
+			}
+		}
+		rs = rs[n:]
+	}
+	d.roomChanged(c)
+	return first
+}
+
+// gather returns the first n ranges, which are as many as fit in one word.
+func gather(rs []wire.Range) (word cursor.Word, n int) {
+	whole := cursor.Word{Base: cursor.WordOf(rs[0].First).Base, Bits: bitsIf(true)}
+	for word.Base = whole.Base; n < len(rs); n++ {
+		part := whole.Within(rs[n])
+		if part.Bits == 0 || uint64(part.Len()) != rs[n].Len() {
+			break
+		}
+		word.Bits |= part.Bits
+	}
+	return word, n
+}
+
+// ackHeld acks what c holds of word, and reports whether that was all of it.
+func (d *Dispatcher) ackHeld(c *Consumer, word cursor.Word) bool {
+	around := wire.Range{First: word.First(), End: word.Last() + 1}
+	return d.ackLanded(d.land(c, around, func(*flight) uint64 { return word.Bits })) == uint64(word.Len())
+}
+
+func (d *Dispatcher) ackRange(c *Consumer, r wire.Range) error {
 	if d.ackLanded(d.land(c, r, inPass(wire.AnyPass))) == r.Len() {
 		return nil
 	}

@@ -28,7 +28,8 @@ type Consumer struct {
 	// Subscription.mu guards these.
 	ended     error
 	waiting   int
-	resetting bool // OnReset is running, and the other calls wait for it
+	resetting bool    // OnReset is running, and the other calls wait for it
+	acks      []Range // scratch
 }
 
 // attachments numbers consumers, so that a receipt fits only its own.

@@ -196,7 +196,15 @@ func (f *Feed) settle(e Epoch, rs []Range, apply func(*dispatch.Dispatcher, Rang
 // Ack is [Consumer.Ack] by offset. It gives ErrInvalid for an unacked offset
 // that was not delivered to this feed in epoch e; the others still apply.
 func (f *Feed) Ack(e Epoch, rs ...Range) error {
-	return f.settle(e, rs, func(d *dispatch.Dispatcher, r Range) error { return d.Ack(f.state, r) })
+	return f.do(func(d *dispatch.Dispatcher) (err error) {
+		if e == d.Epoch() {
+			return d.Ack(f.state, rs...)
+		}
+		for _, r := range rs {
+			err = d.Current(e, r.Len())
+		}
+		return err
+	})
 }
 
 // AckThrough is [Consumer.AckThrough] for the delivery of o in pass p. With

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -17,7 +18,16 @@ import (
 // the call apply. That also holds for Nack, Extend, Release and Reject, which
 // ignore a delivery that the consumer no longer holds.
 func (c *Consumer) Ack(rs ...Receipt) error {
-	return c.settle(rs, func(_ Pass, r Range) error { return c.sub.dispatcher.Ack(c.state, r) })
+	if err := c.lock(); err != nil {
+		return err
+	}
+	defer c.sub.unlock()
+	c.acks = c.acks[:0]
+	refused := c.eachRun(rs, func(_ Pass, r Range) error {
+		c.acks = append(c.acks, r)
+		return nil
+	})
+	return cmp.Or(refused, c.sub.dispatcher.Ack(c.state, c.acks...))
 }
 
 // AckThrough acks r, and what the consumer still holds that was handed over before it.
@@ -80,13 +90,17 @@ func (c *Consumer) Stale(r Receipt) bool {
 // Sync waits until earlier acks, nacks and rejections are durable, as [Subscription.Sync] does.
 func (c *Consumer) Sync(ctx context.Context) error { return c.sub.Sync(ctx) }
 
-// settle calls apply, under the lock, for each run of valid receipts, and
-// returns the first error.
-func (c *Consumer) settle(rs []Receipt, apply func(Pass, Range) error) (first error) {
+// settle is eachRun under the lock.
+func (c *Consumer) settle(rs []Receipt, apply func(Pass, Range) error) error {
 	if err := c.lock(); err != nil {
 		return err
 	}
 	defer c.sub.unlock()
+	return c.eachRun(rs, apply)
+}
+
+// eachRun calls apply for each run of valid receipts, and returns the first error.
+func (c *Consumer) eachRun(rs []Receipt, apply func(Pass, Range) error) (first error) {
 	for len(rs) > 0 {
 		ticket, r := wire.ReceiptRun(rs)
 		rs = rs[r.Len():]
