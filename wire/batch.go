@@ -197,7 +197,8 @@ func (s Stamp) Put(p []byte, place uint64) {
 	le.PutUint64(h[atIndex:], s.Index)
 	le.PutUint64(h[atFirst:], uint64(s.First))
 	le.PutUint64(h[atTime:], uint64(s.Time))
-	le.PutUint32(h[atSynced:], s.Synced)
+	// In one store with the count, or the hash would stall on reading them as one.
+	le.PutUint64(h[atCount:], uint64(le.Uint32(h[atCount:]))|uint64(s.Synced)<<32)
 	sum := uint32(xxhash.Sum64(h[:atChecksum]))
 	le.PutUint32(h[atChecksum:], sum)
 	le.PutUint32(h[atSeal:], seal(sum, place))
@@ -215,9 +216,7 @@ func seal(sum uint32, place uint64) uint32 {
 
 // finishHeader makes a batch of p, which is room for a header and then a body.
 func finishHeader(p []byte, kind Kind, flags Flags, count int, s Stamp) Batch {
-	p[0], p[atKind] = batchVersion, byte(kind)
-	le.PutUint16(p[atFlags:], uint16(flags))
-	le.PutUint32(p[atLength:], uint32(len(p)))
+	le.PutUint64(p, batchVersion|uint64(kind)<<(8*atKind)|uint64(flags)<<(8*atFlags)|uint64(len(p))<<(8*atLength))
 	le.PutUint32(p[atCount:], uint32(count))
 	le.PutUint64(p[atBodySum:], xxhash.Sum64(p[HeaderBytes:]))
 	s.Put(p, 0)
