@@ -14,9 +14,10 @@ import (
 
 const (
 	// A subscription keeps some windows for each consumer, up to a limit, so that
-	// what one has read and checked serves the others.
+	// what one has read and checked serves the others. KeyShared consumers drift
+	// apart by as much as the limit covers.
 	windowsPerConsumer = 8
-	maxWindows         = 64
+	maxWindows         = 512
 	// leastWindow is how many messages are read for a consumer that wants fewer.
 	leastWindow = 256
 	// plainWindowBytes cuts short a window of compressed batches.
