@@ -22,6 +22,10 @@ type deriver struct {
 }
 
 func (d *deriver) inspect(b wire.Batch, now int64) error {
+	if b.Flags()&^wire.FlagKeys == 0 { // the usual batch, which adds nothing
+		d.producer, d.laned, d.timers = nil, false, d.timers[:0]
+		return nil
+	}
 	x, err := b.Extensions()
 	d.producer, d.sequence, d.laned, d.timers = x.Producer, x.Sequence, b.Flags()&wire.FlagLanes != 0, d.timers[:0]
 	if err != nil || b.Flags()&wire.FlagDue == 0 {
