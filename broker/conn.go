@@ -47,6 +47,8 @@ type conn struct {
 	workers sync.WaitGroup
 	reading chan struct{} // held by the read that is filling the outbox
 	settle  wire.Settle   // the reader's
+	// delivering is held from the check that a delivery fits until it is queued.
+	delivering sync.Mutex
 
 	mu           sync.Mutex // guards the rest; never held while calling a feed
 	exchanges    map[uint32]*exchange

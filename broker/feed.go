@@ -93,10 +93,18 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 }
 
 func (f *feed) deliver(d *wire.Delivery) (more bool) {
-	f.conn.out.Put(32+12*len(d.Spans)+len(d.Batches), func(dst []byte) []byte {
-		return wire.AppendDelivery(dst, f.exchange.id, d)
-	})
+	if !f.conn.deliver(f.exchange.id, d) {
+		f.giveBack(d)
+	}
 	return !f.conn.pause(f)
+}
+
+// giveBack undoes a delivery that was not sent. It costs no attempt and no permit.
+func (f *feed) giveBack(d *wire.Delivery) {
+	for _, s := range d.Spans {
+		_ = f.feed.Release(d.Epoch, d.Pass, s.Range) // it fails only if a seek or the feed's end has taken them back
+		f.feed.Grant(d.Epoch, int(s.Len()))
+	}
 }
 
 func (f *feed) reset(r wire.Reset) {

@@ -51,6 +51,20 @@ func (c *conn) wrote() {
 	}
 }
 
+// deliver queues d, unless that would leave too little room for other frames. A
+// feed is paused only after a delivery, so when many wake at once, as at a seek
+// over partitions, one each could be enough to have the connection cut.
+func (c *conn) deliver(id uint32, d *wire.Delivery) (queued bool) {
+	size := 32 + 12*len(d.Spans) + len(d.Batches)
+	c.delivering.Lock()
+	defer c.delivering.Unlock()
+	if ahead := c.out.Queued(); ahead >= congestedBytes && int64(ahead+size) > c.broker.options.MaxBufferedBytes/2 {
+		return false
+	}
+	c.out.Put(size, func(dst []byte) []byte { return wire.AppendDelivery(dst, id, d) })
+	return true
+}
+
 // pause reports whether f must stop delivering, and if so has it resumed later.
 func (c *conn) pause(f *feed) bool {
 	if c.out.Queued() < congestedBytes && !c.broker.isClosing() {
@@ -67,8 +81,8 @@ func (c *conn) pause(f *feed) bool {
 	return true
 }
 
-// checkBacklog bounds what many consumers or requests together can queue for a
-// client that does not read.
+// checkBacklog bounds what many requests together can queue for a client that
+// does not read.
 func (c *conn) checkBacklog() {
 	if limit := c.broker.options.MaxBufferedBytes; int64(c.out.Queued()) > limit {
 		c.cut(fmt.Errorf("%w: what the client has yet to read is over the limit of %d bytes", wire.ErrTooLarge, limit))

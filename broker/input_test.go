@@ -275,6 +275,29 @@ func TestClientThatNeverReadsIsBufferedLittleAndCut(t *testing.T) {
 	})
 }
 
+func TestManyConsumersThatWakeAtOnceDoNotOverfillTheirConnection(t *testing.T) {
+	play(t, 0, broker.Options{MaxBufferedBytes: 64 << 20}, func(s *scene) {
+		peer := s.Dial(client.Options{})
+		topic := Must(peer.LookupTopic(s.ctx, "t"))(s)
+		consumers := make([]*client.Consumer, 20)
+		for i := range consumers {
+			sub := Must(topic.Subscribe(s.ctx, fmt.Sprint(i), client.SubscriptionOptions{}))(s)
+			consumers[i] = Must(sub.AttachWith(s.ctx, client.ConsumerOptions{}, 1))(s)
+		}
+		peer.Link().Down.Block()
+		Must(s.topic.Append(s.ctx, wire.Record{Value: make([]byte, 4<<20)}))(s)
+		Must(s.topic.Append(s.ctx, wire.Record{}))(s)
+		synctest.Wait()
+		peer.Link().Down.Release()
+		for _, c := range consumers {
+			ms := Take(s, c, 2)
+			Equal(s, "offsets", Offsets(ms), Count(0, 2))
+			Equal(s, "attempt", ms[0].Attempt, 1)
+		}
+		Equal(s, "dials", peer.Dials(), 1)
+	})
+}
+
 func TestSilentConsumerIsLostAndAnIdleClientIsNot(t *testing.T) {
 	play(t, 10, broker.Options{}, func(s *scene) {
 		idle, silent := s.greet("a"), s.greet("a")
