@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"sync/atomic"
+	"sync"
 
 	"github.com/reel/reel/broker/internal/admin"
 	"github.com/reel/reel/broker/internal/auth"
@@ -15,9 +15,12 @@ import (
 
 // web is the broker's HTTP server.
 type web struct {
-	server            *http.Server
-	open              atomic.Int64
-	accepted, refused atomic.Uint64
+	server *http.Server
+
+	mu                sync.Mutex          // guards the rest
+	open              map[net.Conn]string // with the host of each
+	hosts             map[string]int
+	accepted, refused uint64
 }
 
 func (b *Broker) setUpHTTP() {
@@ -26,22 +29,47 @@ func (b *Broker) setUpHTTP() {
 		Logger: o.Logger, TLS: o.TLS, Profiling: o.Profiling, Hosts: o.HTTPHosts, Connections: b.countConnections,
 		Mounts: map[string]http.Handler{"/admin/v2/": routes, "/lookup/v2/": routes},
 	})
-	b.web.server.ConnState = b.web.count
+	b.web.open, b.web.hosts = make(map[net.Conn]string), make(map[string]int)
+	b.web.server.ConnState = func(c net.Conn, state http.ConnState) {
+		if state == http.StateNew && !b.web.admit(c) {
+			_ = c.Close() // nothing has been said on it
+		} else if state == http.StateClosed || state == http.StateHijacked {
+			b.web.dismiss(c)
+		}
+	}
 }
 
-func (w *web) count(c net.Conn, state http.ConnState) {
-	switch state {
-	case http.StateNew:
-		if w.open.Add(1) <= admin.MaxConnections {
-			w.accepted.Add(1)
-			return
-		}
-		w.refused.Add(1)
-		_ = c.Close() // nothing has been said on it
-	case http.StateClosed, http.StateHijacked:
-		w.open.Add(-1)
-	default:
+// admit gives no host more than half of the connections. They need no token, and
+// one machine could otherwise shut out health checks and operators.
+func (w *web) admit(c net.Conn) bool {
+	host := hostOf(c.RemoteAddr())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.open) >= admin.MaxConnections || w.hosts[host] >= admin.MaxConnections/2 {
+		w.refused++
+		return false
 	}
+	w.open[c] = host
+	w.hosts[host]++
+	w.accepted++
+	return true
+}
+
+func (w *web) dismiss(c net.Conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if host, admitted := w.open[c]; admitted {
+		delete(w.open, c)
+		if w.hosts[host]--; w.hosts[host] == 0 {
+			delete(w.hosts, host)
+		}
+	}
+}
+
+func (w *web) connections() admin.Connections {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return admin.Connections{Protocol: "http", Open: len(w.open), Accepted: w.accepted, Refused: w.refused}
 }
 
 func (b *Broker) countConnections() []admin.Connections {
@@ -49,11 +77,7 @@ func (b *Broker) countConnections() []admin.Connections {
 	native.Open, native.Accepted, native.Refused = b.connections()
 	pulsar := admin.Connections{Protocol: "pulsar"}
 	pulsar.Open, pulsar.Accepted, pulsar.Refused = b.pulsar.Connections()
-	return []admin.Connections{
-		native,
-		pulsar,
-		{Protocol: "http", Open: int(b.web.open.Load()), Accepted: b.web.accepted.Load(), Refused: b.web.refused.Load()},
-	}
+	return []admin.Connections{native, pulsar, b.web.connections()}
 }
 
 // ServeAdmin serves health, metrics and the JSON API over HTTP on l, or over

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
@@ -63,6 +64,30 @@ func TestTLSAndTokensGuardBothListeners(t *testing.T) {
 	s.Stop()
 	bt.OK(t, <-served)
 	bt.OK(t, <-served)
+}
+
+func TestFloodOfHTTPConnectionsCostsOnlyItsHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, network := bt.Start(t, broker.Options{}).Broker, bt.NewNetwork()
+		defer network.Close()
+		go b.ServeAdmin(network.Listen("broker:80")) //nolint:errcheck // this listener fails only when the broker closes it
+		served := func(host string) bool {
+			conn := bt.Must(network.Dialer(host)(t.Context(), "broker:80"))(t)
+			_, _ = io.WriteString(conn, "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n") // if it is refused, the read fails too
+			n, _ := conn.Read(make([]byte, 4<<10))
+			return n > 0
+		}
+		flood := func(host string) (admitted int) {
+			for served(host) {
+				admitted++
+			}
+			return admitted
+		}
+		bt.Equal(t, "admitted from each host", []int{flood("a"), flood("b"), flood("c")}, []int{128, 128, 0})
+		network.Reset("a")
+		synctest.Wait()
+		bt.Equal(t, "admitted once its earlier ones have ended", flood("a"), 128)
+	})
 }
 
 // exposed is a loopback listener that claims to be on every interface.
