@@ -338,3 +338,26 @@ func TestSeekDoesNotDisturbAProducerOnTheSameConnection(t *testing.T) {
 		Equal(s, "unconfirmed", (<-sought).Unconfirmed, []string{"c"})
 	})
 }
+
+func TestSeekDoesNotDisturbAProducerBesideItsConsumer(t *testing.T) {
+	play(t, 100, broker.Options{}, func(s *scene) {
+		c := s.join(client.Options{}, 0)
+		producer := Must(Must(c.peer.LookupTopic(s.ctx, "t"))(s).Producer(client.ProducerOptions{}))(s)
+		Must(producer.Append(s.ctx, client.Record{}))(s)
+		link := c.peer.Link()
+		link.Down.Watch(func(f Frame) {
+			if f.Kind == wire.FrameEnd {
+				s.Errorf("exchange %d was ended: %s", f.ID, f.Body)
+			}
+		})
+		defer link.Down.Watch(nil)
+		for i := range client.Offset(20) {
+			OK(s, producer.Send(s.ctx, client.Record{}))
+			unconfirmed, _ := s.seek(i, 0)
+			Equal(s, "unconfirmed", unconfirmed, nil)
+		}
+		OK(s, producer.Flush(s.ctx))
+		Equal(s, "stored", Must(s.topic.Resolve(s.ctx, client.Latest()))(s), 121)
+		Equal(s, "dials", c.peer.Dials(), 1)
+	})
+}

@@ -206,8 +206,12 @@ func seekUnderFaults(t *testing.T, seed uint64, seeks int) {
 			check.checkAcks(Must(s.operator.Stats(s.ctx))(s), messages)
 		}
 
-		// No stall: all that follows one more seek is handled.
-		time.Sleep(10 * time.Second)
+		// No stall: the last epoch runs to its end unaided, since a seek would refill
+		// a window that had leaked. Then all that follows one more seek is handled.
+		time.Sleep(2 * time.Minute)
+		rest := Must(s.operator.Stats(s.ctx))(s)
+		Equal(s, "left to deliver in the last epoch", rest.Backlog-rest.InFlight, 0)
+		Equal(s, "each holds only its last few of it", rest.InFlight < 100*consumers, true)
 		last := Must(s.operator.Seek(s.ctx, client.AtOffset(messages-2000)))(s)
 		Equal(s, "unconfirmed once all is mended", last.Unconfirmed, nil)
 		time.Sleep(time.Minute)
