@@ -71,6 +71,20 @@ func needSubcommand(cmd *cobra.Command, args []string) error {
 	return fmt.Errorf("unknown command %q", args[0])
 }
 
+// addHelpCommand makes help on a command that does not exist bad usage, where
+// cobra would show that of the nearest group.
+func addHelpCommand(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		found, rest, err := root.Find(args)
+		if err == nil && len(rest) > 0 && found.HasSubCommands() {
+			return needSubcommand(found, rest)
+		}
+		return err
+	}
+}
+
 // parameters returns the words of cmd's Use line, and how many are required.
 func parameters(cmd *cobra.Command) (names []string, required int) {
 	for _, word := range strings.Fields(cmd.Use)[1:] {

@@ -67,6 +67,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetUsageFunc(a.printUsage)
 	root.InitDefaultCompletionCmd()
 	a.finish(root)
+	addHelpCommand(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	_, failed := errors.AsType[failure](err)
