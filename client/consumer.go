@@ -194,7 +194,7 @@ func (c *Consumer) Close() error {
 		for l.link != nil && ctx.Err() == nil {
 			_ = c.changed.wait(ctx, &c.mu) // its error is ctx's
 		}
-		if l.link != nil && l.settles > l.synced {
+		if l.link != nil && l.link.unsynced() {
 			lost = fmt.Errorf("broker is %w: no answer in %v", ErrUnavailable, closeTimeout)
 		} else if l.lostLately {
 			lost = cmp.Or(lost, l.lost)

@@ -71,18 +71,32 @@ func TestSyncAndCloseTellOfAcksThatWereLost(t *testing.T) {
 	})
 }
 
-func TestCloseDoesNotTellOfAcksWhoseMessagesCameAgain(t *testing.T) {
-	play(t, 1, func(s *scene) {
-		_, c := s.consume(1, client.SubscriptionOptions{})
-		m := Take(s, c, 1)[0]
-		s.peer.Link().Up.Hold()
-		OK(s, c.Ack(m.Receipt))
-		s.peer.Link().CutClient()
-		synctest.Wait()
-		OK(s, c.Ack(Take(s, c, 1)[0].Receipt))
-		s.Stop()
-		OK(s, c.Close())
-	})
+func TestCloseTellsOnlyOfAcksLostSinceTheLastAttach(t *testing.T) {
+	for name, c := range map[string]struct {
+		then func(*scene, *client.Consumer, client.Receipt)
+		want error
+	}{
+		"ack, drain": {func(s *scene, c *client.Consumer, r client.Receipt) { OK(s, c.Ack(r)); s.Stop() }, nil},
+		"crash":      {func(s *scene, _ *client.Consumer, _ client.Receipt) { s.Kill() }, nil},
+		"silence":    {func(s *scene, _ *client.Consumer, _ client.Receipt) { s.peer.Link().Hold() }, nil},
+		"ack, crash": {func(s *scene, c *client.Consumer, r client.Receipt) { OK(s, c.Ack(r)); s.Kill() }, client.ErrUnknownOutcome},
+		"drain, ack": {func(s *scene, c *client.Consumer, r client.Receipt) { s.Stop(); OK(s, c.Ack(r)) }, client.ErrUnknownOutcome},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 1, func(s *scene) {
+				_, consumer := s.consume(1, client.SubscriptionOptions{})
+				first := Take(s, consumer, 1)[0]
+				s.peer.Link().Up.Hold()
+				OK(s, consumer.Ack(first.Receipt))
+				s.peer.Link().Cut()
+				synctest.Wait()
+
+				c.then(s, consumer, Take(s, consumer, 1)[0].Receipt)
+				synctest.Wait()
+				Is(s, consumer.Close(), c.want)
+			})
+		})
+	}
 }
 
 func TestMessageThatKillsItsConsumerIsDeadLettered(t *testing.T) {

@@ -170,16 +170,21 @@ type attachment struct {
 
 	tries    int           // that it took to get here; 0 once it has proved to work
 	since    time.Duration // when it opened
+	settles  uint64        // the leg's, when it opened
 	due      bool          // in conn.unflushed
 	draining bool
 	grace    *time.Timer
 }
 
+// unsynced reports whether acks were made on a that are not known to be durable.
+func (a *attachment) unsynced() bool { return a.leg.settles > max(a.leg.synced, a.settles) }
+
 func (a *attachment) opened(reply *wire.Reply) {
 	l, c, now := a.leg, a.leg.consumer, reply.Attached
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l.link, l.lostLately, a.since = a, false, c.client.now()
+	l.link, l.lostLately = a, false
+	a.since, a.settles = c.client.now(), l.settles
 	l.ticket.Attachment, l.ticket.Epoch = uint64(c.id)<<32|uint64(a.turn), now.Epoch
 	if l.incarnation != now.Incarnation {
 		l.incarnation, l.bornAt = now.Incarnation, a.turn
@@ -324,7 +329,7 @@ func (a *attachment) ended(err error) {
 	case err == nil:
 		err = l.left
 	case l.settles > l.synced && !sought:
-		l.lost, l.lostLately = err, true
+		l.lost, l.lostLately = err, l.lostLately || a.unsynced()
 	}
 	l.fence(err)
 	l.link, l.ticket.Attachment, l.left = nil, 0, err
