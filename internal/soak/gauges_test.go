@@ -15,9 +15,6 @@ import (
 	"testing"
 )
 
-// samples is how often the gauges are read in each calm.
-const samples = 40
-
 // gauges measure what a process holds.
 type gauges map[string]int
 
@@ -88,7 +85,7 @@ func (r *run) checkFlat(who string, series []gauges) {
 
 func TestALeakIsToldFromABusyMoment(t *testing.T) {
 	var busy, leaky []gauges
-	for i := range samples {
+	for i := range long.samples {
 		busy, leaky = append(busy, gauges{"descriptors": 20 + i%3*i}), append(leaky, gauges{"descriptors": 20 + i})
 	}
 	if err := flat(busy); err != nil {

@@ -40,11 +40,13 @@ type plan struct {
 	// A run has two rounds, one durable and one relaxed. In each, the broker is
 	// killed every so often for the length of storm, and then left alone for calm.
 	storm, every, calm time.Duration
+	// samples is how often the gauges are read in each calm.
+	samples int
 }
 
 var (
-	short = plan{tick: 25 * time.Millisecond, storm: time.Second, every: 600 * time.Millisecond, calm: time.Second}
-	long  = plan{tick: 250 * time.Millisecond, storm: 4 * time.Minute, every: 12 * time.Second, calm: 11 * time.Minute}
+	short = plan{tick: 25 * time.Millisecond, storm: time.Second, every: 600 * time.Millisecond, calm: time.Second, samples: 4}
+	long  = plan{tick: 250 * time.Millisecond, storm: 4 * time.Minute, every: 12 * time.Second, calm: 11 * time.Minute, samples: 40}
 )
 
 // run is what the parts of the load share.
@@ -94,8 +96,8 @@ func TestMixedLoadSurvivesKillsAndLeaksNothing(t *testing.T) {
 			r.counts.add("kills", 1)
 		}
 		var theirs []gauges
-		for range samples {
-			r.sleep(r.calm / samples)
+		for range r.samples {
+			r.sleep(r.calm / time.Duration(r.samples))
 			theirs, own = append(theirs, r.server.measure()), append(own, must(measure(""))(t))
 		}
 		r.checkFlat(fmt.Sprintf("the broker, with SyncInterval %v", syncInterval), theirs)
