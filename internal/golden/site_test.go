@@ -1,0 +1,84 @@
+package golden
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/reel/reel/broker"
+	"github.com/reel/reel/client"
+	"github.com/reel/reel/engine"
+	. "github.com/reel/reel/internal/brokertest"
+)
+
+// alone names the directory of a broker that is in no cluster.
+const alone = "data"
+
+// Everything runs on synctest's clock, which always starts at the same time. So
+// however old an archive is, its delays and its producers are an hour old.
+var (
+	began = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+	// due is when delayed and retried messages come.
+	due = began.Add(12 * time.Hour)
+)
+
+// site is a broker or a cluster, on real files, with a client.
+type site struct {
+	*testing.T
+	ctx     context.Context
+	net     *Network
+	engines []*engine.Engine
+	brokers []*broker.Broker
+	client  *client.Client
+}
+
+// visit starts a node on each named directory of root, runs f, and stops them.
+func visit(t *testing.T, root string, nodes []string, f func(*site)) {
+	s := &site{T: t, ctx: t.Context(), net: NewNetwork()}
+	defer s.stop()
+	peers := make(map[string]string)
+	for _, node := range nodes {
+		peers[node] = Addr(node)
+	}
+	for _, node := range nodes {
+		var o broker.Options
+		if node != alone {
+			o.Cluster = broker.ClusterOptions{Node: node, Peers: peers, Dial: s.net.Dialer(node)}
+		}
+		e := Must(engine.Open(filepath.Join(root, node), engine.Options{}))(t)
+		s.engines = append(s.engines, e)
+		b := Must(broker.New(e, o))(t)
+		s.brokers = append(s.brokers, b)
+		go b.Serve(s.net.Listen(Addr(node))) //nolint:errcheck // this listener fails only when the broker closes it
+	}
+	for _, b := range s.brokers {
+		Eventually(t, b.Health)
+	}
+	s.client = Must(client.Dial(s.ctx, Addr(nodes[0]), client.Options{Dial: s.net.Dialer("client")}))(t)
+	f(s)
+	time.Sleep(time.Second) // for followers to catch up
+}
+
+func (s *site) stop() {
+	var err error
+	if s.client != nil {
+		err = s.client.Close()
+	}
+	for _, b := range s.brokers {
+		err = errors.Join(err, b.Close())
+	}
+	for _, e := range s.engines {
+		err = errors.Join(err, e.Close())
+	}
+	if s.net.Close(); err != nil {
+		s.Error(err)
+	}
+}
+
+const schemaPath = "/admin/v2/schemas/public/default/typed/schema"
+
+func (s *site) http(method, path, body string) string {
+	return s.net.HTTP(s, s.brokers[0], method, path, body)
+}
