@@ -69,6 +69,8 @@ func TestAdminMovesCursorsAndSparesTopicsInUse(t *testing.T) {
 			call{"DELETE " + cursor, "", http.StatusPreconditionFailed, ""},
 			call{"DELETE " + topicPath, "", http.StatusPreconditionFailed, ""},
 			call{"POST " + cursor + "/resetcursor", "", http.StatusBadRequest, ""},
+			call{"POST " + cursor + "/resetcursor", "null", http.StatusBadRequest, "ledgerId"},
+			call{"POST " + cursor + "/resetcursor", `{"entryId":0}`, http.StatusBadRequest, "ledgerId"},
 			call{"POST " + cursor + "/resetcursor", `{"ledgerId":0,"entryId":0,"batchIndex":1}`, http.StatusNoContent, ""},
 		)
 		c.want("CloseConsumer")

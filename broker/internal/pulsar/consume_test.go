@@ -171,7 +171,31 @@ func TestAReaderStartsInsideABatchAndLeavesNothingBehind(t *testing.T) {
 	})
 }
 
+func TestAReadersEndSparesANewSubscriptionOfTheSameName(t *testing.T) {
+	inWorld(t, func(w *world) {
+		reader := subscribe(protocol.Exclusive, "c")
+		reader.Transient = true
+		c := w.connect().say(reader).want("Success")
+		noError(w.log().DeleteSubscription(w.ctx, subscription))
+		must(w.log().Subscribe(w.ctx, subscription, wire.SubscriptionOptions{}))
+		c.want("CloseConsumer").say(&protocol.CloseConsumer{}).want("Success")
+		if left := w.log().Subscriptions(); len(left) != 1 {
+			t.Errorf("the subscriptions are %q", left)
+		}
+	})
+}
+
 func seekTo(entry int64) *protocol.Seek { return &protocol.Seek{ID: new(id(entry))} }
+
+func TestAStandbyThatSeeksIsClosedOnlyWithItsAnswer(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.publish("a")
+		active := w.connect().say(subscribe(protocol.Failover, "active")).want("Success", "active true")
+		standby := w.connect().say(subscribe(protocol.Failover, "standby")).want("Success", "active false")
+		standby.say(seekTo(0)).want("CloseConsumer", "Success")
+		active.want("CloseConsumer")
+	})
+}
 
 func TestASeekClosesEveryConsumerAndNoConnection(t *testing.T) {
 	inWorld(t, func(w *world) {

@@ -47,6 +47,7 @@ type consumer struct {
 	// away says that the client was told to subscribe again, or that c has ended.
 	away     bool
 	sought   bool // a seek sent it away
+	seeking  bool // its own seek is under way, and will send it away at the end
 	settling bool
 	timer    *time.Timer // ends settling, or else the absence
 }
@@ -208,7 +209,7 @@ func (c *consumer) detached(t *tap, err error) {
 	// Standbys have no feed to hear it from, and may have messages from an earlier turn.
 	for _, other := range c.group.members() {
 		other.mu.Lock()
-		if other.mode == wire.Failover && other.tap == nil && other.depart(sought) {
+		if other.mode == wire.Failover && other.tap == nil && !other.seeking && other.depart(sought) {
 			other.conn.out.send(other.closure())
 		}
 		other.mu.Unlock()

@@ -65,7 +65,12 @@ func (g *group) unlock() {
 	p := g.partition
 	ctx := context.WithoutCancel(p.gateway.ctx)
 	if g.disposable {
-		if err := p.log.DeleteSubscription(ctx, g.name); err != nil && !errors.Is(err, wire.ErrNotFound) {
+		// It may have been deleted already, and its name given to another.
+		sub, err := p.log.LookupSubscription(ctx, g.name)
+		if err == nil && sub == g.sub {
+			err = p.log.DeleteSubscription(ctx, g.name)
+		}
+		if err != nil && !errors.Is(err, wire.ErrNotFound) {
 			p.gateway.options.Logger.Warn("cannot delete a reader's subscription", "topic", p.Topic, "subscription", g.name, "error", err)
 		}
 	} else if g.sub != nil && g.ledger.prune(ctx, g.sub) > 0 {

@@ -45,6 +45,30 @@ func TestDeduplicationSparesBatchesByKey(t *testing.T) {
 	})
 }
 
+func TestDeduplicationSparesBatchesByKeyAcrossAReconnect(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deduplicate()
+		w.connect().say(producing("p", 0)).sendNumbered(0).sendNumbered(1, 4).want("after -1", "stored 0", "stored 1")
+		back := producing("p", 0)
+		back.Epoch = 1
+		p := w.connect().say(back).sendNumbered(0).sendNumbered(2, 3).want("after 4", "stored 0", "stored 3")
+		p.sendNumbered(5).sendNumbered(3).want("stored 5", "stored -1")
+	})
+}
+
+func TestAProducerThatWaitedOutAFullTopicHearsItsLastSequence(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.deduplicate()
+		w.connect().say(subscribe(protocol.Exclusive, "slow"))
+		noError(w.catalog.ConfigureTopic(w.ctx, topic, wire.TopicOptions{MaxBytes: 1 << 20}))
+		active := w.connect().say(producing("p", protocol.WaitForExclusive))
+		standby := w.connect().say(producing("p", protocol.WaitForExclusive)).want("waiting")
+		active.sendEntry(protocol.Metadata{Sequence: 7}, make([]byte, 600<<10))
+		active.sendEntry(protocol.Metadata{Sequence: 8}, make([]byte, 600<<10)).want("after -1", "stored 0", "CloseProducer")
+		standby.want("after 7")
+	})
+}
+
 func TestDeduplicationWaitsForTheLastChunk(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deduplicate()

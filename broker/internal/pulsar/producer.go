@@ -70,6 +70,9 @@ type producer struct {
 	appending sync.WaitGroup
 	// gapped is the sequence ids of its last batch that left some out. The reader's own.
 	gapped struct{ first, highest uint64 }
+	// resendsBelow is the last sequence id that was stored when it came back, or
+	// zero once it has got past that. The reader's own while it is open.
+	resendsBelow uint64
 }
 
 func (c *conn) attachProducer(cmd *protocol.Producer) error {
@@ -160,8 +163,12 @@ func (t *partition) activate(p *producer) error {
 		reply.TopicEpoch = protocol.Some(epoch)
 		t.turnOutProducers()
 	}
-	if last, ok := t.log.LastSequence(p.name); ok && t.rule(ctx).deduplicate {
-		reply.LastSequence = int64(last)
+	// This holds whatever the policy is for the moment. A client that began again
+	// from zero would lose its messages as repeats once deduplication applied.
+	if last, ok := t.log.LastSequence(p.name); ok {
+		if reply.LastSequence = int64(last); p.attempt > 0 {
+			p.resendsBelow = last
+		}
 	}
 	t.producers = append(t.producers, p)
 	p.sending.Lock()

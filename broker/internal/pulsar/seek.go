@@ -17,6 +17,9 @@ func (c *consumer) seek(cmd *protocol.Seek) error {
 	defer g.unlock()
 
 	// The seeker must hear nothing until the end, so the engine does not get to detach it.
+	c.mu.Lock()
+	c.seeking = true
+	c.mu.Unlock()
 	c.takeTap().close()
 	to, err := c.target(cmd)
 	if err == nil {
@@ -34,6 +37,7 @@ func (c *consumer) seek(cmd *protocol.Seek) error {
 	// C++ ones hang if they start on that before the answer has come.
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.seeking = false
 	c.depart(true)
 	if err != nil {
 		c.conn.out.send(&protocol.Error{Request: cmd.Request, Failure: failureOf(err)}, c.closure())

@@ -55,15 +55,20 @@ func (p *producer) send(cmd *protocol.Send, m *protocol.Metadata, payload []byte
 	batch, err := p.pack(packer, cmd, m, payload, rule.deduplicate)
 	packed := err == nil
 	if packed {
-		p.appending.Add(1)
-		err = p.partition.log.AppendBatch(batch, func(a wire.Appended, err error) {
-			defer p.appending.Done()
-			p.conclude(cmd, a, err)
-		})
-		if err == nil {
-			return
+		err = p.store(cmd, batch)
+	}
+	if m.Sequence > p.resendsBelow {
+		p.resendsBelow = 0
+	}
+	if errors.Is(err, wire.ErrConflict) && m.Messages.Set && p.resendsBelow > 0 {
+		// A client resends its batches unchanged, and the log knows of no such one. So
+		// it is a batch by key, which lay in the gaps of one from before the reconnect.
+		if batch, err = packer.Batch(entry.Options{Lane: p.lane}); err == nil {
+			err = p.store(cmd, batch)
 		}
-		p.appending.Done()
+	}
+	if err == nil {
+		return
 	}
 	p.appending.Wait() // answers keep the order of the sends
 	if !errors.Is(err, errDuplicate) && (!packed || isRefusal(err) || errors.Is(err, wire.ErrCorrupt)) {
@@ -71,6 +76,19 @@ func (p *producer) send(cmd *protocol.Send, m *protocol.Metadata, payload []byte
 	} else {
 		p.conclude(cmd, wire.Appended{}, err)
 	}
+}
+
+// store appends a batch, and has its send answered unless it returns an error.
+func (p *producer) store(cmd *protocol.Send, batch wire.Batch) error {
+	p.appending.Add(1)
+	err := p.partition.log.AppendBatch(batch, func(a wire.Appended, err error) {
+		defer p.appending.Done()
+		p.conclude(cmd, a, err)
+	})
+	if err != nil {
+		p.appending.Done()
+	}
+	return err
 }
 
 func (p *producer) pack(packer *entry.Packer, cmd *protocol.Send, m *protocol.Metadata, payload []byte, deduplicate bool) (wire.Batch, error) {

@@ -2,6 +2,7 @@ package rest
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -30,12 +31,18 @@ func (r *request) subscriptions() error {
 	return r.reply(append([]string{}, names...))
 }
 
-// position reads a message id from the body. No id means the end of the topic.
-func (r *request) position() (wire.Position, error) {
-	id := messageID{Ledger: protocol.Latest}
+// noLedger stands for a body that names none.
+const noLedger = math.MinInt64
+
+// position reads a message id from the body. If that names no ledger, the
+// fallback applies.
+func (r *request) position(fallback int64) (wire.Position, error) {
+	id := messageID{Ledger: fallback}
 	switch err := r.decode(&id); {
 	case err != nil:
 		return wire.Position{}, err
+	case id.Ledger == noLedger:
+		return wire.Position{}, fmt.Errorf("%w request body: want a message id, with its ledgerId", wire.ErrInvalid)
 	case id.Ledger == protocol.Latest:
 		return wire.Latest(), nil
 	case id.Ledger < 0:
@@ -57,7 +64,7 @@ func (r *request) subscribe() error {
 	if !registry.Persistent(r.address.Topic) {
 		return unsupported("stored subscriptions on non-persistent topics")
 	}
-	start, err := r.position()
+	start, err := r.position(protocol.Latest)
 	if err != nil {
 		return err
 	}
@@ -86,10 +93,7 @@ func (r *request) unsubscribe() error {
 }
 
 func (r *request) seekToID() error {
-	if r.ContentLength == 0 {
-		return fmt.Errorf("%w request body: want a message id", wire.ErrInvalid)
-	}
-	to, err := r.position()
+	to, err := r.position(noLedger)
 	if err != nil {
 		return err
 	}
