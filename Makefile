@@ -52,6 +52,6 @@ interop:
 dist:
 	$(GO) run ./internal/dist
 
-# Rewrites NOTICE from what is linked.
+# Rewrites the baselines in api/, and NOTICE. See docs/compatibility.md.
 lock:
-	$(GO) test ./internal/dist -update
+	$(GO) test ./internal/promise ./internal/dist ./cmd/reel -run 'Kept$$|^TestNotice' -update

@@ -183,7 +183,10 @@ func (a *app) redriveCommand() *cobra.Command {
 				return err
 			}
 			text := fmt.Sprintf("moved %s back to %v", screen.Count(moved, "dead letter"), s)
-			closeInto(&err, func() error { return show(a, text, map[string]int{"moved": moved}) })
+			result := struct {
+				Moved int `json:"moved"`
+			}{moved}
+			closeInto(&err, func() error { return show(a, text, result) })
 			return err
 		}),
 	}

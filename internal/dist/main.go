@@ -3,8 +3,7 @@
 //
 //	go run ./internal/dist [-o DIR] [OS/ARCH...]
 //
-// The version is the one that the go command derives from git. With the same
-// commit and the same Go, the archives are the same byte for byte.
+// The version is the one that the go command derives from git.
 package main
 
 import (
