@@ -3,6 +3,7 @@ package golden
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"testing"
 	"time"
@@ -57,8 +58,22 @@ func visit(t *testing.T, root string, nodes []string, f func(*site)) {
 		Eventually(t, b.Health)
 	}
 	s.client = Must(client.Dial(s.ctx, Addr(nodes[0]), client.Options{Dial: s.net.Dialer("client")}))(t)
+	Eventually(t, s.leadersAreHome)
 	f(s)
 	time.Sleep(time.Second) // for followers to catch up
+}
+
+// leadersAreHome returns nil once no lead is about to change hands, which would
+// lose the acks that were on their way.
+func (s *site) leadersAreHome() error {
+	for _, name := range Must(s.client.Topics(s.ctx))(s) {
+		for i, p := range Must(Must(s.client.LookupTopic(s.ctx, name))(s).Map(s.ctx))(s).Partitions {
+			if len(p.Replicas) > 0 && p.Leader.Name != p.Replicas[0] {
+				return fmt.Errorf("partition %d of %q is led by %q, not %q", i, name, p.Leader.Name, p.Replicas[0])
+			}
+		}
+	}
+	return nil
 }
 
 func (s *site) stop() {
