@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,7 @@ type TopicReport struct {
 // Verify reads and checks all the data in dir, which must not be open, and
 // changes nothing. Damage to messages or cursors is reported in the result. Other
 // damage gives ErrCorrupt, beside the reports of the topics that it spares.
+// In the directory of a cluster's node, each replica has a report of its own.
 func Verify(ctx context.Context, dir string) ([]TopicReport, error) {
 	return examine(ctx, directory{seam.Get(slot{}).FS, dir}, false)
 }
@@ -40,7 +42,8 @@ func Verify(ctx context.Context, dir string) ([]TopicReport, error) {
 // Repair is Verify, and then makes each damaged log readable from end to end.
 // The offsets reported as damaged are given up, and consumers pass over them; all
 // others keep their messages. The damaged files are kept aside. Cursors are left
-// as they are, since only their owner can say where one should be.
+// as they are, since only their owner can say where one should be. It refuses the
+// directory of a cluster's node, since replicas must not differ.
 func Repair(ctx context.Context, dir string) ([]TopicReport, error) {
 	return examine(ctx, directory{seam.Get(slot{}).FS, dir}, true)
 }
@@ -56,7 +59,7 @@ func examine(ctx context.Context, dir directory, repair bool) (reports []TopicRe
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
-	if err := m.checkAlone(); err != nil {
+	if err := m.checkAlone(); err != nil && repair {
 		return nil, err
 	}
 	db, err := state.Open(dir.fs, dir.join(stateDir), state.Options{ReadOnly: true})
@@ -72,13 +75,15 @@ func examine(ctx context.Context, dir directory, repair bool) (reports []TopicRe
 	for name, err := range known.Damaged {
 		errs = append(errs, fmt.Errorf("topic %q: %w", name, err))
 	}
-	for _, name := range slices.Sorted(maps.Keys(known.Topics)) {
+	logs, err := storedLogs(db, known)
+	errs = append(errs, err)
+	for _, l := range logs {
 		if err := ctx.Err(); err != nil {
 			return reports, err
 		}
-		report, id := TopicReport{Topic: name}, known.Topics[name]
-		if err := report.examine(dir, id, db.Topic(id), repair); err != nil {
-			errs = append(errs, fmt.Errorf("topic %q: %w", name, err))
+		report := TopicReport{Topic: l.name}
+		if err := report.examine(dir, l, db.Topic(l.id), repair); err != nil {
+			errs = append(errs, fmt.Errorf("topic %q: %w", l.name, err))
 		} else {
 			reports = append(reports, report)
 		}
@@ -86,7 +91,28 @@ func examine(ctx context.Context, dir directory, repair bool) (reports []TopicRe
 	return reports, errors.Join(errs...)
 }
 
-func (r *TopicReport) examine(dir directory, id state.TopicID, rows state.Topic, repair bool) error {
+// storedLog is a topic, or a replica.
+type storedLog struct {
+	name    string
+	id      state.TopicID
+	replica *seam.Extent
+}
+
+// storedLogs lists them by name, as far as it can.
+func storedLogs(db *state.DB, known state.Directory) (logs []storedLog, _ error) {
+	for name, id := range known.Topics {
+		logs = append(logs, storedLog{name: name, id: id})
+	}
+	replicas, err := seam.StoredReplicas(db)
+	for id, extent := range replicas {
+		record, _ := db.Topic(id).Record() // examining it finds that error again
+		logs = append(logs, storedLog{cmp.Or(record.Name, topicName(id)), id, &extent})
+	}
+	slices.SortFunc(logs, func(a, b storedLog) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.id, b.id)) })
+	return logs, err
+}
+
+func (r *TopicReport) examine(dir directory, l storedLog, rows state.Topic, repair bool) error {
 	mark, markErr := rows.Mark()
 	_, recordErr := rows.Record()
 	_, producersErr := rows.Producers()
@@ -103,11 +129,16 @@ func (r *TopicReport) examine(dir directory, id state.TopicID, rows state.Topic,
 	}
 	slices.Sort(r.DamagedCursors)
 
-	log, err := commitlog.Verify(dir.fs, dir.topic(id), logMark(mark))
+	id, holds := l.id, logMark(mark)
+	if l.replica != nil {
+		holds = l.replica.Mark() // the topic's mark is the leader's, whose segments may differ
+	}
+	log, err := commitlog.Verify(dir.fs, dir.topic(id), holds)
 	if err == nil && repair && len(log.Damage) > 0 {
 		r.Aside = filepath.Join(dir.join(damagedDir), topicName(id))
-		log, err = commitlog.Repair(dir.fs, dir.topic(id), r.Aside, logMark(mark))
+		log, err = commitlog.Repair(dir.fs, dir.topic(id), r.Aside, holds)
 	}
 	r.Offsets, r.Bytes, r.Damage, r.TornBytes = log.Offsets, log.Bytes, log.Damage, log.TornBytes
+	r.Offsets.First = max(r.Offsets.First, mark.Start)
 	return err
 }

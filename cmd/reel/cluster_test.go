@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -13,6 +14,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -225,6 +227,17 @@ func TestAClusterFromTheCommandLine(t *testing.T) {
 	proxy.signal(syscall.SIGTERM)
 	proxy.expect(0)
 	expectFailure(t, `node "a" of a cluster`, "topic", "list", "--dir", c.dirs["a"])
+
+	// Node d got its one replica by a snapshot, and was killed.
+	dir := "--dir=" + c.dirs["d"]
+	if got := reel(t, "", "verify", dir); !strings.Contains(got, `topic "t-partition-1": 2 messages`) {
+		t.Errorf("verify printed %q", got)
+	}
+	for _, path := range bt.Must(filepath.Glob(filepath.Join(c.dirs["d"], "topics", "*", "*.log")))(t) {
+		must(t, os.WriteFile(path, bytes.Replace(bt.Must(os.ReadFile(path))(t), []byte("two"), []byte("too"), 1), 0o600))
+	}
+	expectFailure(t, "found damage in 1 topic", "verify", dir)
+	expectFailure(t, "cluster's node", "repair", dir)
 }
 
 func TestHistoriesUnderFaultsOnRealProcesses(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/internal/seam"
 	"github.com/reel/reel/internal/state"
 	"github.com/reel/reel/wire"
 )
@@ -29,14 +30,10 @@ const (
 // progress is a replica's own row among its partition's. It is written with the
 // changes that it accounts for.
 type progress struct {
+	seam.Extent
 	Applied position `json:"applied"`
-	// End and Time are the next offset and the last append time, as of Applied.
-	End  wire.Offset `json:"end"`
-	Time int64       `json:"time"`
-	// Base is the last entry that the log no longer vouches for, and Start the first
-	// offset in its files.
-	Base  point       `json:"base"`
-	Start wire.Offset `json:"start"`
+	// Base is the last entry that the log no longer vouches for.
+	Base point `json:"base"`
 }
 
 func (p progress) addTo(c *state.Change) error {
@@ -82,7 +79,7 @@ func (l *raftLog) open(id state.TopicID) error {
 
 func (l *raftLog) reopen() error {
 	p := l.current()
-	log, err := l.host.OpenLog(l.id, commitlog.Mark{Start: p.Start, Synced: p.End, Time: p.Time})
+	log, err := l.host.OpenLog(l.id, p.Mark())
 	if err != nil {
 		return err
 	}

@@ -9,24 +9,19 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/internal/seam"
 	"github.com/reel/reel/internal/state"
 )
 
 // The rows that a node keeps for each replica, by its group.
 const (
-	replicaRows = "replica/"
+	replicaRows = seam.ReplicaRows
 	ballotRows  = "ballot/"
 )
 
 func groupRow(prefix string, group uint64) string { return fmt.Sprintf("%s%016x", prefix, group) }
 
-// replicaRecord says where a replica's files and rows are. Replacing it is what
-// installs a snapshot.
-type replicaRecord struct {
-	Group   uint64        `json:"group"`
-	Seat    uint64        `json:"seat"`
-	Storage state.TopicID `json:"storage"`
-}
+type replicaRecord = seam.ReplicaRecord
 
 // replica is this node's copy of a partition, and its group's machine.
 type replica struct {
@@ -76,7 +71,7 @@ func (n *Node) openReplica(record replicaRecord, p catalog.Partition, b ballot) 
 	return r
 }
 
-// err returns why the replica has failed, if it has.
+// err returns why the replica takes no part, if it does not.
 func (r *replica) err() error {
 	err := r.broken
 	if err == nil {
@@ -102,8 +97,7 @@ func (r *replica) tick() {
 	}
 }
 
-// close stops the replica, and returns the id of its files and rows.
-func (r *replica) close() state.TopicID {
+func (r *replica) close() {
 	r.stop()
 	if r.group != nil {
 		r.group.stop()
@@ -111,11 +105,9 @@ func (r *replica) close() state.TopicID {
 	r.awaitEngine()
 	r.files.Lock()
 	defer r.files.Unlock()
-	if r.log == nil {
-		return r.record.Storage
+	if r.log != nil {
+		_ = r.log.Close() // nothing was promised that had not been synced
 	}
-	_ = r.log.Close() // nothing was promised that had not been synced
-	return r.id
 }
 
 // awaitEngine waits until the engine has let go of the partition, which this node
