@@ -81,11 +81,12 @@ func (n *Node) answer(ctx context.Context, c *call) (res result, err error) {
 	return res, err
 }
 
-// ask runs a call on another node, for as long as that node is heard.
+// ask runs a call on another node, for as long as that node is heard and its links hold.
 func (n *Node) ask(ctx context.Context, p *peer, c *call) (res result, err error) {
 	// A connection that has been idle may be dead, and a call that is lost on it
 	// looks like one that was carried out.
 	var conn *conn
+	lapses := p.lapses.Load()
 	if c.repeatable() {
 		conn = p.takeIdle()
 	}
@@ -99,7 +100,7 @@ func (n *Node) ask(ctx context.Context, p *peer, c *call) (res result, err error
 	stop := conn.closeWith(watching)
 	n.spawn(func() {
 		defer context.AfterFunc(n.ctx, cancel)()
-		for sleep(watching, silence) == nil && p.up() {
+		for sleep(watching, silence) == nil && p.up() && p.lapses.Load() == lapses {
 			continue
 		}
 		cancel()

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -120,10 +122,10 @@ func TestAllThatIsDurableSurvivesTheLeader(t *testing.T) {
 		bt.OK(t, c.Sync(ctx))
 		bt.OK(t, c.Close())
 
-		r.Nodes["a"].Kill(nil)
 		died := time.Now()
+		r.Nodes["a"].Kill(nil)
 		bt.Equal(t, "the repeat", bt.Must(topic.AppendWith(ctx, once, bt.Numbered(50, 51)...))(t), wire.Appended{First: 50, Duplicate: true})
-		if took := time.Since(died); took > 5*time.Second {
+		if took := time.Since(died); took > 3*time.Second {
 			t.Errorf("writes resumed after %v", took)
 		}
 		r.wantLog(topic, 51)
@@ -225,7 +227,11 @@ func TestAnIsolatedLeadersWritesAreCutOff(t *testing.T) {
 }
 
 func TestADeposedLeadersConsumerHandsOutNothingAfterASeek(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	synctest.Test(t, func(t *testing.T) {
+		nodes := bt.NewCluster(t, "a", "b", "c")
+		nodes.Nodes["a"].Options.Lease = 20 * time.Second // which outlasts the election, and is not the others' own
+		nodes.StartAll()
+		r := newRig(t, nodes)
 		topic := r.onA(wire.TopicOptions{})
 		r.fill(topic, 0, 100)
 		sub := bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
@@ -247,6 +253,18 @@ func TestADeposedLeadersConsumerHandsOutNothingAfterASeek(t *testing.T) {
 		}
 		r.Net.Heal()
 		bt.Equal(t, "offsets", bt.Offsets(bt.Take(t, c, 10)), bt.Count(90, 100))
+	})
+}
+
+func TestAnIsolatedLeaderStopsAnsweringBeforeAnotherCanBeElected(t *testing.T) {
+	onThree(t, func(t *testing.T, r *rig) {
+		r.fill(r.onA(wire.TopicOptions{}), 0, 10)
+		stuck := bt.Must(r.Dial("stuck", client.Options{RetryFor: -1}, "a").LookupTopic(r.ctx, "t"))(t)
+		r.Isolate("a")
+		time.Sleep(800 * time.Millisecond)
+		if end, err := stuck.Resolve(r.ctx, wire.Latest()); err == nil {
+			t.Errorf("it says that the log ends at %d", end)
+		}
 	})
 }
 
@@ -390,5 +408,60 @@ func TestAFullDiskRefusesAppendsOrFallsBehindAndRecovers(t *testing.T) {
 		r.Nodes["c"].Disk.SetCapacity(1 << 30)
 		r.move(topic, "c", "b")
 		bt.Equal(t, "the next offset", bt.Must(topic.Append(r.ctx, large))(t), 10)
+	})
+}
+
+func TestWritesFailWhenMostReplicasCannotStoreThem(t *testing.T) {
+	onThree(t, func(t *testing.T, r *rig) {
+		topic := r.onA(wire.TopicOptions{})
+		r.fill(topic, 0, 10)
+		repaired := make(chan struct{})
+		for _, name := range []string{"b", "c"} {
+			r.Nodes[name].Disk.SetHook(func(op memfs.Op) error {
+				if op.Kind == memfs.OpSync && strings.Contains(op.Path, "topics") {
+					<-repaired
+				}
+				return nil
+			})
+		}
+		hasty := bt.Must(r.Dial("hasty", client.Options{RetryFor: -1}, "a").LookupTopic(r.ctx, "t"))(t)
+		limited, cancel := context.WithTimeout(r.ctx, 15*time.Second)
+		defer cancel()
+		_, err := hasty.Append(limited, bt.Numbered(10, 11)...)
+		late, health := limited.Err(), r.Nodes["b"].Broker.Health()
+		close(repaired)
+		bt.OK(t, late)
+		bt.Is(t, err, wire.ErrUnknownOutcome)
+		bt.Is(t, health, wire.ErrUnavailable, "stalled")
+
+		r.fill(topic, 11, 20)
+		r.wantLog(topic, 20)
+		bt.OK(t, r.Nodes["b"].Broker.Health())
+	})
+}
+
+// A firewall that loses its state drops what the old connections carry, and lets new ones through.
+func TestConnectionsThatTheNetworkForgetsAreReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := bt.NewCluster(t, "a", "b")
+		var host atomic.Pointer[string]
+		host.Store(new("forgotten"))
+		c.Nodes["a"].Options.Cluster.Dial = func(ctx context.Context, addr string) (net.Conn, error) {
+			return c.Net.Dialer(*host.Load())(ctx, addr)
+		}
+		c.StartAll()
+		r := newRig(t, c)
+		topic := r.create("t", wire.TopicOptions{}, wire.Layout{On: []string{"b"}})
+		bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
+		viaA := bt.Must(r.Dial("other", client.Options{Disable: []wire.Feature{wire.FeaturePartitionMap}}, "a").LookupTopic(r.ctx, "t"))(t)
+		sub := bt.Must(viaA.LookupSubscription(r.ctx, "s"))(t)
+
+		host.Store(new("a"))
+		c.Net.Block("forgotten", "")
+		c.Net.Block("", "forgotten")
+		limited, cancel := context.WithTimeout(r.ctx, 15*time.Second)
+		defer cancel()
+		bt.Must(sub.Stats(limited))(t)
+		bt.Must(topic.Append(limited, wire.Record{}))(t)
 	})
 }

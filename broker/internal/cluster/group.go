@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 )
 
 // Raft's clock, and what follows from it.
@@ -20,16 +18,17 @@ const (
 	heartbeatTicks = 2
 	electionTicks  = 10 // a follower waits for between one and two times this
 
-	// A follower helps no rival for electionTicks after it hears from its leader.
-	// So for readLease after a heartbeat that a quorum answered, there is no other
-	// leader, unless clocks run at very different rates.
+	// A follower helps no rival for readLease after it hears from its leader, and as
+	// a rule for electionTicks. So for that long after a heartbeat that a quorum
+	// answered, there is no other leader, unless clocks run at different rates.
 	readLease = (electionTicks - 2) * tick
 	// renewWindow is how long after such a heartbeat a leader still renews client
 	// leases. Its successor waits this out, so it need not be shorter than an election.
 	renewWindow = 15 * tick
 
-	// A leader whose disk has taken this long over a write makes way. Its heartbeats
-	// do not wait for the disk, so nothing else would unseat it.
+	// A leader whose disk has taken this long over a write makes way, and a follower
+	// falls silent. Heartbeats do not wait for the disk, so otherwise a group that
+	// can commit nothing would keep its leader, and writes would wait for ever.
 	stallLimit = 100 * tick
 
 	maxMessageBytes  = 1 << 20
@@ -81,7 +80,7 @@ type group struct {
 	workers  sync.WaitGroup
 	applying sync.Mutex // keeps install and apply apart; taken before mu
 
-	ballot ballot // as last saved; the storing worker's own
+	ballot ballot // the storing worker's own; its Commit is never past the synced log
 
 	mu       sync.Mutex // guards the rest
 	raft     *raft.RawNode
@@ -97,13 +96,9 @@ type group struct {
 	answered map[uint64]time.Duration // the latest stamp that each member has sent back
 	reads    map[string]uint64        // the index for each pending read; 0 until it is known
 	advanced chan struct{}            // if not nil, closed when applied, reads or status change
-}
-
-// queue is the work of one worker.
-type queue struct {
-	messages []*pb.Message
-	running  bool
-	since    time.Duration // when the worker took up what it has in hand
+	// Until then it takes part in no election that its leader has not asked for.
+	loyalUntil time.Duration
+	contested  uint64 // the last term in which a higher seat asked for its vote
 }
 
 // newGroup starts a member. Proposals reach the leader from others only if
@@ -120,7 +115,9 @@ func newGroup(id, seat uint64, m machine, applied position, forward bool, host g
 		return nil, err
 	}
 	g.ballot = ballot{hard.GetTerm(), hard.GetVote(), hard.GetCommit()}
-	g.status.term = g.ballot.Term
+	if g.status.term = g.ballot.Term; g.status.term > 1 {
+		g.loyalUntil = readLease // the process before this one may have had a leader
+	}
 	g.raft, err = raft.NewRawNode(&raft.Config{
 		ID: seat, Storage: m, Applied: applied.Index, Logger: raftLogger{host.logger},
 		ElectionTick: electionTicks, HeartbeatTick: heartbeatTicks,
@@ -219,164 +216,30 @@ func (g *group) route(m *pb.Message) {
 		if m.GetType() == pb.MsgHeartbeat {
 			e.stamp = g.host.clock()
 		} else if m.GetType() == pb.MsgHeartbeatResp {
+			if g.stalled(&g.toStore) {
+				return
+			}
 			e.stamp = g.echo
 		}
 		g.host.send(e)
 	}
 }
 
-// respond tells those who wait for a piece of work that it is done, once.
-func (g *group) respond(work *pb.Message) {
-	for _, response := range work.Responses {
-		g.route(response)
-	}
-	work.Responses = nil
-}
-
-func (g *group) enqueue(q *queue, m *pb.Message, work func([]*pb.Message) error) {
-	if q.messages = append(q.messages, m); q.running {
-		return
-	}
-	q.running, q.since = true, g.host.clock()
-	g.workers.Go(func() {
-		var done []*pb.Message
-		for {
-			var next []*pb.Message
-			g.do(func() {
-				for _, m := range done {
-					g.respond(m)
-				}
-				g.pump()
-				next, q.messages, q.running = q.messages, nil, len(q.messages) > 0
-				q.since = g.host.clock()
-			})
-			if len(next) == 0 {
-				return
-			}
-			if err := work(next); err != nil {
-				g.fail(err)
-				return
-			}
-			done = next
-		}
-	})
-}
-
-// storeAll makes a run of writes durable, with one sync of the log.
-func (g *group) storeAll(writes []*pb.Message) error {
-	commit, reconfigured := g.ballot.Commit, false
-	for _, m := range writes {
-		// A term is saved before any entry of that term.
-		if m.Term != nil && (m.GetTerm() != g.ballot.Term || m.GetVote() != g.ballot.Vote) {
-			g.ballot.Term, g.ballot.Vote = m.GetTerm(), m.GetVote()
-			if err := g.machine.saveBallot(g.ballot); err != nil {
-				return err
-			}
-		}
-		if m.Snapshot != nil {
-			if err := g.install(m.Snapshot); err != nil {
-				return err
-			}
-		}
-		if len(m.Entries) > 0 {
-			if err := g.machine.store(m.Entries); err != nil {
-				return err
-			}
-		}
-		commit = max(commit, m.GetCommit())
-		reconfigured = reconfigured || slices.ContainsFunc(m.Entries, isConfChange)
-	}
-	if err := g.machine.sync(); err != nil || !reconfigured {
-		return err
-	}
-	// A member that holds a change of membership must remember that the one before
-	// it was committed. Otherwise, after a crash, it could campaign two changes
-	// behind, with a quorum that shares no member with the current one.
-	g.ballot.Commit = commit
-	return g.machine.saveBallot(g.ballot)
-}
-
-func isConfChange(e *pb.Entry) bool { return e.GetType() != pb.EntryNormal }
-
-func (g *group) install(s *pb.Snapshot) error {
-	g.applying.Lock()
-	defer g.applying.Unlock()
-	if err := g.machine.install(s); err != nil {
-		return err
-	}
-	g.do(func() {
-		g.applied = positionOf(s)
-		g.wake()
-	})
-	return nil
-}
-
-func (g *group) applyAll(commits []*pb.Message) error {
-	g.applying.Lock()
-	defer g.applying.Unlock()
-	var entries []*pb.Entry
-	for _, m := range commits {
-		entries = append(entries, m.Entries...)
-	}
-	var from, to position
-	err := g.run(func() error {
-		// A snapshot that Raft has accepted stands for these, membership included.
-		entries = slices.DeleteFunc(entries, func(e *pb.Entry) bool { return e.GetIndex() <= g.restored })
-		from, to = g.applied, g.applied
-		for _, e := range entries {
-			if to.point = (point{e.GetIndex(), e.GetTerm()}); isConfChange(e) {
-				var change pb.ConfChange
-				if err := proto.Unmarshal(e.Data, &change); err != nil {
-					return err
-				}
-				conf := g.raft.ApplyConfChange(&change)
-				to.Voters, to.Learners, g.changing = conf.Voters, conf.Learners, true
-			}
-		}
-		// Raft hears before the machine, which may trim these entries as it applies them:
-		// to campaign, Raft reads all that it takes to be unapplied, and panics if it cannot.
-		for _, m := range commits {
-			g.respond(m)
-		}
-		return nil
-	})
-	if err != nil || len(entries) == 0 {
-		return err
-	}
-	if err := g.machine.apply(entries, to); err != nil {
-		return err
-	}
-	g.do(func() {
-		g.applied, g.changing = to, false
-		g.wake()
-		if s := g.status; !s.leading && s.leader == g.seat && s.term == to.Term {
-			s.leading, s.first = true, from.Index == 1 && entries[0].GetTerm() == s.term
-			g.setStatus(s)
-		}
-	})
-	return nil
-}
-
 // receive takes a message from another member.
 func (g *group) receive(e envelope) {
-	m := e.message
 	g.do(func() {
-		g.echo = e.stamp
-		// Only in a term that this process leads is the stamp from its own clock.
-		if m.GetType() == pb.MsgHeartbeatResp && m.GetTerm() == g.status.term && g.status.leader == g.seat {
-			g.answered[m.GetFrom()] = max(g.answered[m.GetFrom()], e.stamp)
+		if g.echo = e.stamp; g.heeds(e) {
+			_ = g.raft.Step(e.message) // Raft makes up for messages that are lost
 		}
-		// After a restart this member has forgotten the leader that it promised not to
-		// help unseat. In the first term there was none.
-		if vote := m.GetType() == pb.MsgVote || m.GetType() == pb.MsgPreVote; vote && g.status.term > 1 && g.host.clock() < readLease {
-			return
+		if m := e.message; m.GetType() == pb.MsgVote && m.GetFrom() > g.seat {
+			g.contested = m.GetTerm()
 		}
-		_ = g.raft.Step(m) // Raft makes up for messages that are lost
 	})
 }
 
 // tick advances Raft's clock. A member that is eager does not wait for a timeout
 // to hold the group's first election, and nor does one that has the only vote.
+// Of two candidates that split a vote, the lower seat tries again without one too.
 func (g *group) tick(eager bool) {
 	g.do(func() {
 		g.raft.Tick()
@@ -384,14 +247,19 @@ func (g *group) tick(eager bool) {
 			g.host.logger.Error("giving up the lead, since the disk has stalled")
 			g.stepDown()
 		}
+		if g.status.leader != raft.None {
+			return
+		}
 		alone := len(g.applied.Voters) == 1 && g.applied.Voters[0] == g.seat
-		if g.status.leader == raft.None && (alone || eager && g.status.term == 1) && g.raft.BasicStatus().RaftState != raft.StateCandidate {
-			_ = g.raft.Campaign() // the next tick tries again
+		again := alone || eager && g.status.term == 1
+		if g.raft.BasicStatus().RaftState == raft.StateCandidate {
+			again = g.contested == g.status.term
+		}
+		if again {
+			_ = g.raft.Campaign() // at worst the timeout brings the next try
 		}
 	})
 }
-
-func (g *group) stalled(q *queue) bool { return q.running && g.host.clock()-q.since > stallLimit }
 
 // stepDown ends the term. Raft has no call for that, but does so at word of a later one.
 func (g *group) stepDown() {
@@ -406,22 +274,6 @@ func (g *group) current() (status, position) {
 
 // leads reports whether this member serves as the leader of a term. The caller holds mu.
 func (g *group) leads(term uint64) bool { return g.status.leading && g.status.term == term }
-
-// confirmed reports whether this member leads in a term, and a quorum has
-// answered a heartbeat that it sent within the window. It goes by the time of
-// sending, since a process that was paused reads old answers when it wakes.
-func (g *group) confirmed(term uint64, window time.Duration) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	since, votes := g.host.clock()-window, 0
-	for _, seat := range g.applied.Voters {
-		// The commit of the term's first entry was a quorum's answer too.
-		if seat == g.seat || max(g.answered[seat], g.elected) > since {
-			votes++
-		}
-	}
-	return g.leads(term) && votes > len(g.applied.Voters)/2
-}
 
 // propose appends an entry if this member leads in a term, and returns its
 // index. Raft copies data.

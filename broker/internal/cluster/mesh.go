@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -19,6 +21,7 @@ import (
 // A frame on a link is a group's id and a stamp, as u64s, and then a Raft
 // message. With group 0 it is a beacon: a byte that is 1 if the sender's claims
 // follow, and then for each group that it serves the id and the term, as uvarints.
+// The only frames that come back are empty, and say that the link still works.
 const (
 	envelopeBytes = 16
 	beaconGroup   = 0
@@ -30,6 +33,8 @@ const (
 	silence = electionTicks * tick
 	// A link that has carried nothing for this long is replaced.
 	linkTimeout = 3 * silence
+	// pulse is how often each end of a link shows that it is there.
+	pulse = heartbeatTicks * tick
 	// maxQueued bounds a link's queue. Raft bounds the bytes of the entries in it.
 	maxQueued = 1 << 16
 )
@@ -41,6 +46,9 @@ type peer struct {
 	control, bulk link
 	life          context.Context
 	stop          context.CancelFunc
+	// lapses counts the links that have gone silent. Whatever befell one may have
+	// befallen any connection made before.
+	lapses atomic.Uint32
 
 	mu      sync.Mutex // guards the rest
 	name    string
@@ -209,16 +217,31 @@ func (n *Node) dialMember(ctx context.Context, to member, why purpose) (*conn, e
 func (n *Node) keepLink(ctx context.Context, p *peer, l *link) {
 	for {
 		if c, err := n.dial(ctx, p, forRaft); err == nil {
-			stop := c.closeWith(ctx)
-			err = n.feedLink(ctx, p, l, c)
-			n.logger.Debug("link has ended", "peer", p.id, "error", err)
-			stop()
-			_ = c.Close()
+			life, end := context.WithCancelCause(ctx)
+			c.closeWith(life)
+			n.spawn(func() { end(p.watchLink(c)) })
+			end(n.feedLink(life, p, l, c))
+			n.logger.Debug("link has ended", "peer", p.id, "error", context.Cause(life))
 		}
 		if sleep(ctx, tick) != nil {
 			return
 		}
 	}
+}
+
+// watchLink returns once c has ended or gone silent. Writes into a connection that
+// the network has forgotten go on succeeding for many minutes, and the peer may
+// well be heard on others meanwhile.
+func (p *peer) watchLink(c *conn) (err error) {
+	for err == nil {
+		_ = c.SetReadDeadline(time.Now().Add(linkTimeout)) // on a broken connection the read fails anyway
+		_, err = c.read(0)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		p.lapses.Add(1)
+		p.closeIdle()
+	}
+	return err
 }
 
 // feedLink writes l's queue to c until that fails.
@@ -229,10 +252,10 @@ func (n *Node) feedLink(ctx context.Context, p *peer, l *link, c *conn) (err err
 		told  *claims
 	)
 	defer func() { l.swap(batch, false) }()
-	pulse := time.NewTicker(heartbeatTicks * tick)
-	defer pulse.Stop()
-	for began, beat := time.Now(), true; ; {
-		c.allow(ioTimeout)
+	beats := time.NewTicker(pulse)
+	defer beats.Stop()
+	for beat := true; ; {
+		_ = c.SetWriteDeadline(time.Now().Add(ioTimeout)) // on a broken connection the write fails anyway
 		if now := n.claims.Load(); l == &p.control && now != told {
 			told, err = now, c.write(now.beacon())
 		} else if beat {
@@ -255,13 +278,8 @@ func (n *Node) feedLink(ctx context.Context, p *peer, l *link, c *conn) (err err
 		select {
 		case <-l.wake:
 			beat = false
-		case <-pulse.C:
-			// Writes into a network that drops them go on succeeding for a long time.
-			if beat = true; p.up() {
-				began = time.Now()
-			} else if time.Since(began) > linkTimeout {
-				return errors.New("the peer is silent")
-			}
+		case <-beats.C:
+			beat = true
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -320,6 +338,11 @@ func (n *Node) hearBeacon(p *peer, body []byte) error {
 
 // readLink hands a peer's messages to their groups.
 func (n *Node) readLink(p *peer, c *conn) error {
+	n.spawn(func() {
+		for sleep(n.ctx, pulse) == nil && c.send(nil) == nil {
+			continue
+		}
+	})
 	for {
 		// A frame that has begun may be a large one.
 		if c.in.Buffered() == 0 {
@@ -385,6 +408,7 @@ func (n *Node) serve(c *conn, h *hello) {
 		return
 	}
 	p := n.peer(h.ID)
+	defer c.closeWith(p.life)() // a node that is removed finds out when it dials again
 	p.mu.Lock()
 	p.name, p.addr = h.Name, h.Addr
 	p.mu.Unlock()

@@ -75,8 +75,7 @@ func (n *Node) openReplica(record replicaRecord, p catalog.Partition, b ballot) 
 func (r *replica) err() error {
 	err := r.broken
 	if err == nil {
-		s, _ := r.group.current()
-		err = s.err
+		err = r.group.health()
 	}
 	if err == nil || errors.Is(err, errStopped) {
 		return nil
