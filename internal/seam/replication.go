@@ -79,6 +79,8 @@ func NewPort[T any](r Replication[T]) Port[T] { return Port[T]{r} }
 
 func (p Port[T]) replicate() Replication[T] { return p.replication }
 
+var _ = Port[any].replicate // the linter does not see a use through a generic interface
+
 // ReplicationOf returns the Replication of an engine.
 func ReplicationOf[T any](engine interface{ replicate() Replication[T] }) Replication[T] {
 	return engine.replicate()

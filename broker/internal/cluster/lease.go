@@ -30,17 +30,17 @@ func (g *group) confirmed(term uint64, window time.Duration) bool {
 // their goroutine has been held up.
 func (g *group) heeds(e envelope) bool {
 	m, now := e.message, g.host.clock()
-	switch kind := m.GetType(); {
-	case kind == pb.MsgHeartbeatResp:
+	switch m.GetType() {
+	case pb.MsgHeartbeatResp:
 		// Only in a term that this process leads is the stamp from its own clock.
 		if m.GetTerm() == g.status.term && g.status.leader == g.seat {
 			g.answered[m.GetFrom()] = max(g.answered[m.GetFrom()], e.stamp)
 		}
-	case kind == pb.MsgHeartbeat || kind == pb.MsgApp || kind == pb.MsgSnap:
+	case pb.MsgHeartbeat, pb.MsgApp, pb.MsgSnap:
 		if m.GetTerm() >= g.status.term {
 			g.loyalUntil = now + readLease
 		}
-	case kind == pb.MsgVote || kind == pb.MsgPreVote || kind == pb.MsgPreVoteResp:
+	case pb.MsgVote, pb.MsgPreVote, pb.MsgPreVoteResp:
 		// Only an heir's request has a context, and its leader has stopped serving.
 		return now >= g.loyalUntil || len(m.Context) > 0
 	}
