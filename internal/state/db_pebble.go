@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
@@ -81,11 +80,7 @@ func (db *DB) pebbleOptions(o Options, volumeBytes int64) *pebble.Options {
 		},
 	}
 	p.Experimental.FileCacheShards = 1
-	// With a fixed concurrency, the default scheduler's ticker would only keep an
-	// idle process awake.
-	p.Experimental.CompactionScheduler = haltingScheduler{
-		pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest(), db.failure,
-	}
+	p.Experimental.CompactionScheduler = &compactionScheduler{failure: db.failure}
 	p.EnsureDefaults()
 	return p
 }
@@ -147,63 +142,3 @@ type (
 	deleting  = pebble.DeleteCleaner
 	archiving struct{ pebble.ArchiveCleaner } // a level deeper, so that Clean is deleting's
 )
-
-// haltingScheduler starts no compaction after a failure. Pebble would retry one
-// that cannot read its input for ever.
-type haltingScheduler struct {
-	pebble.CompactionScheduler
-	failure *failure
-}
-
-func (s haltingScheduler) Register(goroutines int, db pebble.DBForCompaction) {
-	s.CompactionScheduler.Register(goroutines, haltingCompactions{db, s.failure})
-}
-
-type haltingCompactions struct {
-	pebble.DBForCompaction
-	failure *failure
-}
-
-func (c haltingCompactions) GetAllowedWithoutPermission() int {
-	if c.failure.happened() {
-		return 0
-	}
-	return c.DBForCompaction.GetAllowedWithoutPermission()
-}
-
-// maxSublevels bounds the overlapping tables of level 0, each of which costs a
-// read one more seek and one more open file.
-const maxSublevels = 16
-
-// compactionThrottle holds commits back while compactions are too far behind.
-type compactionThrottle struct {
-	flushes, checked atomic.Int64                  // only a flush can deepen level 0
-	progress         atomic.Pointer[chan struct{}] // closed when a compaction ends
-}
-
-func newCompactionThrottle() *compactionThrottle {
-	t := new(compactionThrottle)
-	t.progress.Store(new(make(chan struct{})))
-	return t
-}
-
-func (t *compactionThrottle) flushed()   { t.flushes.Add(1) }
-func (t *compactionThrottle) compacted() { close(*t.progress.Swap(new(make(chan struct{})))) }
-
-func (t *compactionThrottle) wait(db *pebble.DB, f *failure) error {
-	for {
-		flushes, progress := t.flushes.Load(), *t.progress.Load()
-		if flushes == t.checked.Load() {
-			return nil
-		}
-		if db.Metrics().Levels[0].Sublevels < maxSublevels {
-			t.checked.Store(flushes)
-			return nil
-		}
-		select {
-		case <-progress:
-		case <-f.failed:
-			return f.err
-		}
-	}
-}
