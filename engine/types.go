@@ -74,6 +74,20 @@ type (
 	SubscriptionStats = wire.SubscriptionStats
 	// SubscriptionInfo describes a subscription in full.
 	SubscriptionInfo = wire.SubscriptionInfo
+	// ConsumerInfo describes an attached consumer.
+	ConsumerInfo = wire.ConsumerInfo
+	// LaneInfo describes a lane.
+	LaneInfo = wire.LaneInfo
+	// OldestMessage is a subscription's lowest unacked message.
+	OldestMessage = wire.OldestMessage
+	// BlockedKey is a key whose messages wait for an earlier one.
+	BlockedKey = wire.BlockedKey
+	// Totals count messages since the engine was opened.
+	Totals = wire.Totals
+	// RetentionHold names the message that keeps a topic from being trimmed.
+	RetentionHold = wire.RetentionHold
+	// FormCounts has a count for each Form.
+	FormCounts = wire.FormCounts
 	// DamageError reports messages that cannot be read.
 	DamageError = wire.DamageError
 	// EvictionError reports messages lost to a size limit.
