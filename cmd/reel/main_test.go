@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"log"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -16,12 +18,13 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/spf13/pflag"
 )
 
 // patience bounds waits that only a bug can make long.
 const patience = 2 * time.Minute
 
-// TestMain puts this binary on the PATH as "reel".
+// TestMain puts this binary on the PATH as "reel" and as "curl".
 func TestMain(m *testing.M) {
 	if len(os.Args) > 0 && strings.Contains(os.Args[0], ".test") {
 		// No test may reach the data or the broker of whoever runs it.
@@ -30,7 +33,28 @@ func TestMain(m *testing.M) {
 		}
 		_ = os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")
 	}
-	testscript.Main(m, map[string]func(){"reel": main})
+	testscript.Main(m, map[string]func(){"reel": main, "curl": curl})
+}
+
+// curl stands in for "curl -X METHOD URL -d BODY", so that the tests need none
+// installed. Unlike the real one, it fails unless the request succeeds.
+func curl() {
+	flags := pflag.NewFlagSet("curl", pflag.ExitOnError)
+	method, body := flags.StringP("request", "X", http.MethodGet, ""), flags.StringP("data", "d", "", "")
+	_ = flags.Parse(os.Args[1:]) // it exits on an error
+	request, err := http.NewRequest(*method, "http://"+flags.Arg(0), strings.NewReader(*body))
+	if err != nil {
+		log.Fatal(err)
+	}
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		log.Fatal(err)
+	}
+	reply, err := io.ReadAll(response.Body)
+	if err = errors.Join(err, response.Body.Close()); err != nil || response.StatusCode >= http.StatusMultipleChoices {
+		log.Fatalf("%s: %s %v", response.Status, reply, err)
+	}
 }
 
 func must(t testing.TB, err error) {
@@ -70,8 +94,14 @@ type process struct {
 
 func start(t testing.TB, args ...string) *process {
 	t.Helper()
+	return startIn(t, "", "reel", args...)
+}
+
+func startIn(t testing.TB, dir, program string, args ...string) *process {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	p := &process{t: t, cmd: exec.CommandContext(ctx, "reel", args...)}
+	p := &process{t: t, cmd: exec.CommandContext(ctx, program, args...)}
+	p.cmd.Dir = dir
 	r, w, err := os.Pipe()
 	must(t, err)
 	p.pipe, p.stdout, p.cmd.Stdout, p.cmd.Stderr = r, bufio.NewReader(r), w, &p.stderr

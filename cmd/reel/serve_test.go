@@ -152,8 +152,8 @@ func TestSubOutlastsItsBroker(t *testing.T) {
 	}
 }
 
-func TestServeWithTLSAndTokens(t *testing.T) {
-	t.Parallel()
+// selfSigned returns a certificate for loopback, and its key.
+func selfSigned(t *testing.T) (certPEM, keyPEM string) {
 	public, private, err := ed25519.GenerateKey(nil)
 	must(t, err)
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
@@ -161,9 +161,17 @@ func TestServeWithTLSAndTokens(t *testing.T) {
 	must(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
 	must(t, err)
+	encode := func(kind string, der []byte) string {
+		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+	}
+	return encode("CERTIFICATE", cert), encode("PRIVATE KEY", key)
+}
+
+func TestServeWithTLSAndTokens(t *testing.T) {
+	t.Parallel()
 	asNotepadSaves := func(text string) string { return writeFile(t, "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")) }
-	certFile := asNotepadSaves(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})))
-	keyFile := writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	cert, key := selfSigned(t)
+	certFile, keyFile := asNotepadSaves(cert), writeFile(t, key)
 	writer, reader := rand.Text(), rand.Text()
 	tokens := writeFile(t, "writer "+writer+" produce:t\nreader "+reader+" consume:t\n")
 

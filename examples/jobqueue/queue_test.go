@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -85,21 +86,28 @@ func TestShutdownFinishesRunningJobsAndLeavesTheRest(t *testing.T) {
 	})
 }
 
-func TestCommandsChecksumAFile(t *testing.T) {
+func TestTheManualsCommandsChecksumAFile(t *testing.T) {
+	page, err := os.ReadFile("../../docs/examples.md")
+	check(t, err)
 	t.Chdir(t.TempDir())
-	check(t, os.WriteFile("empty", nil, 0o600))
+	check(t, os.WriteFile("go.mod", nil, 0o600))
 	server := reeltest.Start(t).Addr()
-	check(t, run(t.Context(), server, []string{"add", "empty"}, nil))
 
-	ctx, interrupt := context.WithCancel(t.Context())
-	r, w := io.Pipe()
-	go func() { w.CloseWithError(run(ctx, server, []string{"work"}, w)) }()
-	line, err := bufio.NewReader(r).ReadString('\n')
-	interrupt()
-	check(t, err)
-	if want := "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855 \"empty\"\n"; line != want {
-		t.Errorf("got %q, want %q", line, want)
+	var first string
+	for _, command := range regexp.MustCompile(`(?m)^go run \./jobqueue ([^#\n]*)`).FindAllSubmatch(page, -1) {
+		ctx, interrupt := context.WithCancel(t.Context())
+		r, w := io.Pipe()
+		go func() { w.CloseWithError(run(ctx, server, strings.Fields(string(command[1])), w)) }()
+		line, _ := bufio.NewReader(r).ReadString('\n') // an error comes again below
+		if first == "" && line != "" {
+			first = line
+			interrupt()
+		}
+		_, err = io.ReadAll(r)
+		interrupt()
+		check(t, err)
 	}
-	_, err = io.ReadAll(r)
-	check(t, err)
+	if want := "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855 \"go.mod\"\n"; first != want {
+		t.Errorf("got %q, want %q", first, want)
+	}
 }
