@@ -26,9 +26,6 @@ func (c *Cursor) Len() uint64 { return uint64(c.floor) + c.above.n }
 // Bits returns the acked bits of the word that holds o.
 func (c *Cursor) Bits(o wire.Offset) uint64 { return WordOf(o).below(c.floor) | c.above.Bits(o) }
 
-// Contains reports whether o is acked.
-func (c *Cursor) Contains(o wire.Offset) bool { return o < c.floor || c.above.Contains(o) }
-
 // AckWord acks w's offsets.
 func (c *Cursor) AckWord(w Word) {
 	if w = w.And(^w.below(c.floor)); w.Bits == 0 {

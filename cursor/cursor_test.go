@@ -126,7 +126,7 @@ func TestCursorAgreesWithAModel(t *testing.T) {
 			}
 			beyond := 0
 			for o, acked := range m {
-				if c.Contains(wire.Offset(o)) != acked || (c.Bits(wire.Offset(o))&WordOf(wire.Offset(o)).Bits != 0) != acked {
+				if (c.Bits(wire.Offset(o))&WordOf(wire.Offset(o)).Bits != 0) != acked {
 					t.Fatalf("seed %d step %d: wrong about %d", seed, step, o)
 				}
 				if acked && !models[1-step%2][o] {

@@ -60,8 +60,8 @@ func (c *Consumer) Name() string { return c.config.Name }
 // Standing returns what the consumer should present if it attaches again.
 func (c *Consumer) Standing() wire.Standing { return c.standing }
 
-// Admit returns the error that Attach would, and changes nothing.
-func (d *Dispatcher) Admit(cc ConsumerConfig) error {
+// checkExclusive refuses a second consumer for a lane that may have only one.
+func (d *Dispatcher) checkExclusive(cc ConsumerConfig) error {
 	name, serves := homeOf(cc.Lane, d.config.Lanes.advance(cc.Lane, cc.Standing))
 	if !serves || d.config.Options.Mode != wire.Exclusive {
 		return nil
@@ -78,7 +78,7 @@ func (d *Dispatcher) Admit(cc ConsumerConfig) error {
 
 // Attach adds a consumer, to which owed is told first if it stands for a seek.
 func (d *Dispatcher) Attach(cc ConsumerConfig, owed wire.Reset, now Instant) (*Consumer, error) {
-	if err := d.Admit(cc); err != nil {
+	if err := d.checkExclusive(cc); err != nil {
 		return nil, err
 	}
 	d.lastID++

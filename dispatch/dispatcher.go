@@ -72,7 +72,7 @@ func (d *Dispatcher) Configure(c Config, now Instant) {
 	old := d.config
 	d.config = c
 	if d.router == nil || old.Options.Mode != c.Options.Mode || old.Options.StrictOrder != c.Options.StrictOrder ||
-		old.Lanes.Routing != c.Lanes.Routing {
+		old.Lanes.routing != c.Lanes.routing {
 		d.router = newRouter(c)
 		d.rescan()
 		d.tidyFormer(old.Lanes)

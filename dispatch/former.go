@@ -25,8 +25,8 @@ func isFormer(name string) bool { return strings.HasPrefix(name, formerMark) }
 // tidyFormer follows a rescan for new routes, when a lane has nothing but what
 // is in flight and the keys that this pins.
 func (d *Dispatcher) tidyFormer(old Lanes) {
-	for _, name := range slices.Sorted(maps.Keys(old.Named)) {
-		if r := d.config.Lanes.Named[name]; old.Named[name].Ending != endNone && r.Ending == endNone && len(r.Past) > 0 {
+	for _, name := range slices.Sorted(maps.Keys(old.named)) {
+		if r := d.config.Lanes.named[name]; old.named[name].Ending != endNone && r.Ending == endNone && len(r.Past) > 0 {
 			before := r.Past[len(r.Past)-1].Before
 			d.moveFlights(d.named[name], d.laneFor(formerLane(name, before)), before)
 		}

@@ -66,7 +66,7 @@ func (d *Dispatcher) laneFor(name string) *lane {
 		if l := d.named[overflowLane]; l != nil {
 			return l
 		}
-		if len(d.named) >= len(d.config.Lanes.Named)+wire.MaxLanes {
+		if len(d.named) >= len(d.config.Lanes.named)+wire.MaxLanes {
 			name = overflowLane
 		}
 	}
@@ -87,12 +87,12 @@ func (d *Dispatcher) addLane(name string, now Instant) *lane {
 }
 
 func (d *Dispatcher) policyOf(l *lane) wire.LanePolicy {
-	return cmp.Or(d.config.Lanes.Named[l.name].Policy, d.config.Options.LanePolicy)
+	return cmp.Or(d.config.Lanes.named[l.name].Policy, d.config.Options.LanePolicy)
 }
 
 // serversOf returns who gets l's messages now, and why.
 func (d *Dispatcher) serversOf(l *lane, now Instant) (*crew, laneState) {
-	record := d.config.Lanes.Named[l.name]
+	record := d.config.Lanes.named[l.name]
 	switch {
 	case l == d.base || isFormer(l.name):
 		return &d.base.crew, served
@@ -114,7 +114,7 @@ func (d *Dispatcher) serversOf(l *lane, now Instant) (*crew, laneState) {
 
 // regroup brings lanes and crews in line with the settings and the time.
 func (d *Dispatcher) regroup(now Instant) {
-	for _, name := range slices.Sorted(maps.Keys(d.config.Lanes.Named)) {
+	for _, name := range slices.Sorted(maps.Keys(d.config.Lanes.named)) {
 		if name != "" && d.named[name] == nil {
 			d.addLane(name, now)
 		}

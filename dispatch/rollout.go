@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,17 +9,40 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// Lanes is what is stored about a subscription's lanes, in this JSON form. It is
-// a value: its methods return a changed copy, to be saved and then applied.
+// Lanes is what is stored about a subscription's lanes. It is a value: its
+// methods return a changed copy, to be saved as JSON and then applied.
 type Lanes struct {
-	// Named has the base lane under "".
-	Named map[string]laneRecord `json:"named,omitempty"`
-	// Routing counts the changes that can alter a message's Route.
-	Routing uint64 `json:"routing,omitzero"`
-	// Ended lists the latest canaries to end, and Endings counts all that have.
-	Ended   []endedLane `json:"ended,omitempty"`
-	Endings uint64      `json:"endings,omitzero"`
+	// named has the base lane under "".
+	named map[string]laneRecord
+	// routing counts the changes that can alter a message's Route.
+	routing uint64
+	// ended lists the latest canaries to end, and endings counts all that have.
+	ended   []endedLane
+	endings uint64
 }
+
+type storedLanes struct {
+	Named   map[string]laneRecord `json:"named,omitempty"`
+	Routing uint64                `json:"routing,omitzero"`
+	Ended   []endedLane           `json:"ended,omitempty"`
+	Endings uint64                `json:"endings,omitzero"`
+}
+
+// MarshalJSON returns the form in which lanes are stored.
+func (ls Lanes) MarshalJSON() ([]byte, error) {
+	return json.Marshal(storedLanes{ls.named, ls.routing, ls.ended, ls.endings})
+}
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (ls *Lanes) UnmarshalJSON(text []byte) error {
+	var s storedLanes
+	err := json.Unmarshal(text, &s)
+	*ls = Lanes{s.Named, s.Routing, s.Ended, s.Endings}
+	return err
+}
+
+// Empty reports whether nothing is stored about any lane, the base lane included.
+func (ls Lanes) Empty() bool { return len(ls.named) == 0 }
 
 // remembered is how many endings are kept: of all lanes, and of each one.
 const remembered = 64
@@ -67,7 +91,7 @@ func (r laneRecord) endingAt(o wire.Offset) (_ ending, past int) {
 
 // Check returns an error if a stored filter cannot be used.
 func (ls Lanes) Check() error {
-	for _, r := range ls.Named {
+	for _, r := range ls.named {
 		if err := r.Validate(); err != nil {
 			return err
 		}
@@ -81,18 +105,18 @@ func (ls Lanes) Set(name string, o wire.LaneOptions, end wire.Offset, vacant fun
 	if name == "" && o.Policy != 0 {
 		return ls, fmt.Errorf("%w options: the base lane has no policy", wire.ErrInvalid)
 	}
-	r := ls.Named[name]
+	r := ls.named[name]
 	if r.Ending != endNone {
 		r = laneRecord{Served: !vacant(name), Past: appendLatest(r.Past, pastCanary{end, r.Ending})}
 	}
 	r.LaneOptions = o
-	ls.Routing++
+	ls.routing++
 	return ls.with(name, r, vacant)
 }
 
 // Serve records that a lane has a consumer, and reports whether that is news.
 func (ls Lanes) Serve(name string, s wire.Standing, vacant func(string) bool) (_ Lanes, changed bool, _ error) {
-	r := ls.Named[name]
+	r := ls.named[name]
 	if home, _ := homeOf(name, ls.advance(name, s)); home == "" || r.Served || r.Ending != endNone {
 		return ls, false, nil
 	}
@@ -103,7 +127,7 @@ func (ls Lanes) Serve(name string, s wire.Standing, vacant func(string) bool) (_
 
 // Promote makes a lane's consumers the base ones, and its filter theirs.
 func (ls Lanes) Promote(name string) (Lanes, error) {
-	r, ok := ls.Named[name]
+	r, ok := ls.named[name]
 	switch {
 	case !ok:
 		return ls, fmt.Errorf("lane %q %w: it has not been set, and has never had a consumer", name, wire.ErrNotFound)
@@ -112,11 +136,11 @@ func (ls Lanes) Promote(name string) (Lanes, error) {
 	case r.Ending != endNone:
 		return ls, fmt.Errorf("%w: lane %q has been retired", wire.ErrConflict, name)
 	}
-	ls.Named = maps.Clone(ls.Named)
+	ls.named = maps.Clone(ls.named)
 	if r.Filter != "" {
-		ls.Named[""] = laneRecord{LaneOptions: wire.LaneOptions{Filter: r.Filter}}
+		ls.named[""] = laneRecord{LaneOptions: wire.LaneOptions{Filter: r.Filter}}
 	}
-	ls.Named[name] = laneRecord{Ending: endPromoted, Past: r.Past}
+	ls.named[name] = laneRecord{Ending: endPromoted, Past: r.Past}
 	return ls.end(endedLane{name, true}), nil
 }
 
@@ -125,7 +149,7 @@ func (ls Lanes) Retire(name string, to wire.Disposal, vacant func(string) bool) 
 	if int(to) >= len(disposals) {
 		return ls, fmt.Errorf("%w disposal %d", wire.ErrInvalid, to)
 	}
-	r := ls.Named[name]
+	r := ls.named[name]
 	if r.Ending == endPromoted {
 		return ls, fmt.Errorf("%w: lane %q has been promoted, and its messages are the base lane's", wire.ErrConflict, name)
 	}
@@ -137,9 +161,9 @@ func (ls Lanes) Retire(name string, to wire.Disposal, vacant func(string) bool) 
 }
 
 func (ls Lanes) end(e endedLane) Lanes {
-	ls.Ended = appendLatest(ls.Ended, e)
-	ls.Endings++
-	ls.Routing++
+	ls.ended = appendLatest(ls.ended, e)
+	ls.endings++
+	ls.routing++
 	return ls
 }
 
@@ -150,11 +174,11 @@ func appendLatest[T pastCanary | endedLane](list []T, item T) []T {
 // with stores a record. At the limit it makes room by forgetting a lane that is
 // no longer in use, and has no options or disposal of its own.
 func (ls Lanes) with(name string, r laneRecord, vacant func(string) bool) (Lanes, error) {
-	named := make(map[string]laneRecord, len(ls.Named)+1)
-	maps.Copy(named, ls.Named)
+	named := make(map[string]laneRecord, len(ls.named)+1)
+	maps.Copy(named, ls.named)
 	named[name] = r
 	if _, base := named[""]; len(named) > wire.MaxLanes+1 || len(named) > wire.MaxLanes && !base {
-		names := slices.Sorted(maps.Keys(ls.Named))
+		names := slices.Sorted(maps.Keys(ls.named))
 		i := slices.IndexFunc(names, func(other string) bool {
 			old := named[other]
 			return other != "" && other != name && vacant(other) &&
@@ -164,9 +188,9 @@ func (ls Lanes) with(name string, r laneRecord, vacant func(string) bool) (Lanes
 			return ls, fmt.Errorf("%w: lane %q is over the limit of %d lanes; retire one", wire.ErrTooLarge, name, wire.MaxLanes)
 		}
 		delete(named, names[i])
-		ls.Routing++
+		ls.routing++
 	}
-	ls.Named = named
+	ls.named = named
 	return ls, nil
 }
 
@@ -182,14 +206,14 @@ const (
 
 // advance returns the present standing of a consumer that asked for a lane.
 func (ls Lanes) advance(lane string, s wire.Standing) wire.Standing {
-	role, missed := s&roleMask, ls.Endings-uint64(s>>roleBits)
-	if role == 0 || missed > uint64(len(ls.Ended)) || role == roleOwn && lane == "" {
+	role, missed := s&roleMask, ls.endings-uint64(s>>roleBits)
+	if role == 0 || missed > uint64(len(ls.ended)) || role == roleOwn && lane == "" {
 		role, missed = roleOwn, 0
-		if lane == "" || ls.Named[lane].Ending == endPromoted {
+		if lane == "" || ls.named[lane].Ending == endPromoted {
 			role = roleBase
 		}
 	}
-	for _, e := range ls.Ended[uint64(len(ls.Ended))-missed:] {
+	for _, e := range ls.ended[uint64(len(ls.ended))-missed:] {
 		switch mine := role == roleOwn && e.Name == lane; {
 		case mine && e.Promoted:
 			role = roleBase
@@ -197,7 +221,7 @@ func (ls Lanes) advance(lane string, s wire.Standing) wire.Standing {
 			role = roleRetired
 		}
 	}
-	return wire.Standing(ls.Endings)<<roleBits | role
+	return wire.Standing(ls.endings)<<roleBits | role
 }
 
 // homeOf returns the lane whose crew a consumer belongs to, if it is not retired.

@@ -37,7 +37,7 @@ func (d *Dispatcher) Describe(info *wire.SubscriptionInfo) {
 	for _, c := range d.consumers {
 		info.Consumers = append(info.Consumers, d.describeConsumer(c))
 	}
-	if len(d.lanes) > 1 || len(d.config.Lanes.Named) > 0 {
+	if len(d.lanes) > 1 || len(d.config.Lanes.named) > 0 {
 		info.Lanes = d.describeLanes()
 	}
 	info.Blocked = d.blockedKeys()
@@ -95,7 +95,7 @@ func (d *Dispatcher) describeLanes() []wire.LaneInfo {
 	var lanes []wire.LaneInfo
 	for _, l := range d.lanes {
 		info := wire.LaneInfo{
-			Name: l.shownAs(), LaneOptions: d.config.Lanes.Named[l.name].LaneOptions, State: string(l.state),
+			Name: l.shownAs(), LaneOptions: d.config.Lanes.named[l.name].LaneOptions, State: string(l.state),
 			Consumers: len(l.crew.members), InFlight: uint64(l.inFlight), Fallbacks: l.fallbacks,
 		}
 		info.Backlog = info.InFlight + l.ready.Len() + l.keyed.Len() + uint64(l.parked+l.crew.queued)
@@ -108,7 +108,7 @@ func (d *Dispatcher) describeLanes() []wire.LaneInfo {
 			info.Policy = d.policyOf(l)
 		}
 		if l.state == retired {
-			info.Disposal = wire.Disposal(slices.Index(disposals, d.config.Lanes.Named[l.name].Ending))
+			info.Disposal = wire.Disposal(slices.Index(disposals, d.config.Lanes.named[l.name].Ending))
 		}
 		lanes = append(lanes, info)
 	}

@@ -65,7 +65,7 @@ type Router struct {
 // The engine refuses to load such settings.
 func newRouter(c Config) *Router {
 	r := &Router{
-		keyed: c.Options.Mode == wire.KeyShared, lanes: c.Lanes.Named,
+		keyed: c.Options.Mode == wire.KeyShared, lanes: c.Lanes.named,
 		former: map[string][]string{}, filters: map[string]*wire.Filter{},
 	}
 	for name, l := range r.lanes {

@@ -24,7 +24,7 @@ func (s *Subscription) Describe(ctx context.Context) (SubscriptionInfo, error) {
 	laned := t.laned
 	t.mu.Unlock()
 	var readErr error
-	if laned || len(s.record.Load().Lanes.Named) > 0 {
+	if laned || !s.record.Load().Lanes.Empty() {
 		readErr = s.sortAll(ctx)
 	}
 	if err := s.lock(); err != nil {
