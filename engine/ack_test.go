@@ -96,9 +96,9 @@ func TestADamagedCursorIsReportedAndNeverGuessed(t *testing.T) {
 		change.SaveProgress(1, 2, progress)
 		encoded := change.Bytes()
 		encoded[len(encoded)-30] ^= 1
-		flipped, err := state.ParseChange(encoded)
-		r.ok(err)
-		r.ok(db.Topic(1).Commit(flipped))
+		var flipped state.Change
+		r.ok(flipped.Append(encoded))
+		r.ok(db.Topic(1).Commit(&flipped))
 		r.ok(db.Close())
 		r.open()
 

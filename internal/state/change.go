@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 
@@ -32,14 +31,13 @@ type mutation struct {
 	arg  []byte // the value, or the end of the range
 }
 
-// ParseChange returns the Change that [Change.Bytes] encoded as b, in memory of
-// its own. Anything else gives [wire.ErrCorrupt].
-func ParseChange(b []byte) (*Change, error) {
-	c := &Change{buf: bytes.Clone(b)}
-	if err := c.each(func(mutation) error { return nil }); err != nil {
-		return nil, err
+// Append adds the mutations that [Change.Bytes] encoded, or gives [wire.ErrCorrupt].
+func (c *Change) Append(encoded []byte) error {
+	err := (&Change{encoded}).each(func(mutation) error { return nil })
+	if err == nil {
+		c.buf = append(c.buf, encoded...)
 	}
-	return c, nil
+	return err
 }
 
 // Empty reports whether c has no mutations.

@@ -25,20 +25,20 @@ func TestChangeEncodingIsStable(t *testing.T) {
 
 func TestAChangeParsesOnlyAtTheEndOfAMutation(t *testing.T) {
 	for n := range len(encodedChange) + 1 {
-		_, err := ParseChange([]byte(encodedChange[:n]))
+		err := new(Change).Append([]byte(encodedChange[:n]))
 		if whole := n == 0 || n == 6 || n == 9 || n == 13; whole != (err == nil) {
 			t.Errorf("%d bytes gave %v", n, err)
 		}
 	}
 }
 
-func FuzzParseChange(f *testing.F) {
+func FuzzChange(f *testing.F) {
 	f.Add([]byte(encodedChange))
 	f.Add([]byte("\x01\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"))
 	f.Add([]byte("\x04\x00"))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		c, err := ParseChange(b)
-		if err != nil {
+		var c Change
+		if err := c.Append(b); err != nil {
 			if !errors.Is(err, wire.ErrCorrupt) {
 				t.Fatal(err)
 			}

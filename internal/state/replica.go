@@ -15,15 +15,6 @@ func (t Topic) Replica() ([]byte, error) {
 	return value, required(err)
 }
 
-// Append adds the mutations of an encoded Change, or gives [wire.ErrCorrupt].
-func (c *Change) Append(encoded []byte) error {
-	err := (&Change{encoded}).each(func(mutation) error { return nil })
-	if err == nil {
-		c.buf = append(c.buf, encoded...)
-	}
-	return err
-}
-
 // Apply is Commit without the wait. A crash may undo it, with all that followed,
 // until a later commit has returned.
 func (t Topic) Apply(c *Change) error { return t.db.writeChange(t.prefix, c, pebble.NoSync) }
