@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 
 	"github.com/reel/reel/internal/state"
 	"github.com/reel/reel/internal/vfs"
@@ -15,7 +14,8 @@ import (
 // acked before the call, and no cursor in it is ahead of its log.
 //
 // Appends and consumers go on meanwhile, but nothing is trimmed or deleted, so an
-// append that needs a topic to be trimmed waits. Open refuses an unfinished copy.
+// append that needs a topic to be trimmed waits. Open refuses an unfinished copy,
+// which an error leaves for the caller to remove.
 func (e *Engine) Backup(ctx context.Context, dest string) error {
 	if err := e.backup(ctx, directory{e.host.FS, dest}); err != nil {
 		return fmt.Errorf("back up to %q: %w", dest, err)
@@ -24,9 +24,11 @@ func (e *Engine) Backup(ctx context.Context, dest string) error {
 }
 
 func (e *Engine) backup(ctx context.Context, dest directory) error {
-	if names, err := dest.fs.List(dest.path); len(names) > 0 || dest.path == "" {
+	if e.dir.manages(dest.path) {
+		return fmt.Errorf("%w directory: it is among the engine's own files", ErrInvalid)
+	} else if names, err := dest.list(); len(names) > 0 || dest.path == "" {
 		return fmt.Errorf("%w directory: a backup needs a new or empty one", ErrInvalid)
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	} else if err != nil {
 		return err
 	}
 	if err := e.Sync(ctx); err != nil {

@@ -23,6 +23,10 @@ const (
 	damagedDir   = "damaged"
 )
 
+// litter is what volumes, file browsers and version control leave in a directory
+// that its owner takes for empty.
+var litter = []string{"lost+found", ".DS_Store", "desktop.ini", ".gitignore", ".gitkeep", ".keep"}
+
 // formatVersion is that of the directory, and only ever moves forward.
 const formatVersion = 1
 
@@ -79,15 +83,35 @@ func (d directory) lock(create bool) (io.Closer, manifest, error) {
 	return lock, m, nil
 }
 
+// list leaves out litter, and takes a missing directory for an empty one.
+func (d directory) list() ([]string, error) {
+	names, err := d.fs.List(d.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(litter, name) }), err
+}
+
+// manages reports whether path is in a part of d whose files the engine adds and removes.
+func (d directory) manages(path string) bool {
+	if d.fs == vfs.OS() {
+		path, _ = filepath.Abs(path) // if that fails, so will every use of path
+	}
+	return slices.ContainsFunc([]string{stateDir, topicsDir}, func(part string) bool {
+		within, err := filepath.Rel(d.join(part), path)
+		return err == nil && filepath.IsLocal(within)
+	})
+}
+
 // readManifest gives ErrNotFound if the directory is missing or as good as empty.
 func (d directory) readManifest() (m manifest, _ error) {
-	names, err := d.fs.List(d.path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	names, err := d.list()
+	if err != nil {
 		return m, err
 	}
 	if !slices.Contains(names, manifestFile) {
 		for _, name := range names {
-			if name != lockFile && name != manifestFile+vfs.TempSuffix && name != "lost+found" {
+			if name != lockFile && name != manifestFile+vfs.TempSuffix {
 				return m, fmt.Errorf("%w directory: it is not Reel's, and not empty (it holds %q)", ErrInvalid, name)
 			}
 		}
@@ -127,7 +151,7 @@ func (d directory) checkLogs(next state.TopicID) error {
 		return err
 	}
 	for _, name := range names {
-		if id, err := strconv.ParseUint(name, 16, 64); err == nil && state.TopicID(id) >= next {
+		if id, err := strconv.ParseUint(name, 16, 64); err == nil && name == topicName(state.TopicID(id)) && state.TopicID(id) >= next {
 			return fmt.Errorf("%w: %s is older than the log in %s, or lost; restore a backup",
 				ErrCorrupt, stateDir, filepath.Join(topicsDir, name))
 		}

@@ -192,7 +192,8 @@ func (e *Engine) Sync(ctx context.Context) error {
 
 // Close syncs and closes the engine. Calls that are waiting, and later ones, get
 // ErrClosed. What consumers held comes again after the next Open, at no cost.
-// It must not be called from a Sink.
+// It returns the disk error, if one has failed the engine, and ErrClosed if it has
+// been called before. It must not be called from a Sink.
 func (e *Engine) Close() error {
 	err := ErrClosed
 	e.closeOnce.Do(func() {

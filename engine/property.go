@@ -33,7 +33,8 @@ func (e *Engine) Property(key string) ([]byte, error) {
 	return value, nil
 }
 
-// Properties returns those whose keys start with prefix.
+// Properties returns the stored properties whose keys start with prefix, by their
+// whole keys. The map and its bytes are the caller's.
 func (e *Engine) Properties(prefix string) (map[string][]byte, error) {
 	return e.db.Properties(prefix)
 }
