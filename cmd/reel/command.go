@@ -30,6 +30,29 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	}
 }
 
+// needsAnnotation is on a flag that does nothing without the one that it names.
+const needsAnnotation = "needs"
+
+// markNeeds makes each of flags bad usage unless needed is given too.
+func markNeeds(cmd *cobra.Command, needed string, flags ...string) {
+	for _, name := range flags {
+		if err := cmd.Flags().SetAnnotation(name, needsAnnotation, []string{needed}); err != nil {
+			panic(err) // there is no such flag
+		}
+	}
+}
+
+func checkNeeds(flags *pflag.FlagSet) (err error) {
+	flags.Visit(func(f *pflag.Flag) {
+		for _, needed := range f.Annotations[needsAnnotation] {
+			if other := flags.Lookup(needed); other.Value.String() == other.DefValue {
+				err = fmt.Errorf("--%s needs --%s", f.Name, needed)
+			}
+		}
+	})
+	return err
+}
+
 // finish gives cmd and those below it what all commands have in common. The Use
 // line is the one declaration of a command's arguments: their checks and their
 // completion both follow from it.
@@ -112,7 +135,7 @@ func checkArguments(cmd *cobra.Command, args []string) error {
 			}
 		}
 	}
-	return nil
+	return checkNeeds(cmd.Flags())
 }
 
 // printUsage differs from cobra's own in keeping the flags that say where the

@@ -28,6 +28,14 @@ func (a *app) demoCommand() *cobra.Command {
 them with three consumers, rewind those while they run, and count what leaks
 through from before the rewind.`,
 		Example: "reel demo\nreel demo access.log",
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			if given := cmd.Flags().Changed; len(args) > 0 && given("messages") {
+				return errors.New("give FILE or --messages, not both")
+			} else if len(args) == 0 && (given("format") || given("encoding")) {
+				return errors.New("--format and --encoding need a FILE")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			ctx, source := cmd.Context(), madeUp(messages)
 			if len(args) > 0 {

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,10 +40,7 @@ reel pub orders orders.txt --key eu --header source=import --dir data
 reel pub orders orders.txt --producer import-7 --dir data   # safe to run again
 reel read orders --json --dir data | reel pub orders --format jsonl --dir copy`,
 		SuggestFor: []string{"publish", "produce", "append"},
-		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("sequence") && o.producer == "" {
-				return errors.New("--sequence needs --producer")
-			}
+		PreRunE: func(*cobra.Command, []string) error {
 			o.defaults.Key = []byte(key)
 			for _, header := range headers {
 				name, value, ok := strings.Cut(header, "=")
@@ -76,6 +72,7 @@ reel read orders --json --dir data | reel pub orders --format jsonl --dir copy`,
 	f.Var(&o.partition, "partition", "publish to this partition, whatever the key")
 	f.Var(nameFlag(&o.producer, "producer"), "producer", "number the messages under this name, and skip those that the topic has already")
 	f.Var(countFlag(&o.sequence, 1), "sequence", "with --producer: the number of the first message")
+	markNeeds(cmd, "producer", "sequence")
 	cmd.MarkFlagsMutuallyExclusive("delay", "not-before")
 	return a.withData(cmd)
 }

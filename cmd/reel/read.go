@@ -31,6 +31,12 @@ reel read orders --from 2 --to 5 --json --dir data
 reel read orders --from 15m --dir data
 reel read orders --from latest --follow --server localhost:7650`,
 		SuggestFor: []string{"cat", "tail"},
+		PreRunE: func(*cobra.Command, []string) error {
+			if isAfter(from, to) {
+				return fmt.Errorf("--from %v is after --to %v", from, to)
+			}
+			return nil
+		},
 		RunE: a.onTopic(func(ctx context.Context, t *client.Topic, _ []string) error {
 			if err := checkOffsets(t, partition, from, to); err != nil {
 				return err
@@ -54,6 +60,15 @@ reel read orders --from latest --follow --server localhost:7650`,
 	f.Var(&partition, "partition", "read this partition only")
 	cmd.MarkFlagsMutuallyExclusive("to", "follow")
 	return a.withData(cmd)
+}
+
+// isAfter compares two offsets or two times. Only a log could order any other pair.
+func isAfter(p, q client.Position) bool {
+	pOffset, pIsOffset := p.Offset()
+	qOffset, qIsOffset := q.Offset()
+	pTime, pIsTime := p.Time()
+	qTime, qIsTime := q.Time()
+	return pIsOffset && qIsOffset && pOffset > qOffset || pIsTime && qIsTime && pTime.After(qTime)
 }
 
 type messageSeq = iter.Seq2[client.Message, error]

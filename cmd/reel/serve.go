@@ -61,6 +61,8 @@ reel serve --dir a --node a --peers a=127.0.0.1:7650,b=127.0.0.1:7660,c=127.0.0.
 	}
 	o.addFlags(cmd.Flags())
 	o.node.addFlags(cmd.Flags())
+	markNeeds(cmd, "http", "http-host", "pprof")
+	markNeeds(cmd, "pulsar", "pulsar-max-message-size")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return withDir(cmd, &o.dir)
 }

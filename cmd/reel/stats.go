@@ -32,6 +32,7 @@ reel stats orders --watch --server localhost:7650`,
 	}
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show them again and again, until interrupted")
 	cmd.Flags().Var(durationFlag(&interval), "interval", "with --watch: how often")
+	markNeeds(cmd, "watch", "interval")
 	return a.withData(cmd)
 }
 

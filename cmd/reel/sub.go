@@ -47,9 +47,6 @@ reel sub orders billing --count 1 --no-ack --dir data            # look at the n
 reel sub orders billing --count 1 --reject "bad id" --dir data   # dead-letter it`,
 		SuggestFor: []string{"subscribe", "consume"},
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("retry-after") && !o.nack {
-				return errors.New("--retry-after needs --nack")
-			}
 			if cmd.Flags().Changed("reject") && o.reject == "" {
 				return errors.New("--reject needs a reason")
 			}
@@ -82,6 +79,7 @@ reel sub orders billing --count 1 --reject "bad id" --dir data   # dead-letter i
 	f.Var(countFlag(&o.consumer.Priority, 0), "priority", "stand behind consumers with lower numbers")
 	f.Var(enumFlag(&o.consumer.Form, "native", "envelope", "header"), "form", "on a Decaton topic: native, envelope or header")
 	f.Var(&o.partition, "partition", "consume this partition only")
+	markNeeds(cmd, "nack", "retry-after")
 	cmd.MarkFlagsMutuallyExclusive("no-ack", "nack", "reject")
 	return a.withData(cmd)
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -29,7 +31,7 @@ func (a *app) subscriptionCreateCommand() *cobra.Command {
 		Long:  "Create a subscription, and its topic if need be. It is not an error if the\nsubscription exists, unless it differs from a flag that is given.",
 		Example: `reel subscription create orders workers --mode shared --max-attempts 5 --backoff 1s --dir data
 reel subscription create orders europe --start latest --filter 'region = eu' --dir data`,
-		PreRunE: func(*cobra.Command, []string) error { return o.Validate() },
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return cmp.Or(o.Validate(), a.checkTransient(cmd)) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			return a.withClient(ctx, mayCreate, func(c *client.Client) error {
@@ -45,6 +47,14 @@ reel subscription create orders europe --start latest --filter 'region = eu' --d
 	addStartFlag(cmd.Flags(), &o)
 	cmd.Flags().Var(filterFlag(&filter), "filter", filterUsage)
 	return cmd
+}
+
+// checkTransient refuses what would delete the subscription as the command ends.
+func (a *app) checkTransient(cmd *cobra.Command) error {
+	if cmd.Flag("transient").Value.String() == "true" && a.target.resolve() == nil && a.target.dir != "" {
+		return errors.New("--transient needs --server: with --dir the subscription would end with this command")
+	}
+	return nil
 }
 
 // subscribe opens or creates the topic and the subscription that args name.
@@ -120,6 +130,7 @@ func (a *app) subscriptionConfigCommand() *cobra.Command {
 		Long:  "Change the settings that are given, keep the others, and show them all. A value\nof 0 lifts a limit. The mode can change only while there is no consumer.",
 		Example: `reel subscription config orders billing --dir data
 reel subscription config orders billing --ack-timeout 30s --filter '' --dir data`,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return a.checkTransient(cmd) },
 	}
 	changes := newChanges(cmd.Flags(), subscriptionFlags)
 	cmd.Flags().Var(filterFlag(&filter), "filter", filterUsage)
@@ -211,7 +222,17 @@ reel subscription skip orders billing 2-4 --dir data`,
 			if err := needOnePartition(s.topic, partition, "an offset"); err != nil {
 				return err
 			}
-			return a.noteIfDone(narrow(s.Subscription, partition).Skip(ctx, offsets), "skipped %v in %v", offsets, s)
+			// Skip passes over what the log does not hold, which must not be reported as skipped.
+			stats, err := narrow(s.topic, partition).Stats(ctx)
+			if err != nil {
+				return err
+			}
+			log := stats[0].Offsets
+			held := client.Range{First: max(offsets.First, log.First), End: min(offsets.End, log.End)}
+			if held.First >= held.End {
+				return fmt.Errorf("%v is %w: topic %q starts at %d and ends at %d", offsets, client.ErrOutOfRange, s.topic.Name(), log.First, log.End)
+			}
+			return a.noteIfDone(narrow(s.Subscription, partition).Skip(ctx, held), "skipped %v in %v", held, s)
 		}),
 	}
 	cmd.Flags().Var(&partition, "partition", "the partition that the offsets are in")
@@ -221,9 +242,10 @@ reel subscription skip orders billing 2-4 --dir data`,
 func (a *app) subscriptionDeleteCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
-		Use:     "delete TOPIC SUBSCRIPTION",
-		Short:   "Delete a subscription, and its record of what was acked",
-		Example: "reel subscription delete orders billing --force --dir data",
+		Use:        "delete TOPIC SUBSCRIPTION",
+		Short:      "Delete a subscription, and its record of what was acked",
+		SuggestFor: []string{"rm", "remove"},
+		Example:    "reel subscription delete orders billing --force --dir data",
 		RunE: a.onSubscription(func(ctx context.Context, s subscription, _ []string) error {
 			if err := a.confirm(ctx, force, fmt.Sprintf("Delete %v?", s)); err != nil {
 				return err

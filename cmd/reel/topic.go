@@ -188,9 +188,10 @@ func (a *app) showMap(m client.TopicMap) error {
 func (a *app) topicDeleteCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
-		Use:     "delete TOPIC",
-		Short:   "Delete a topic, with its messages and subscriptions",
-		Example: "reel topic delete orders --force --dir data",
+		Use:        "delete TOPIC",
+		Short:      "Delete a topic, with its messages and subscriptions",
+		SuggestFor: []string{"rm", "remove"},
+		Example:    "reel topic delete orders --force --dir data",
 		RunE: a.onClient(func(ctx context.Context, c *client.Client, args []string) error {
 			if _, err := c.LookupTopic(ctx, args[0]); err != nil {
 				return err
