@@ -55,7 +55,7 @@ func TestTheManualsFiltersParse(t *testing.T) {
 	}
 }
 
-//nolint:errcheck,gocritic // the manual's snippet is kept short
+//nolint:errcheck // the manual's snippet is kept short
 func mount(e *engine.Engine, native, web net.Listener) {
 	b, err := broker.New(e, broker.Options{TokenFile: "tokens.txt"})
 	if err != nil {
