@@ -1,5 +1,6 @@
 // Package dispatch is one subscription's state machine: which consumer gets
 // which message, what is in flight, what comes again, and the seek fence.
+// Applications and brokers need not import it: package engine drives it.
 //
 // It has no I/O, goroutine, lock or clock. Its caller feeds a [Dispatcher] with
 // events, one at a time, and afterwards collects what there is to do: consumers

@@ -100,7 +100,7 @@ func (ls Lanes) Check() error {
 }
 
 // Set gives a lane its options. If its canary has ended, a new one begins with
-// the messages from end on. Vacant is [Dispatcher.Vacant], here and below.
+// the messages from end on. Here and in Retire and Serve, vacant is [Dispatcher.Vacant].
 func (ls Lanes) Set(name string, o wire.LaneOptions, end wire.Offset, vacant func(string) bool) (Lanes, error) {
 	if name == "" && o.Policy != 0 {
 		return ls, fmt.Errorf("%w options: the base lane has no policy", wire.ErrInvalid)

@@ -9,7 +9,8 @@ import (
 )
 
 // Current returns ErrStaleEpoch unless e is the current epoch, and then counts
-// n refusals. The calls in this file are for the current epoch only.
+// n refusals. Ack, AckThrough, Nack, Release, Reject, HandedOver and Extend take
+// no epoch, so the caller must ask this first.
 func (d *Dispatcher) Current(e wire.Epoch, n uint64) error {
 	if e == d.epoch {
 		return nil

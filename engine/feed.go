@@ -223,8 +223,9 @@ func (f *Feed) AckThrough(e Epoch, p Pass, o Offset) error {
 // their ack timeout. For a Suspect delivery, call Subscription.Sync after this,
 // and only then let the application see the message.
 //
-// It and the next four methods touch only what the feed holds from pass p, so a
-// range may be as wide as is convenient.
+// Like Nack, Release, Reject and Extend, it touches only what the feed holds from
+// pass p, so a range may be as wide as is convenient. They and the acks never
+// wait, and unless e is the current epoch they change nothing and give ErrStaleEpoch.
 func (f *Feed) HandedOver(e Epoch, p Pass, rs ...Range) error {
 	return f.settle(e, rs, func(d *dispatch.Dispatcher, r Range) error {
 		d.HandedOver(f.state, p, r, f.sub.instant())

@@ -27,6 +27,7 @@ const (
 
 var compressionNames = []string{"none", "zstd", "s2"}
 
+// String returns what MarshalText does.
 func (c Compression) String() string { return enumName(compressionNames, c) }
 
 // MarshalText returns "none", "zstd" or "s2".

@@ -4,5 +4,6 @@
 //
 // Applications seldom import it, since packages engine and client give these
 // types under their own names. Brokers use [Builder] and [Decoder] to work on
-// encoded batches.
+// encoded batches. The frames, and their Append and Parse functions, are for those
+// who implement the native protocol, which docs/protocol.md describes.
 package wire

@@ -14,6 +14,7 @@ const (
 
 var formNames = []string{"native", "envelope", "header"}
 
+// String returns what MarshalText does.
 func (f Form) String() string { return enumName(formNames, f) }
 
 // MarshalText returns "native", "envelope" or "header".

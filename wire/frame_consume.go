@@ -92,7 +92,8 @@ const (
 )
 
 // Settle is whatever a consumer tells its broker. All of it carries an epoch,
-// and changes nothing unless that is the current one.
+// and changes nothing unless that is the current one. Each [Verb] says which of the
+// other fields it reads.
 type Settle struct {
 	Verb    Verb
 	Epoch   Epoch

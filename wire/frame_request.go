@@ -6,6 +6,7 @@ import "slices"
 type Op string
 
 // These open a stream, or read. They go to the leader of one partition.
+// docs/protocol.md gives the fields that each reads, and its answer.
 const (
 	OpPublish Op = "publish"
 	OpAttach  Op = "attach"
@@ -17,7 +18,7 @@ const (
 	OpSyncSubscription Op = "subscription.sync"
 )
 
-// These go to any node.
+// These go to any node. docs/protocol.md gives the fields that each reads, and its answer.
 const (
 	OpSync   Op = "sync"
 	OpBackup Op = "backup"

@@ -14,6 +14,7 @@ const (
 
 var policyNames = []string{"", "fallback", "hold"}
 
+// String returns what MarshalText does.
 func (p LanePolicy) String() string { return enumName(policyNames, p) }
 
 // MarshalText returns "fallback" or "hold".
@@ -57,6 +58,7 @@ const (
 
 var disposalNames = []string{"base", "dead-letter", "discard"}
 
+// String returns what MarshalText does.
 func (d Disposal) String() string { return enumName(disposalNames, d) }
 
 // MarshalText returns "base", "dead-letter" or "discard".

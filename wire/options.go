@@ -29,6 +29,7 @@ const (
 
 var modeNames = []string{"", "exclusive", "failover", "shared", "key-shared"}
 
+// String returns what MarshalText does.
 func (m Mode) String() string { return enumName(modeNames, m) }
 
 // MarshalText returns "exclusive", "failover", "shared" or "key-shared".
@@ -47,6 +48,7 @@ const Decaton Format = 1
 
 var formatNames = []string{"plain", "decaton"}
 
+// String returns what MarshalText does.
 func (f Format) String() string { return enumName(formatNames, f) }
 
 // MarshalText returns "plain" or "decaton".
