@@ -141,3 +141,18 @@ func TestCursorsSchemasAndSequencesOutlastARestart(t *testing.T) {
 	require.NoError(t, s.expect(s.consumer(after, pulsar.ConsumerOptions{}), 7, 12)[0].GetSchemaValue(&text))
 	require.Equal(t, "7", *text)
 }
+
+func TestDeduplicationKeepsABatchThatADelayedMessagePasses(t *testing.T) {
+	s := start(t, broker.Options{})
+	admin, _ := s.admin()
+	require.NoError(t, admin.Namespaces().SetDeduplicationStatus("public/default", true))
+	p := s.producer(s.stock(), inBatches(10))
+	ids := make(chan pulsar.MessageID, 1)
+	s.publish(p, 0, 1)
+	p.SendAsync(s.ctx, &pulsar.ProducerMessage{Payload: []byte("batched")}, func(id pulsar.MessageID, _ *pulsar.ProducerMessage, _ error) { ids <- id })
+	for range 2 { // the batched message has its sequence id once the first of these is stored
+		must(p.Send(s.ctx, &pulsar.ProducerMessage{Payload: []byte("delayed"), DeliverAfter: time.Hour}))(t)
+	}
+	require.NoError(t, p.FlushWithCtx(s.ctx))
+	require.EqualValues(t, 3, (<-ids).EntryID())
+}

@@ -37,22 +37,25 @@ func TestRepeatsAreDroppedOnlyWhenAskedFor(t *testing.T) {
 	})
 }
 
-func TestDeduplicationSparesBatchesByKey(t *testing.T) {
+func TestDeduplicationSparesWhatWasOvertaken(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deduplicate()
-		p := w.connect().say(producing("p", 0)).sendNumbered(0, 3).sendNumbered(1, 2).sendNumbered(4)
-		p.want("after -1", "stored 0", "stored 2", "stored 4")
+		p := w.connect().say(producing("p", 0)).sendNumbered(0, 3).sendNumbered(1, 2).want("after -1", "stored 0", "stored 2")
+		p.sendNumbered(7, 8).sendNumbered(4, 6).sendNumbered(6).want("stored 4", "stored 6", "stored -1")
+		for i, want := range []string{"stored 8", "stored 9", "stored -1", "stored -1"} {
+			p.sendEntry(protocol.Metadata{Sequence: 5, Chunks: 2, Chunk: protocol.Some(int32(i % 2))}, []byte("x")).want(want)
+		}
 	})
 }
 
-func TestDeduplicationSparesBatchesByKeyAcrossAReconnect(t *testing.T) {
+func TestDeduplicationSparesWhatWasOvertakenAcrossAReconnect(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.deduplicate()
 		w.connect().say(producing("p", 0)).sendNumbered(0).sendNumbered(1, 4).want("after -1", "stored 0", "stored 1")
 		back := producing("p", 0)
 		back.Epoch = 1
-		p := w.connect().say(back).sendNumbered(0).sendNumbered(2, 3).want("after 4", "stored 0", "stored 3")
-		p.sendNumbered(5).sendNumbered(3).want("stored 5", "stored -1")
+		p := w.connect().say(back).sendNumbered(0).sendNumbered(5).sendNumbered(2, 3).want("after 4", "stored 0", "stored 3", "stored 4")
+		p.sendNumbered(6, 7).sendNumbered(6).want("stored 6", "stored -1")
 	})
 }
 

@@ -68,10 +68,10 @@ type producer struct {
 	detaching atomic.Bool
 	failed    atomic.Bool // an append has, so no later one may be confirmed
 	appending sync.WaitGroup
-	// gapped is the sequence ids of its last batch that left some out. The reader's own.
-	gapped struct{ first, highest uint64 }
-	// resendsBelow is the last sequence id that was stored when it came back, or
-	// zero once it has got past that. The reader's own while it is open.
+	// These are the reader's own while it is open.
+	gaps gaps
+	// resendsBelow is past the last sequence id that was stored when it came back.
+	// It is zero on a client's first attachment.
 	resendsBelow uint64
 }
 
@@ -166,8 +166,8 @@ func (t *partition) activate(p *producer) error {
 	// This holds whatever the policy is for the moment. A client that began again
 	// from zero would lose its messages as repeats once deduplication applied.
 	if last, ok := t.log.LastSequence(p.name); ok {
-		if reply.LastSequence = int64(last); p.attempt > 0 {
-			p.resendsBelow = last
+		if reply.LastSequence, p.gaps.next = int64(last), last+1; p.attempt > 0 {
+			p.resendsBelow = last + 1
 		}
 	}
 	t.producers = append(t.producers, p)

@@ -57,12 +57,9 @@ func (p *producer) send(cmd *protocol.Send, m *protocol.Metadata, payload []byte
 	if packed {
 		err = p.store(cmd, batch)
 	}
-	if m.Sequence > p.resendsBelow {
-		p.resendsBelow = 0
-	}
-	if errors.Is(err, wire.ErrConflict) && m.Messages.Set && p.resendsBelow > 0 {
-		// A client resends its batches unchanged, and the log knows of no such one. So
-		// it is a batch by key, which lay in the gaps of one from before the reconnect.
+	if errors.Is(err, wire.ErrConflict) && m.Sequence < p.resendsBelow && !m.IsChunk() {
+		// A client resends its entries unchanged, and the log knows of no such one. So
+		// it was overtaken before the reconnect.
 		if batch, err = packer.Batch(entry.Options{Lane: p.lane}); err == nil {
 			err = p.store(cmd, batch)
 		}
@@ -102,25 +99,26 @@ func (p *producer) pack(packer *entry.Packer, cmd *protocol.Send, m *protocol.Me
 	if !deduplicate {
 		return packer.Batch(o)
 	}
-	highest, err := packer.HighestSequence()
+	late, next := p.gaps.has(m.Sequence), p.gaps.next
+	if m.IsChunk() && m.Chunk.Value < m.Chunks-1 {
+		// Chunks share one sequence id, which only the last may use up. Consumers
+		// drop the repeats of an unfinished message.
+		if m.Sequence < next && !late {
+			return wire.Batch{}, errDuplicate
+		}
+		return packer.Batch(o)
+	}
+	var highest uint64
+	err := packer.EachSequence(func(id uint64) {
+		highest = max(highest, id)
+		p.gaps.use(id)
+	})
 	if err != nil {
 		return wire.Batch{}, err
 	}
-	switch first := m.Sequence; {
-	case m.IsChunk() && m.Chunk.Value < m.Chunks-1:
-		// Chunks share one sequence id, which only the last may use up. Consumers
-		// drop the repeats of an unfinished message.
-		if last, ok := p.partition.log.LastSequence(p.name); ok && highest <= last {
-			return wire.Batch{}, errDuplicate
-		}
-	case p.gapped.first < first && highest < p.gapped.highest:
-		// Batching by key deals ids out among batches, so these are new although a
-		// higher one is stored. Better to risk a repeat than to drop them.
-	default:
+	// What has been overtaken goes without a number. Better to risk a repeat than to drop it.
+	if !late || highest >= next {
 		o.Producer, o.Sequence = p.name, highest
-		if highest-first >= uint64(m.Messages.Or(1)) {
-			p.gapped.first, p.gapped.highest = first, highest
-		}
 	}
 	return packer.Batch(o)
 }

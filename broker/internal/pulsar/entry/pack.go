@@ -106,18 +106,17 @@ func storedAs(c protocol.Compression) wire.Compression {
 
 func (p *Packer) batched() bool { return p.meta.Messages.Set && !p.meta.Opaque() }
 
-// HighestSequence returns the highest sequence id in the entry. Most clients
-// state only the first, so it looks at each message.
-func (p *Packer) HighestSequence() (uint64, error) {
-	highest := max(p.meta.Sequence, p.meta.HighestSequence)
-	if !p.batched() {
-		return highest, nil
+// EachSequence calls f with the sequence ids that the entry states, some perhaps
+// twice. Most clients state only the first outside, so it looks at each message.
+func (p *Packer) EachSequence(f func(id uint64)) (err error) {
+	if f(p.meta.Sequence); p.batched() {
+		err = p.eachMessage(func(int32, []byte) error {
+			f(p.single.Sequence.Or(p.meta.Sequence))
+			return nil
+		})
 	}
-	err := p.eachMessage(func(int32, []byte) error {
-		highest = max(highest, p.single.Sequence.Value)
-		return nil
-	})
-	return highest, err
+	f(max(p.meta.Sequence, p.meta.HighestSequence))
+	return err
 }
 
 // eachMessage calls f with each message of a batch in p.single.
