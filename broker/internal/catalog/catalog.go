@@ -247,6 +247,12 @@ func splitAddress(name string) (topic string, i int, ok bool) {
 	return topic, i, err == nil && i >= 0 && address(topic, i) == name
 }
 
+// IsAddress reports whether name has the form "T-partition-i", whatever T is.
+func IsAddress(name string) bool {
+	_, _, ok := splitAddress(name)
+	return ok
+}
+
 // Resolve reports whether name is "T-partition-i" for a partitioned topic T that
 // has partition i. No topic can be created under such a name.
 func (c *Catalog) Resolve(ctx context.Context, name string) (topic string, i int, ok bool) {

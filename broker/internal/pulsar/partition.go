@@ -47,7 +47,7 @@ type partition struct {
 // open returns a partition that this node leads.
 func (g *Gateway) open(ctx context.Context, a registry.Address, create bool) (*partition, error) {
 	log, err := g.catalog.Partition(ctx, a.Topic, a.Partition)
-	if create && errors.Is(err, wire.ErrNotFound) {
+	if create && !a.OfPartition && errors.Is(err, wire.ErrNotFound) {
 		if _, err = g.registry.Create(ctx, a.Topic, 0); err == nil {
 			log, err = g.catalog.Partition(ctx, a.Topic, a.Partition)
 		}

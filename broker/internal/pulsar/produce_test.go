@@ -165,3 +165,16 @@ func TestDeletingATopicTurnsOutItsClients(t *testing.T) {
 		c.say(subscribe(protocol.Exclusive, "c"), flow(1)).want("Success", "0=")
 	})
 }
+
+func TestClientsOfADeletedTopicDoNotBringBackItsPartitions(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.http(auth.Anyone(), "PUT "+topicPath+"/partitions", "2", http.StatusNoContent)
+		producer, consumer := producing("p", 0), subscribe(protocol.Exclusive, "c")
+		producer.Topic, consumer.Topic = topic+"-partition-0", topic+"-partition-1"
+		p, c := w.connect().say(producer).want("after -1"), w.connect().say(consumer).want("Success")
+		w.http(auth.Anyone(), "DELETE "+topicPath+"/partitions?force=true", "", http.StatusNoContent)
+		p.after(time.Second).say(producer).want("CloseProducer", failed(protocol.TopicNotFound))
+		c.say(consumer).want("CloseConsumer", failed(protocol.TopicNotFound))
+		w.http(auth.Anyone(), "PUT "+topicPath+"/partitions", "2", http.StatusNoContent)
+	})
+}

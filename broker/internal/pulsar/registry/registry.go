@@ -73,7 +73,14 @@ func (r *Registry) Locate(ctx context.Context, who *auth.Principal, rights auth.
 }
 
 // Create opens or creates a topic, which is not partitioned if partitions is 0.
+// It makes none under a partition's name: the clients of a deleted topic come back
+// asking for those, and would keep it from being made again.
 func (r *Registry) Create(ctx context.Context, topic string, partitions int) (created bool, err error) {
+	if catalog.IsAddress(topic) {
+		if _, err := r.catalog.Map(ctx, topic); err != nil {
+			return false, fmt.Errorf("a partition is made only with its topic: %w", err)
+		}
+	}
 	var o wire.TopicOptions
 	if !Persistent(topic) {
 		if _, err := r.catalog.Map(ctx, topic); errors.Is(err, wire.ErrNotFound) {
