@@ -107,6 +107,19 @@ func TestEngineTopicIsPlainAndCanGrow(t *testing.T) {
 	wantError(t, err, wire.ErrInvalid)
 }
 
+func TestNewPartitionWaitsForACanarysConsumers(t *testing.T) {
+	ctx, c := t.Context(), open(t, newEngine(t))
+	create(t, c, "t", 1)
+	all := Target{Topic: "t", Subscription: "s"}
+	check(t, c.Subscribe(ctx, all, wire.SubscriptionOptions{}))
+	first := must(must(c.Partition(ctx, "t", 0)).LookupSubscription(ctx, "s"))
+	must(first.Attach(ctx, wire.ConsumerOptions{Lane: "canary"}))
+	must(c.Grow(ctx, "t", wire.Layout{Partitions: 2}))
+	if lanes := must(c.Describe(ctx, all))[1].Lanes; len(lanes) != 2 || lanes[1].State != "grace" {
+		t.Errorf("the new partition has lanes %+v", lanes)
+	}
+}
+
 func TestCreateIsRepeatableAndRefusesDifferences(t *testing.T) {
 	ctx, c := t.Context(), open(t, newEngine(t))
 	l, o := wire.Layout{Partitions: 2}, wire.TopicOptions{MaxAge: time.Hour}

@@ -29,6 +29,8 @@ type laneTemplate struct {
 	Promoted bool             `json:"promoted"`
 	Retired  bool             `json:"retired"`
 	Disposal wire.Disposal    `json:"disposal"`
+	// Awaited says that the lane has consumers, or is in its grace period.
+	Awaited bool `json:"awaited,omitzero"`
 }
 
 func templateOf(ctx context.Context, t *engine.Topic) (*template, error) {
@@ -47,7 +49,8 @@ func templateOf(ctx context.Context, t *engine.Topic) (*template, error) {
 		sub := subscriptionTemplate{Name: name, Options: info.Options, Paused: info.Paused}
 		inherited := cmp.Or(info.Options.LanePolicy, all.Options.LanePolicy, wire.Fallback)
 		for _, l := range info.Lanes {
-			lane := laneTemplate{l.Name, l.LaneOptions, l.State == "promoted", l.State == "retired", l.Disposal}
+			awaited := l.Name != "" && (l.State == "served" || l.State == "grace")
+			lane := laneTemplate{l.Name, l.LaneOptions, l.State == "promoted", l.State == "retired", l.Disposal, awaited}
 			if l.Name == "" || l.Policy == inherited {
 				lane.Options.Policy = 0
 			}
@@ -97,12 +100,7 @@ func (sub subscriptionTemplate) imitate(ctx context.Context, p Partition, t *eng
 		return err
 	}
 	for _, lane := range sub.Lanes {
-		if err = s.SetLane(ctx, lane.Name, lane.Options); err == nil && lane.Promoted {
-			err = s.PromoteLane(ctx, lane.Name)
-		} else if err == nil && lane.Retired {
-			err = s.RetireLane(ctx, lane.Name, lane.Disposal)
-		}
-		if err != nil {
+		if err := lane.imitate(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -110,4 +108,26 @@ func (sub subscriptionTemplate) imitate(ctx context.Context, p Partition, t *eng
 		return s.Pause(ctx)
 	}
 	return s.Resume(ctx)
+}
+
+func (lane laneTemplate) imitate(ctx context.Context, s *engine.Subscription) error {
+	switch err := s.SetLane(ctx, lane.Name, lane.Options); {
+	case err != nil:
+		return err
+	case lane.Promoted:
+		return s.PromoteLane(ctx, lane.Name)
+	case lane.Retired:
+		return s.RetireLane(ctx, lane.Name, lane.Disposal)
+	case !lane.Awaited:
+		return nil
+	}
+	// A lane that never had a consumer falls back at once, so base consumers would
+	// get the canary's messages until its own had heard of the partition.
+	visitor, err := s.Attach(ctx, wire.ConsumerOptions{Lane: lane.Name})
+	if errors.Is(err, wire.ErrBusy) {
+		return nil // a growth that runs beside this one has seen to it
+	} else if err != nil {
+		return err
+	}
+	return visitor.Close()
 }
