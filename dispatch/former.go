@@ -23,7 +23,8 @@ func formerLane(name string, before wire.Offset) string {
 func isFormer(name string) bool { return strings.HasPrefix(name, formerMark) }
 
 // tidyFormer follows a rescan for new routes, when a lane has nothing but what
-// is in flight and the keys that this pins.
+// is in flight and the keys that this pins. It also drops the lanes that the
+// settings have forgotten to make room, or new names would pile up without limit.
 func (d *Dispatcher) tidyFormer(old Lanes) {
 	for _, name := range slices.Sorted(maps.Keys(old.named)) {
 		if r := d.config.Lanes.named[name]; old.named[name].Ending != endNone && r.Ending == endNone && len(r.Past) > 0 {
@@ -32,7 +33,10 @@ func (d *Dispatcher) tidyFormer(old Lanes) {
 		}
 	}
 	d.lanes = slices.DeleteFunc(d.lanes, func(l *lane) bool {
-		unused := isFormer(l.name) && l.inFlight == 0 && l.pins == 0
+		_, was := old.named[l.name]
+		_, is := d.config.Lanes.named[l.name]
+		forgotten := was && !is && l != d.base && len(l.crew.members) == 0
+		unused := (isFormer(l.name) || forgotten) && l.inFlight == 0 && l.pins == 0
 		if unused {
 			delete(d.named, l.name)
 		}
