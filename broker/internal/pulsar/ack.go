@@ -24,11 +24,13 @@ func (c *conn) ack(cmd *protocol.Ack) {
 	if !cmd.Request.Set {
 		return
 	}
+	reply := &protocol.AckReply{Consumer: cmd.Consumer, Request: cmd.Request.Value} // cmd may be large, and is not kept
 	c.answer(func() protocol.Command {
 		if err == nil {
 			err = consumer.sub.Sync(c.ctx)
 		}
-		return &protocol.AckReply{Consumer: cmd.Consumer, Request: cmd.Request.Value, Failure: failureOf(err)}
+		reply.Failure = failureOf(err)
+		return reply
 	})
 }
 

@@ -33,6 +33,8 @@ const (
 	linger = 2 * time.Second
 	// maxAttached bounds the producers, and the consumers, of one connection.
 	maxAttached = 1 << 16
+	// maxPropertyBytes bounds the memory for the properties of all of either kind.
+	maxPropertyBytes = 32 << 20
 )
 
 // conn is one client's connection.
@@ -45,9 +47,12 @@ type conn struct {
 	cancel   context.CancelFunc
 	out      *outbox
 	tasks    *tasks
+	// borrowed is the budget for the chunks that gatherers hold. It is apart from
+	// the outbox's, whose parcels wait for them.
+	borrowed *semaphore.Weighted
 
-	producers roster[producer]
-	consumers roster[consumer]
+	producers roster[*producer]
+	consumers roster[*consumer]
 
 	// Set by the handshake.
 	host    *host
@@ -73,6 +78,7 @@ func newConn(g *Gateway, socket net.Conn) *conn {
 		Gateway: g, socket: socket, in: bufio.NewReaderSize(socket, smallFrameBytes),
 		logger: g.options.Logger.With("protocol", "pulsar", "client", socket.RemoteAddr().String()),
 		out:    newOutbox(socket, g.options.MaxBufferedBytes), tasks: newTasks(),
+		borrowed: semaphore.NewWeighted(g.options.MaxBufferedBytes),
 	}
 	c.hostName = hostOf(c)
 	c.ctx, c.cancel = context.WithCancel(g.ctx)

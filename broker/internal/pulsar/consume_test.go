@@ -1,6 +1,8 @@
 package pulsar
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -314,5 +316,50 @@ func TestAConnectionsConsumersShareABudget(t *testing.T) {
 		c := w.connect().say(subscribe(protocol.Exclusive, "c"), flow(1)).want("Success", "0=a")
 		c.say(second, &protocol.Flow{Consumer: 1, Permits: 9}).want("Success")
 		c.say(flow(1)).want("1=b", "0=a", "1=b")
+	})
+}
+
+func TestABatchCountsAgainstTheBudgetAsDecompressed(t *testing.T) {
+	inWorldWith(t, nil, Options{MaxBufferedBytes: 1 << 20}, func(w *world) {
+		second := subscribe(protocol.Exclusive, "c")
+		second.Consumer, second.Subscription = 1, "second"
+		c := w.connect().say(subscribe(protocol.Exclusive, "c"), flow(1))
+		must(w.log().AppendWith(w.ctx, wire.AppendOptions{Compression: wire.Zstd},
+			wire.Record{Value: []byte("a")}, wire.Record{Value: make([]byte, 1<<20)}))
+		c.want("Success", "0=a")
+		c.say(second, &protocol.Flow{Consumer: 1, Permits: 1}).want("Success")
+		c.say(&protocol.CloseConsumer{})
+		if heard := c.take(); !slices.Contains(heard, "0=a") {
+			t.Errorf("with the budget free again, it heard %q", heard)
+		}
+	})
+}
+
+func TestAConsumerWaitsForOnlySoManyUnfinishedMessages(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.connect().say(&protocol.Producer{Topic: topic})
+		c := w.connect().say(subscribe(protocol.Shared, "c"), flow(2*maxGatherers))
+		chunk := func(message int, i int32) {
+			p.sendEntry(protocol.Metadata{UUID: fmt.Append(nil, message), Chunks: 2, Chunk: protocol.Some(i)}, fmt.Append(nil, message))
+		}
+		for message := range maxGatherers + 1 {
+			chunk(message, 0)
+		}
+		c.take()
+		chunk(0, 1)
+		chunk(1, 1)
+		c.want(fmt.Sprint(maxGatherers+2, "=1"))
+	})
+}
+
+func TestAConnectionsPropertiesAreLimitedInAll(t *testing.T) {
+	inWorld(t, func(w *world) {
+		c, cmd := w.connect(), subscribe(protocol.Shared, "c")
+		cmd.Properties = []protocol.Property{{Value: make([]byte, wire.MaxHeaderBytes-48)}}
+		for cmd.Consumer = 0; cmd.Consumer < maxPropertyBytes/wire.MaxHeaderBytes; cmd.Consumer++ {
+			c.say(cmd).want("Success")
+		}
+		c.say(cmd).want(failed(protocol.NotAllowed))
+		c.say(&protocol.CloseConsumer{}, cmd, cmd).want("Success", "Success", "Success")
 	})
 }

@@ -61,9 +61,11 @@ type tap struct {
 
 	parcels             []*parcel
 	queued, queuedBytes int
+	reserved            int // of the outbox's budget
 	paused              bool
-	borrowed            []*parcel // see gather
-	gatherers           int       // that have not yet caught up with the log
+	borrowed            []*parcel   // by gatherers
+	gatherers           []*gatherer // oldest first
+	behind              int         // how many have not yet caught up with the log
 	// credit is what the engine may still deliver, as far as the gateway has heard.
 	credit int
 	// sent is past every offset that was written. No ack can be for a later one.
@@ -159,7 +161,7 @@ func (c *consumer) untap() *tap {
 	if c.tap = nil; t != nil {
 		t.cancel()
 		t.parcels, t.borrowed = nil, nil
-		c.conn.out.unreserve(t.queuedBytes)
+		c.conn.out.unreserve(t.reserved)
 	}
 	return t
 }

@@ -9,14 +9,19 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// maxQueuedBytes of unwritten batches pause a consumer's feed.
-const maxQueuedBytes = 256 << 10
+const (
+	// maxQueuedBytes of unwritten batches pause a consumer's feed.
+	maxQueuedBytes = 256 << 10
+	// maxPooledBytes is the most that a parcel may have cost, if it is to be used again.
+	maxPooledBytes = 2 << 20
+)
 
 // parcel is a copy of a delivery, which is turned into entries bit by bit. A
 // native batch can be far more entries than a client has room for.
 type parcel struct {
 	bytes []byte
 	spans []wire.Span // what is left to send
+	cost  int         // see costOf
 
 	rest     []byte     // the batches after the current one
 	current  wire.Range // the offsets of the batch that is loaded
@@ -27,9 +32,19 @@ type parcel struct {
 
 var parcels = sync.Pool{New: func() any { return new(parcel) }}
 
-func newParcel(batches []byte, spans ...wire.Span) *parcel {
+// costOf returns the memory that a parcel of batches may come to hold. One batch
+// at a time lies decompressed, beside a copy of one of its records.
+func costOf(batches []byte) int {
+	plain := 0
+	for b := range wire.Batches(batches) {
+		plain = max(plain, b.PlainBytes())
+	}
+	return len(batches) + 2*plain
+}
+
+func newParcel(batches []byte, cost int, spans ...wire.Span) *parcel {
 	p, _ := parcels.Get().(*parcel)
-	p.bytes, p.spans = append(p.bytes[:0], batches...), slices.Clone(spans)
+	p.bytes, p.spans, p.cost = append(p.bytes[:0], batches...), slices.Clone(spans), cost
 	p.rest, p.current, p.taken = p.bytes, wire.Range{}, nil
 	return p
 }
@@ -102,8 +117,10 @@ func (c *consumer) enqueue(t *tap, d *wire.Delivery) (kept, more bool) {
 		return false, c.tap == t
 	}
 	t.credit -= n
-	if kept = c.conn.out.reserve(c, len(d.Batches)); kept {
-		t.parcels = append(t.parcels, newParcel(d.Batches, d.Spans...))
+	cost := costOf(d.Batches)
+	if kept = c.conn.out.reserve(c, cost); kept {
+		t.reserved += cost
+		t.parcels = append(t.parcels, newParcel(d.Batches, cost, d.Spans...))
 		t.queued, t.queuedBytes = t.queued+n, t.queuedBytes+len(d.Batches)
 		c.conn.out.schedule(c)
 	}
@@ -118,7 +135,7 @@ func (c *consumer) next(t *tap) *[]*parcel {
 		return nil
 	case len(t.borrowed) > 0:
 		return &t.borrowed
-	case len(t.parcels) > 0 && t.gatherers == 0:
+	case len(t.parcels) > 0 && t.behind == 0:
 		return &t.parcels
 	}
 	return nil
@@ -186,6 +203,7 @@ func (t *turn) sendFrom(queue *[]*parcel) {
 	} else {
 		t.sendSingle(p)
 	}
+	p.unpacker.Shed()
 	n, own := p.pass(end), p.taken == nil
 	if own {
 		t.tap.queued -= n
@@ -195,12 +213,14 @@ func (t *turn) sendFrom(queue *[]*parcel) {
 	}
 	(*queue)[0], *queue = nil, (*queue)[1:]
 	if own {
-		t.tap.queuedBytes -= len(p.bytes)
-		t.conn.out.unreserve(len(p.bytes))
+		t.tap.queuedBytes, t.tap.reserved = t.tap.queuedBytes-len(p.bytes), t.tap.reserved-p.cost
+		t.conn.out.unreserve(p.cost)
 	} else {
 		close(p.taken)
 	}
-	parcels.Put(p)
+	if p.cost <= maxPooledBytes {
+		parcels.Put(p)
+	}
 }
 
 // sendBatch sends the current batch as the entry that its producer made, if it can.

@@ -88,14 +88,15 @@ func (c *conn) subscribe(cmd *protocol.Subscribe) error {
 		return err
 	}
 	a, err := c.locate(auth.Consume, cmd.Topic)
-	if err = cmp.Or(err, c.consumers.checkRoom()); err != nil {
+	if err != nil {
 		return err
 	}
 	member := &consumer{
 		mode: mode, priority: int(max(cmd.Priority, 0)), clientEpoch: cmd.Epoch,
 		subscriptionProperties: protocol.PropertyMap(cmd.SubscriptionProperties),
 	}
-	if member.client, err = c.newClient("consumer", cmd.Consumer, cmd.Name, cmd.Properties); err != nil {
+	member.client, err = c.newClient("consumer", cmd.Consumer, cmd.Name, cmd.Properties)
+	if err = cmp.Or(err, c.consumers.checkRoom(member.id, member)); err != nil {
 		return err
 	}
 	p, err := c.open(c.ctx, a, !cmd.MustExist)

@@ -91,10 +91,11 @@ func (c *conn) attachProducer(cmd *protocol.Producer) error {
 	if err == nil && cmd.InitialSubscription != "" {
 		err = c.who.Check(auth.Consume, a.Topic)
 	}
-	if err = cmp.Or(err, c.producers.checkRoom()); err != nil {
+	if err != nil {
 		return err
 	}
-	if p.client, err = c.newClient("producer", cmd.Producer, cmd.Name, cmd.Properties); err != nil {
+	p.client, err = c.newClient("producer", cmd.Producer, cmd.Name, cmd.Properties)
+	if err = cmp.Or(err, c.producers.checkRoom(p.id, p)); err != nil {
 		return err
 	}
 	if p.partition, err = c.open(c.ctx, a, true); err != nil {

@@ -64,48 +64,76 @@ func (t *tasks) run(key taskKey, f func()) {
 
 func (t *tasks) wait() { t.running.Wait() }
 
-// roster is a connection's producers or consumers, by the ids that its client chose.
-type roster[T producer | consumer] struct {
-	mu   sync.Mutex
-	byID map[uint64]*T
+// attached is a producer or a consumer.
+type attached interface {
+	comparable
+	// weight returns the memory that its properties take. It never changes.
+	weight() int
 }
 
-func (r *roster[T]) get(id uint64) *T {
+func weightOf(properties map[string]string) (n int) {
+	const entryBytes = 48
+	for key, value := range properties {
+		n += entryBytes + len(key) + len(value)
+	}
+	return n
+}
+
+func (c *client) weight() int   { return weightOf(c.properties) }
+func (c *consumer) weight() int { return c.client.weight() + weightOf(c.subscriptionProperties) }
+
+// roster is a connection's producers or consumers, by the ids that its client chose.
+type roster[T attached] struct {
+	mu     sync.Mutex
+	byID   map[uint64]T
+	weight int
+}
+
+func (r *roster[T]) get(id uint64) T {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.byID[id]
 }
 
-func (r *roster[T]) all() []*T {
+func (r *roster[T]) all() []T {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Values(r.byID))
 }
 
 // checkRoom is asked before an attach has any effect, so a few may slip past it.
-func (r *roster[T]) checkRoom() error {
+// One that takes the place of another needs no room.
+func (r *roster[T]) checkRoom(id uint64, v T) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.byID) >= maxAttached {
-		return fmt.Errorf("%w: a connection is limited to %d producers and as many consumers", wire.ErrTooLarge, maxAttached)
+	count, weight := len(r.byID)+1, r.weight+v.weight()
+	if old, ok := r.byID[id]; ok {
+		count, weight = count-1, weight-old.weight()
+	}
+	if count > maxAttached || weight > maxPropertyBytes {
+		return fmt.Errorf("%w: a connection is limited to %d producers with %d bytes of properties, and the same for consumers",
+			wire.ErrTooLarge, maxAttached, maxPropertyBytes)
 	}
 	return nil
 }
 
-func (r *roster[T]) put(id uint64, v *T) {
+func (r *roster[T]) put(id uint64, v T) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.byID == nil {
-		r.byID = make(map[uint64]*T)
+	if old, ok := r.byID[id]; ok {
+		r.weight -= old.weight()
+	} else if r.byID == nil {
+		r.byID = make(map[uint64]T)
 	}
-	r.byID[id] = v
+	r.byID[id], r.weight = v, r.weight+v.weight()
 }
 
 // remove does nothing if the id has passed to another.
-func (r *roster[T]) remove(id uint64, v *T) {
+func (r *roster[T]) remove(id uint64, v T) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byID[id] == v {
 		delete(r.byID, id)
+		r.weight -= v.weight()
 	}
 }

@@ -41,7 +41,7 @@ func Position(ctx context.Context, log Log, id *protocol.MessageID, exact bool) 
 	if !exact || index == 0 {
 		return wire.AtOffset(o), nil
 	}
-	err := viewBatch(ctx, log, o, func(b wire.Batch) error {
+	err := ViewBatch(ctx, log, o, func(b wire.Batch) error {
 		// The messages of an encrypted batch have no offsets of their own.
 		if b.Offsets().Contains(o + index) {
 			o += index
@@ -57,7 +57,7 @@ func View(ctx context.Context, log Log, o wire.Offset, whole func(first wire.Off
 	if offsets := log.Offsets(); !offsets.Contains(o) {
 		return fmt.Errorf("entry %d is %w: the topic holds offsets %v", o, wire.ErrNotFound, offsets)
 	}
-	return viewBatch(ctx, log, o, func(b wire.Batch) (err error) {
+	return ViewBatch(ctx, log, o, func(b wire.Batch) (err error) {
 		var u Unpacker
 		var e *Entry
 		if u.Load(b); whole(b.Offsets().First) {
@@ -88,7 +88,8 @@ func Last(ctx context.Context, log Log, whole func(first wire.Offset) bool) (pro
 	return id, err
 }
 
-func viewBatch(ctx context.Context, log Log, o wire.Offset, f func(wire.Batch) error) error {
+// ViewBatch calls f with the batch that holds the message at o.
+func ViewBatch(ctx context.Context, log Log, o wire.Offset, f func(wire.Batch) error) error {
 	return log.ViewBatches(ctx, o, 1, func(run []byte) error {
 		for b := range wire.Batches(run) {
 			if b.Offsets().Contains(o) {

@@ -49,6 +49,14 @@ func (u *Unpacker) Load(b wire.Batch) {
 	u.unpacker.Load(b.Bytes())
 }
 
+// Shed lets go of the last entry's memory, if that is much.
+func (u *Unpacker) Shed() {
+	const keptBytes = 1 << 20
+	if cap(u.payload) > keptBytes {
+		u.payload, u.entry.Payload = nil, nil
+	}
+}
+
 func (u *Unpacker) record(o wire.Offset) (*wire.Message, error) {
 	u.buffer.Reset()
 	if err := u.unpacker.Unpack(&u.buffer, wire.Ticket{}, wire.Span{Range: wire.Range{First: o, End: o + 1}}, true); err != nil {
