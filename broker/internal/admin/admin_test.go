@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -188,4 +189,16 @@ func TestMetrics(t *testing.T) {
 			t.Errorf("no line %s", want)
 		}
 	}
+}
+
+func TestLanesThatShowUnderOneNameDoNotCostTheScrape(t *testing.T) {
+	ctx, f := t.Context(), start(t, "", Options{})
+	topic := must(f.engine.Topic(ctx, "t", wire.TopicOptions{}))
+	must(topic.Subscribe(ctx, "s", wire.SubscriptionOptions{}))
+	records := []wire.Record{{Meta: wire.Metadata{Lane: "(others)"}}} // as the lanes past the limit show
+	for i := range wire.MaxLanes {
+		records = append(records, wire.Record{Meta: wire.Metadata{Lane: strconv.Itoa(i)}})
+	}
+	must(topic.Append(ctx, records...))
+	f.expect("GET /metrics", 200, "reel_healthy 1")
 }

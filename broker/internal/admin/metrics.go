@@ -89,7 +89,9 @@ func (m *metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-ctx.Done():
 		}
 	}))
-	promhttp.HandlerFor(prometheus.Gatherers{m.process, registry}, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+	// Labels are users' text, and one series that is at fault must not cost the rest.
+	o := promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}
+	promhttp.HandlerFor(prometheus.Gatherers{m.process, registry}, o).ServeHTTP(w, r)
 }
 
 // unchecked is a collector that does not declare its series beforehand.
