@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/reel/reel/engine"
 )
@@ -43,5 +44,25 @@ func TestActiveConsumerKeepsItsRoleWhenPromoted(t *testing.T) {
 		r.fill(2, 2, inLanes("c."))
 		r.want(r.drain(standby), "")
 		r.want(r.drain(active), "0-1")
+	})
+}
+
+func TestCanaryOutlastsASeekAndARestartDownToItsDeadLetters(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode engine.Mode) {
+		withSub(t, engine.SubscriptionOptions{Mode: mode, MaxAttempts: 1}, func(r *rig) {
+			base, canary := r.inLane(""), r.inLane("c")
+			r.fill(4, 4, inLanes(".c"))
+			r.want(r.consume(base), "0 2")
+			r.want(r.consume(canary), "1 3")
+			r.seek(2)
+			r.restart()
+			r.want(r.consume(r.inLane("")), "2")
+			canary = r.inLane("c")
+			r.ok(canary.Nack(0, r.want(r.drain(canary), "3")[0].Receipt))
+			r.sleep(time.Second)
+			dead := r.deadLetters()
+			equal(r, len(dead), 1)
+			equal(r, dead[0].Meta.Lane, "c")
+		})
 	})
 }

@@ -363,3 +363,15 @@ func TestAConnectionsPropertiesAreLimitedInAll(t *testing.T) {
 		c.say(&protocol.CloseConsumer{}, cmd, cmd).want("Success", "Success", "Success")
 	})
 }
+
+func TestASharedSubscriptionServesAHigherPriorityWhileItHasPermits(t *testing.T) {
+	inWorld(t, func(w *world) {
+		second := subscribe(protocol.Shared, "low")
+		second.Priority = 1
+		low := w.connect().say(second, flow(9))
+		high := w.connect().say(subscribe(protocol.Shared, "high"), flow(2))
+		w.publish("a", "b", "c")
+		high.want("Success", "0=a", "1=b")
+		low.want("Success", "2=c")
+	})
+}
