@@ -131,8 +131,8 @@ func coreRows() []row {
 	}, {
 		name: "tcp-durable", title: "TCP publish, durable", unit: perSecond, must: 50, goal: 150,
 		sides: []side{
-			{reelName, publishReel(durable, 2_000_000, 1)},
-			{"JetStream batches of 10,000", publishJet(jetMode{syncAlways: true}, atomicBatches(largestAtomicBatch), 50_000)},
+			{reelName, publishReel(durable, 5_000_000, 1)},
+			{"JetStream batches of 10,000", publishJet(jetMode{syncAlways: true}, atomicBatches(largestAtomicBatch), 100_000)},
 		},
 	}, {
 		name: "tcp-consume", title: "TCP consume, each acked", unit: perSecond, must: 20, goal: 60,

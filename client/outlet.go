@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/reel/reel/internal/frameio"
 	"github.com/reel/reel/wire"
 )
 
@@ -23,7 +24,8 @@ type batch struct {
 	encoded   wire.Batch // once sealed
 	bytes     int        // what it counts for in Producer.pending
 	callbacks []callback
-	doubtful  bool // it was sent, and no answer came
+	loan      frameio.Loan // of encoded
+	doubtful  bool         // it was sent, and no answer came
 }
 
 type callback struct {
@@ -35,7 +37,7 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 
 func (b *batch) free() {
 	const maxPooledBytes = 4 << 20
-	if b.bytes <= maxPooledBytes {
+	if b.bytes <= maxPooledBytes && !b.loan.Out() {
 		clear(b.callbacks)
 		*b = batch{builder: b.builder, callbacks: b.callbacks[:0]}
 		batches.Put(b)
@@ -104,7 +106,8 @@ func (o *outlet) push() {
 		o.seal()
 	}
 	for conn := o.link.conn; o.sent < min(len(o.queue), maxUnanswered); o.sent++ {
-		conn.out.Send(wire.FramePublish, o.link.exchange.id, fit(o.queue[o.sent].encoded, conn.using()))
+		b := o.queue[o.sent]
+		conn.out.Lend(wire.FramePublish, o.link.exchange.id, fit(b.encoded, conn.using()), &b.loan)
 	}
 }
 

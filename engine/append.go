@@ -47,7 +47,9 @@ func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (
 	var end Offset
 	err := a.build(o, rs, t.record.Load().Options.Format)
 	if err == nil {
-		appended, end, err = t.write(ctx, a, a.builder.Batch())
+		// The clock first: hashing bytes that have only just been stored would stall.
+		now := t.engine.now()
+		appended, end, err = t.write(ctx, a, a.builder.Unstamped(), now)
 	}
 	a.release()
 	if err != nil || t.relaxed {
@@ -108,7 +110,7 @@ func (t *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
 	if err != nil {
 		return err
 	}
-	appended, end, err := t.write(context.Background(), a, b)
+	appended, end, err := t.write(context.Background(), a, b, t.engine.now())
 	if err != nil {
 		return err
 	}
@@ -152,8 +154,7 @@ func (a *appender) liftBatch(b wire.Batch) (wire.Batch, error) {
 
 // write queues a valid batch, and returns how far the log must be committed
 // before the result holds.
-func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch) (Appended, Offset, error) {
-	now := t.engine.now()
+func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
 	if err := a.inspect(b, now); err != nil {
 		return Appended{}, 0, err
 	}
@@ -198,7 +199,7 @@ func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Of
 	if err := t.fault.get(); err != nil {
 		return Appended{}, 0, err
 	}
-	written := Offset(t.derived.Load())
+	written := t.derived
 	if len(a.producer) > 0 {
 		if first, stored, err := t.producers.find(a.producer, a.sequence); stored || err != nil {
 			return Appended{First: first, Duplicate: true}, written, err
@@ -212,6 +213,10 @@ func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Of
 	}
 	if len(a.timers) > 0 && t.delays.crowded() {
 		return Appended{}, 0, errSaveFirst
+	}
+	if len(a.timers) > 0 || a.laned {
+		t.withhold()
+		defer t.reveal()
 	}
 	first, err := t.journal.Write(b, now)
 	if err != nil {

@@ -155,7 +155,7 @@ func (t *Topic) store(ctx context.Context, r Record, address state.SubscriptionI
 	if err := a.rebuild(r, address); err != nil {
 		return err
 	}
-	_, _, err := t.write(ctx, a, a.builder.Batch())
+	_, _, err := t.write(ctx, a, a.builder.Unstamped(), t.engine.now())
 	return err
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"math"
 
 	"github.com/reel/reel/internal/state"
 	"github.com/reel/reel/wire"
@@ -51,8 +52,12 @@ func appendTimer(timers []state.Timer, t state.Timer) []state.Timer {
 	return append(timers, t)
 }
 
-// derive accounts for an inspected batch that was stored at r, and only then
-// lets consumers see it. t.mu is held.
+// withhold keeps what is written next from consumers, until it has been accounted
+// for and reveal is called. The usual batch needs neither. t.mu is held.
+func (t *Topic) withhold() { t.horizon.Store(uint64(t.derived)) }
+func (t *Topic) reveal()   { t.horizon.Store(math.MaxUint64) }
+
+// derive accounts for an inspected batch that was stored at r. t.mu is held.
 func (t *Topic) derive(d *deriver, r Range, now int64) {
 	if len(d.producer) > 0 {
 		t.producers.store(d.producer, state.Stored{Sequence: d.sequence, First: r.First}, now)
@@ -69,7 +74,7 @@ func (t *Topic) derive(d *deriver, r Range, now int64) {
 			s.tell(d.timers, s.dispatcher.Delay)
 		}
 	}
-	t.derived.Store(uint64(r.End))
+	t.derived = r.End
 }
 
 // release hands over messages whose NotBefore has come. t.mu is held.
@@ -127,7 +132,8 @@ func (t *Topic) loadDerived() (err error) {
 		}
 		from = max(next, from+1)
 	}
-	t.derived.Store(uint64(end))
+	t.derived = end
+	t.reveal()
 	t.delays.arm()
 	return nil
 }

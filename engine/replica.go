@@ -131,7 +131,7 @@ func (s served) Close(reason error, save bool) error {
 func (s served) Store(ctx context.Context, b wire.Batch) error {
 	a := appenders.Get().(*appender)
 	defer a.release()
-	_, _, err := s.t.write(ctx, a, b)
+	_, _, err := s.t.write(ctx, a, b, s.t.engine.now())
 	return err
 }
 

@@ -64,7 +64,7 @@ func (t *Topic) saveFrom(start Offset, edit func(*state.Change, *state.TopicReco
 	record := *t.record.Load()
 
 	t.mu.Lock()
-	applied := Offset(t.derived.Load())
+	applied := t.derived
 	record.Laned = t.laned
 	t.waiting.Remove(Range{End: start})
 	c.SaveWaiting(&t.waiting)

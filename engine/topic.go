@@ -46,7 +46,8 @@ type Topic struct {
 
 	// mu orders appends, and guards what is derived from them.
 	mu        sync.Mutex
-	derived   atomic.Uint64 // the end of what these account for
+	derived   Offset        // the end of what these account for
+	horizon   atomic.Uint64 // see withhold
 	waiting   cursor.Set    // messages whose NotBefore is still to come
 	delays    timetable
 	producers producers
@@ -214,7 +215,10 @@ func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
 }
 
 // committedEnd returns the end of what consumers may see.
-func (t *Topic) committedEnd() Offset { return min(t.journal.Committed(), Offset(t.derived.Load())) }
+func (t *Topic) committedEnd() Offset {
+	committed := t.journal.Committed() // first, as a batch is withheld before it is written
+	return min(committed, Offset(t.horizon.Load()))
+}
 
 // Offsets returns those of the messages that are retained and committed.
 func (t *Topic) Offsets() Range { return Range{First: t.log.Start(), End: t.committedEnd()} }

@@ -214,18 +214,24 @@ func seal(sum uint32, place uint64) uint32 {
 	return uint32((uint64(sum) ^ place) * golden >> 32)
 }
 
-// finishHeader makes a batch of p, which is room for a header and then a body.
-func finishHeader(p []byte, kind Kind, flags Flags, count int, s Stamp) Batch {
+// describe makes a batch of p, which is room for a header and then a body, all
+// but for its stamp.
+func describe(p []byte, kind Kind, flags Flags, count int) Batch {
 	le.PutUint64(p, batchVersion|uint64(kind)<<(8*atKind)|uint64(flags)<<(8*atFlags)|uint64(len(p))<<(8*atLength))
-	le.PutUint32(p[atCount:], uint32(count))
+	clear(p[atTerm:atCount])
+	le.PutUint64(p[atCount:], uint64(uint32(count)))
 	le.PutUint64(p[atBodySum:], xxhash.Sum64(p[HeaderBytes:]))
-	s.Put(p, 0)
 	return Batch{p}
+}
+
+func (b Batch) stamped(s Stamp) Batch {
+	s.Put(b.b, 0)
+	return b
 }
 
 // NewBatch returns a batch of a kind that has no records. It covers count
 // offsets, and its body is a copy of body.
 func NewBatch(kind Kind, count int, body []byte) Batch {
 	p := append(make([]byte, HeaderBytes, HeaderBytes+len(body)), body...)
-	return finishHeader(p, kind, 0, count, Stamp{})
+	return describe(p, kind, 0, count).stamped(Stamp{})
 }

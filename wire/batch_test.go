@@ -160,7 +160,7 @@ func TestABatchThatLiesIsRefused(t *testing.T) {
 		"is an S2 bomb":       {FlagS2, 1, append([]byte{100}, S2.compress(nil, zeros)[3:]...), ErrCorrupt},
 	} {
 		var d Decoder
-		b, err := ParseBatch(finishHeader(append(make([]byte, HeaderBytes), c.body...), KindData, c.flags, c.count, Stamp{}).Bytes())
+		b, err := ParseBatch(describe(append(make([]byte, HeaderBytes), c.body...), KindData, c.flags, c.count).stamped(Stamp{}).Bytes())
 		if err == nil {
 			err = d.Validate(b)
 		}
@@ -172,7 +172,7 @@ func TestABatchThatLiesIsRefused(t *testing.T) {
 
 func TestUnknownExtensionsAreSkipped(t *testing.T) {
 	body := []byte{8, 99, 2, 'x', 'y', extProducer, 2, 7, 'p', 2, 'v'}
-	b := finishHeader(append(make([]byte, HeaderBytes), body...), KindData, flagExtended, 1, Stamp{})
+	b := describe(append(make([]byte, HeaderBytes), body...), KindData, flagExtended, 1).stamped(Stamp{})
 	x, err := b.Extensions()
 	if err = errors.Join(err, new(Decoder).Validate(b)); err != nil || string(x.Producer) != "p" || x.Sequence != 7 {
 		t.Fatalf("got %+v, %v", x, err)
@@ -202,7 +202,7 @@ func TestSharedHeadersCannotMultiplyWithoutBound(t *testing.T) {
 	if err := d.Validate(b.Batch()); err != nil {
 		t.Fatal(err)
 	}
-	oneMore := finishHeader(append(b.buf, 0), KindData, b.flags, b.count+1, Stamp{})
+	oneMore := describe(append(b.buf, 0), KindData, b.flags, b.count+1).stamped(Stamp{})
 	if err := d.Validate(oneMore); !errors.Is(err, ErrTooLarge) {
 		t.Fatalf("got %v", err)
 	}

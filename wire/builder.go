@@ -125,6 +125,9 @@ func (b *Builder) Add(r *Record) error {
 			return err
 		}
 	}
+	if size > cap(b.buf) { // append's small steps would copy a large batch many times
+		b.buf = append(make([]byte, 0, max(size, min(2*cap(b.buf), MaxBatchBytes))), b.buf...)
+	}
 	b.count++
 	if fields == 0 {
 		b.buf = append(binary.AppendUvarint(b.buf, uint64(len(r.Value))<<1), r.Value...)
@@ -144,17 +147,21 @@ func (b *Builder) Size() int { return len(b.buf) }
 
 // Batch returns the records added so far, encoded. The bytes are valid until
 // the Builder's next call.
-func (b *Builder) Batch() Batch {
+func (b *Builder) Batch() Batch { return b.Unstamped().stamped(Stamp{}) }
+
+// Unstamped is Batch without the header's checksum, which [Stamp.Put] makes anew.
+// It is for a batch that goes straight to a log, and is never parsed before that.
+func (b *Builder) Unstamped() Batch {
 	if b.buf == nil {
 		b.begin()
 	}
 	if b.compression != Uncompressed {
 		b.scratch = b.compression.compress(append(b.scratch[:0], b.buf[:b.records]...), b.buf[b.records:])
 		if len(b.scratch) < len(b.buf) {
-			return finishHeader(b.scratch, KindData, b.flags|b.compression.flag(), b.count, Stamp{})
+			return describe(b.scratch, KindData, b.flags|b.compression.flag(), b.count)
 		}
 	}
-	return finishHeader(b.buf, KindData, b.flags, b.count, Stamp{})
+	return describe(b.buf, KindData, b.flags, b.count)
 }
 
 func tooManyRecords() error {

@@ -99,6 +99,9 @@ func AppendFrame(dst []byte, kind FrameKind, id uint32, body []byte) []byte {
 	return append(appendFrameHeader(dst, kind, id, len(body)), body...)
 }
 
+// Append appends the header, which its body must follow.
+func (h FrameHeader) Append(dst []byte) []byte { return appendFrameHeader(dst, h.Kind, h.ID, h.Length) }
+
 func appendFrameHeader(dst []byte, kind FrameKind, id uint32, length int) []byte {
 	return le.AppendUint32(append(le.AppendUint32(dst, uint32(length)), byte(kind)), id)
 }

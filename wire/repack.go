@@ -128,6 +128,6 @@ func (u *Unpacker) appendSelection(dst []byte, b Batch, spans []Span) ([]byte, e
 		}
 		return u.appendSelection(dst, b, spans[half:])
 	}
-	finishHeader(dst[start:], KindData, flags, int(next-stamp.First), stamp)
+	describe(dst[start:], KindData, flags, int(next-stamp.First)).stamped(stamp)
 	return dst, nil
 }

@@ -3,6 +3,7 @@ package commitlog
 import (
 	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/reel/reel/internal/vfs"
@@ -47,6 +48,9 @@ type committer struct {
 
 func (l *Log) enqueue(p []byte, stamp wire.Stamp) {
 	n := len(l.queue)
+	if need := n + len(p); need > cap(l.queue) { // append's small steps would copy a long queue many times
+		l.queue = slices.Grow(l.queue, max(min(3*need, maxQueueBytes+len(p))-n, len(p)))
+	}
 	l.queue = append(l.queue, p...)
 	stamp.Put(l.queue[n:], l.tail.place(l.tail.end.pos))
 	l.writes++

@@ -5,12 +5,22 @@ package frameio
 import (
 	"math/bits"
 	"sync"
+	"sync/atomic"
 )
 
 // Block is pooled memory.
 type Block struct {
 	B []byte
+	// loan is set if B is somebody else's.
+	loan *Loan
 }
+
+// Loan counts the frames that refer to some bytes, and have yet to be written.
+type Loan struct{ frames atomic.Int32 }
+
+// Out reports whether the bytes must still be left alone. That may be for ever, if
+// a connection has failed.
+func (l *Loan) Out() bool { return l.frames.Load() > 0 }
 
 const (
 	minBlockBits = 8
@@ -25,18 +35,20 @@ var pools [maxBlockBits + 1]sync.Pool
 func NewBlock(n int) *Block {
 	class := bits.Len(uint(max(n, 1<<minBlockBits) - 1))
 	if class > maxBlockBits {
-		return &Block{make([]byte, n)}
+		return &Block{B: make([]byte, n)}
 	}
 	if b, ok := pools[class].Get().(*Block); ok {
 		b.B = b.B[:n]
 		return b
 	}
-	return &Block{make([]byte, n, 1<<class)}
+	return &Block{B: make([]byte, n, 1<<class)}
 }
 
 // Free gives the block back. Nothing may refer to its bytes afterwards.
 func (b *Block) Free() {
-	if class := bits.Len(uint(cap(b.B))) - 1; minBlockBits <= class && class <= maxBlockBits {
+	if b.loan != nil {
+		b.loan.frames.Add(-1)
+	} else if class := bits.Len(uint(cap(b.B))) - 1; minBlockBits <= class && class <= maxBlockBits {
 		pools[class].Put(b)
 	}
 }

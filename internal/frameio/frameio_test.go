@@ -34,7 +34,11 @@ func TestFramesOfAnySizeArriveWholeAndInEachSendersOrder(t *testing.T) {
 		for sender := range uint32(senders) {
 			sending.Go(func() {
 				for i := range frames {
-					out.Send(wire.FramePublish, sender, bodyOf(sender, i))
+					if body := bodyOf(sender, i); i%2 == 0 {
+						out.Send(wire.FramePublish, sender, body)
+					} else {
+						out.Lend(wire.FramePublish, sender, body, new(Loan))
+					}
 				}
 			})
 		}
@@ -86,4 +90,21 @@ func TestTimeLimitIsForAFrameAndNotForTheWaitBetween(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestLentBytesAreNeitherWrittenToNorReturnedEarly(t *testing.T) {
+	var loan Loan
+	body, out := make([]byte, minLentBytes, 2*minLentBytes), NewOutbox()
+	out.Lend(wire.FramePublish, 1, body, &loan)
+	out.Send(wire.FramePublish, 2, []byte("after"))
+	out.Close()
+	if spare := body[len(body):cap(body)]; !loan.Out() || bytes.Contains(spare, []byte("after")) {
+		t.Fatalf("before the write, the loan is out: %t, and the room after it begins %q", loan.Out(), spare[:16])
+	}
+	near, far := net.Pipe()
+	defer near.Close() //nolint:errcheck // a pipe's cannot fail
+	go func() { _, _ = io.Copy(io.Discard, far) }()
+	if err := out.Run(near, 0, nil); err != nil || loan.Out() {
+		t.Errorf("after the write: %v, and the loan is out: %t", err, loan.Out())
+	}
 }

@@ -9,9 +9,13 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// chunkBytes is the size past which queued frames start a new block, so that
-// adding to a long queue never copies it.
-const chunkBytes = 256 << 10
+const (
+	// chunkBytes is the size past which queued frames start a new block, so that
+	// adding to a long queue never copies it.
+	chunkBytes = 256 << 10
+	// Copying less than minLentBytes costs less than a write of its own.
+	minLentBytes = 128 << 10
+)
 
 // Outbox queues frames for a connection, so that no sender ever waits for it.
 // Frames queued while a write is under way go out together. It is safe for
@@ -52,9 +56,28 @@ func (o *Outbox) Send(kind wire.FrameKind, id uint32, body []byte) {
 	o.Put(len(body), func(dst []byte) []byte { return wire.AppendFrame(dst, kind, id, body) })
 }
 
+// Lend is Send, but does not copy a large body. That must not change while loan is out.
+func (o *Outbox) Lend(kind wire.FrameKind, id uint32, body []byte, loan *Loan) {
+	if len(body) < minLentBytes {
+		o.Send(kind, id, body)
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		return
+	}
+	b := o.room(wire.FrameHeaderBytes)
+	b.B = wire.FrameHeader{Kind: kind, ID: id, Length: len(body)}.Append(b.B)
+	loan.frames.Add(1)
+	o.blocks = append(o.blocks, &Block{B: body, loan: loan})
+	o.queued.Add(int64(wire.FrameHeaderBytes + len(body)))
+	o.wake.Signal()
+}
+
 // room returns the last block, with space for size more bytes.
 func (o *Outbox) room(size int) *Block {
-	if n := len(o.blocks); n > 0 {
+	if n := len(o.blocks); n > 0 && o.blocks[n-1].loan == nil {
 		last := o.blocks[n-1]
 		need := len(last.B) + size
 		if need <= cap(last.B) {

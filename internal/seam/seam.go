@@ -42,7 +42,7 @@ func Get(s Slot) Host {
 		h.FS = vfs.OS()
 	}
 	if h.Now == nil {
-		h.Now = time.Now
+		h.Now = newClock().now
 	}
 	return h
 }
