@@ -120,8 +120,8 @@ func sustainFile(_ context.Context, t *trial) error {
 }
 
 // consumeReel drains a backlog with one embedded consumer. prepare, if set, is
-// given the subscription first.
-func consumeReel(messages int, prepare func(context.Context, *engine.Subscription) error) workload {
+// given the store and the subscription first.
+func consumeReel(messages int, prepare func(context.Context, *reelStore, *engine.Subscription) error) workload {
 	return func(ctx context.Context, t *trial) error {
 		n := t.messages(messages)
 		s, err := reelBacklog(ctx, t, n, nil)
@@ -130,7 +130,7 @@ func consumeReel(messages int, prepare func(context.Context, *engine.Subscriptio
 		}
 		sub, c, err := s.attach(ctx, engine.ConsumerOptions{MaxInFlight: prefetch})
 		if err == nil && prepare != nil {
-			err = prepare(ctx, sub)
+			err = prepare(ctx, s, sub)
 		}
 		if err != nil {
 			return err
@@ -139,6 +139,15 @@ func consumeReel(messages int, prepare func(context.Context, *engine.Subscriptio
 			return err
 		}
 		return checkBacklog(sub, 0)
+	}
+}
+
+// consumeWarm is consumeReel after the untimed pass that readThrough gives a peer.
+func consumeWarm(messages int) workload {
+	return func(ctx context.Context, t *trial) error {
+		return consumeReel(messages, func(ctx context.Context, s *reelStore, _ *engine.Subscription) error {
+			return t.checkInOrder(t.Messages, s.scan(ctx))
+		})(ctx, t)
 	}
 }
 

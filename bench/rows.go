@@ -158,10 +158,10 @@ func coreRows() []row {
 func peerRows() []row {
 	return []row{{
 		name: "consume-pebble", title: "Embedded acked consume, against a plain read", unit: perSecond, must: 3,
-		sides: []side{{reelName, consumeReel(3_000_000, nil)}, {pebbleName, readThrough(openPebbleStore, 500_000)}},
+		sides: []side{{reelName, consumeWarm(2_000_000)}, {pebbleName, readThrough(openPebbleStore, 2_000_000)}},
 	}, {
 		name: "consume-wal", title: "Embedded acked consume, against a plain read", unit: perSecond,
-		sides: []side{{reelName, consumeReel(3_000_000, nil)}, {walName, readThrough(openWAL, 1_000_000)}},
+		sides: []side{{reelName, consumeWarm(1_000_000)}, {walName, readThrough(openWAL, 1_000_000)}},
 	}, {
 		name: "seek-read", title: "Embedded read of one message by offset", unit: perSecond,
 		sides: []side{

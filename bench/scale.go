@@ -19,7 +19,7 @@ import (
 
 const canary = "canary"
 
-func holdCanary(ctx context.Context, sub *engine.Subscription) error {
+func holdCanary(ctx context.Context, _ *reelStore, sub *engine.Subscription) error {
 	return sub.SetLane(ctx, canary, engine.LaneOptions{Policy: engine.Hold})
 }
 
@@ -36,7 +36,7 @@ func consumeBesideHeld(run int) workload {
 		}
 		sub, c, err := s.attach(ctx, engine.ConsumerOptions{MaxInFlight: prefetch})
 		if err == nil {
-			err = holdCanary(ctx, sub)
+			err = holdCanary(ctx, s, sub)
 		}
 		if err != nil {
 			return err

@@ -76,10 +76,14 @@ func (d *Dispatcher) sortWord(w *Window, word cursor.Word) {
 	for word.Bits != 0 {
 		// Take out all that go the way of the first.
 		first, same := w.route(word.First()), word.And(0)
-		for o := range word.Offsets() {
-			if r := w.route(o); r.lane == first.lane && (r.key == 0) == (first.key == 0) && r.fate == first.fate {
-				same.Bits |= cursor.WordOf(o).Bits
+		for rest := word; rest.Bits != 0; {
+			o := rest.First()
+			r := &w.Routes[o-w.Offsets.First]
+			run := rest.Bits & (cursor.WordOf(o).Bits<<(r.alike+1) - 1)
+			if r.lane == first.lane && (r.key == 0) == (first.key == 0) && r.fate == first.fate {
+				same.Bits |= run
 			}
+			rest.Bits &^= run
 		}
 		word.Bits &^= same.Bits
 		switch retrying := d.progress.retrying.Bits(word.Base); {

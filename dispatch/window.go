@@ -30,6 +30,15 @@ func (w *Window) route(o wire.Offset) Route {
 	return w.Routes[o-w.Offsets.First]
 }
 
+// AddRoutes gives the next n offsets the same route.
+func (w *Window) AddRoutes(r Route, n int) {
+	w.Routes = slices.Grow(w.Routes, n)
+	for n--; n >= 0; n-- {
+		r.alike = uint32(n)
+		w.Routes = append(w.Routes, r)
+	}
+}
+
 // batchEnd returns the end of the batch that holds o.
 func (w *Window) batchEnd(o wire.Offset) wire.Offset {
 	i, _ := slices.BinarySearch(w.Ends, o+1)
@@ -38,9 +47,10 @@ func (w *Window) batchEnd(o wire.Offset) wire.Offset {
 
 // Route is where one message should go. The zero Route is any base consumer.
 type Route struct {
-	lane string
-	key  uint64 // its hash, never zero, if the mode cares and it has one
-	fate fate
+	lane  string
+	key   uint64 // its hash, never zero, if the mode cares and it has one
+	fate  fate
+	alike uint32 // so many of the next offsets are known to go the same way
 }
 
 type fate uint8
@@ -87,7 +97,8 @@ func (r *Router) Needs(flags wire.Flags) bool {
 	return flags&wire.FlagLanes != 0 || r.keyed && flags&wire.FlagKeys != 0 || len(r.filters) > 0
 }
 
-// Route returns the route of the record at o. It does not touch the value.
+// Route returns the route of the record at o. It does not touch the value, and is
+// the same for every offset of a batch, since canaries end between batches.
 func (r *Router) Route(o wire.Offset, record *wire.Record) Route {
 	route := Route{lane: record.Meta.Lane}
 	if route.lane != "" {

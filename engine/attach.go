@@ -73,7 +73,7 @@ func (s *Subscription) missed(last Epoch) Reset {
 // forget follows a consumer's removal from the dispatcher. s.mu is held.
 func (s *Subscription) forget(c *dispatch.Consumer) {
 	if delete(s.attachments, c); len(s.attachments) == 0 {
-		s.windows = windows{}
+		s.windows.clear()
 	}
 	s.confirmationChanged()
 }

@@ -159,7 +159,8 @@ func (s *Subscription) end(err error) {
 		s.attachments[c].end(err)
 	}
 	s.dispatcher.Stop(s.topic.engine.instant())
-	s.attachments, s.windows = nil, windows{}
+	s.attachments = nil
+	s.windows.clear()
 	s.confirmationChanged()
 	for _, a := range []*alarm{&s.tickSoon, &s.burySoon, &s.retries.alarm} {
 		a.stop()

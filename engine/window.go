@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,7 +32,7 @@ type window struct {
 	batches []byte
 	run     commitlog.Run
 	reader  *commitlog.Reader
-	users   atomic.Int32 // raised under Subscription.mu; at 0 it may be refilled
+	users   atomic.Int32 // raised under windows.mu; at 0 it may be refilled
 
 	mu       sync.Mutex
 	unpacker wire.Unpacker
@@ -56,11 +57,24 @@ func (w *window) decode(f func(*wire.Unpacker) error) error {
 	return err
 }
 
-// windows is a subscription's cache, with the latest read last.
-type windows struct{ cached []*window }
+// windows is a subscription's cache. It has a lock of its own, taken after
+// Subscription.mu, so that a window serves others as soon as it has been read.
+// Behind the queue for that lock, each of them would read it again.
+type windows struct {
+	mu     sync.Mutex
+	cached []*window // with the latest read last
+}
+
+func (ws *windows) clear() {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.cached = nil
+}
 
 // find returns, in use, a window that holds from.
 func (ws *windows) find(from Offset, router *dispatch.Router) *window {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
 	for _, w := range slices.Backward(ws.cached) {
 		if w.Offsets.Contains(from) && w.Router == router && w.run.Retain() {
 			w.users.Add(1)
@@ -72,6 +86,8 @@ func (ws *windows) find(from Offset, router *dispatch.Router) *window {
 
 // blank returns, in use, a window to be filled from the given offset and then added.
 func (ws *windows) blank(from Offset, log *commitlog.Log, keep int) *window {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
 	var w *window
 	i := slices.IndexFunc(ws.cached, func(w *window) bool { return w.users.Load() == 0 })
 	if i >= 0 && len(ws.cached) >= keep {
@@ -91,6 +107,11 @@ func (ws *windows) blank(from Offset, log *commitlog.Log, keep int) *window {
 }
 
 func (ws *windows) add(w *window, keep int) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if slices.ContainsFunc(ws.cached, func(o *window) bool { return o.Offsets == w.Offsets && o.Router == w.Router && o.run.SameMapping(w.run) }) {
+		return // two consumers read it at once
+	}
 	if over := len(ws.cached) + 1 - keep; over > 0 {
 		ws.cached = slices.Delete(ws.cached, 0, over)
 	}
@@ -104,24 +125,38 @@ func (s *Subscription) window(from Offset, count int) (*window, error) {
 	if w := s.windows.find(from, router); w != nil {
 		return w, nil
 	}
-	consumers := max(len(s.attachments), 1)
-	keep := min(windowsPerConsumer*consumers, maxWindows)
-	if router.Needs(wire.FlagKeys) { // only some of what is read will be for this consumer
-		count = min(count, readBytes/consumers+1) * consumers
-	}
-	w := s.windows.blank(from, s.topic.log, keep)
-	end := s.topic.committedEnd()
+	consumers, end := max(len(s.attachments), 1), s.topic.committedEnd()
 	s.unlock()
-	s.topic.tasks.gates.New(seam.Read).Pass()
-	err := w.fill(from, int(min(Offset(max(count, leastWindow)), end-from)), router, uint64(s.id))
+	w, err := s.read(Range{First: from, End: end}, count, consumers, router)
 	s.mu.Lock()
-	if err != nil {
-		return nil, err
-	}
 	if s.ended == nil {
 		s.dispatcher.Appended(end)
-		s.windows.add(w, keep)
 	}
+	if len(s.attachments) == 0 {
+		s.windows.clear()
+	}
+	return w, err
+}
+
+// read returns, in use, a window on the start of backlog. No lock is held.
+func (s *Subscription) read(backlog Range, count, consumers int, router *dispatch.Router) (*window, error) {
+	if consumers > 1 && router.Needs(wire.FlagKeys) { // only some of what is read will be for this consumer
+		if count = min(count, readBytes/consumers+1) * consumers; backlog.Len() > leastWindow {
+			// Let the others take their part of the last window while it is at hand. One
+			// that ran far ahead would leave each of them to read everything again.
+			runtime.Gosched()
+			if w := s.windows.find(backlog.First, router); w != nil {
+				return w, nil
+			}
+		}
+	}
+	keep := min(windowsPerConsumer*consumers, maxWindows)
+	w := s.windows.blank(backlog.First, s.topic.log, keep)
+	s.topic.tasks.gates.New(seam.Read).Pass()
+	if err := w.fill(backlog.First, int(min(uint64(max(count, leastWindow)), backlog.Len())), router, uint64(s.id)); err != nil {
+		return nil, err
+	}
+	s.windows.add(w, keep)
 	return w, nil
 }
 
@@ -177,14 +212,14 @@ func (w *window) survey(from Offset, subscription uint64) error {
 
 func (w *window) route(b wire.Batch) error {
 	if b.Kind() != wire.KindData || !w.Router.Needs(b.Flags()) {
-		w.Routes = append(w.Routes, make([]dispatch.Route, b.Count())...)
+		w.AddRoutes(dispatch.Route{}, b.Count())
 		return nil
 	}
 	err := w.decoder.Reset(b)
-	for err == nil && w.decoder.More() {
+	for n := 0; err == nil && w.decoder.More(); {
 		o := w.decoder.Offset()
-		if err = w.decoder.Next(&w.record); err == nil {
-			w.Routes = append(w.Routes, w.Router.Route(o, &w.record))
+		if n, err = w.decoder.NextAlike(&w.record); err == nil {
+			w.AddRoutes(w.Router.Route(o, &w.record), n)
 		}
 	}
 	return err

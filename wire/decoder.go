@@ -1,6 +1,10 @@
 package wire
 
-import "fmt"
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+)
 
 // Decoder reads the records of one batch after another, and allocates nothing
 // once warm. The zero Decoder is ready for Reset. It is not safe for concurrent use.
@@ -76,6 +80,26 @@ func (d *Decoder) Offset() Offset { return d.next }
 func (d *Decoder) Next(r *Record) error {
 	_, err := d.record(r)
 	return err
+}
+
+// NextAlike is Next, and may also pass over records right after r that differ from
+// it only in their values. It returns how many it has read, r included.
+func (d *Decoder) NextAlike(r *Record) (n int, err error) {
+	p, first := d.in.p, d.next
+	if _, err := d.record(r); err != nil || d.sparse || r.Key != nil { // keys seldom come in runs
+		return 1, err
+	}
+	head, width := binary.Uvarint(p)
+	fields := p[width : len(p)-len(d.in.p)-len(r.Value)]
+	for p = d.in.p; d.next < d.end; d.next++ {
+		h, width := binary.Uvarint(p)
+		if width <= 0 || h&1 != head&1 || !bytes.HasPrefix(p[width:], fields) || h>>1 > uint64(len(p)-width-len(fields)) {
+			break
+		}
+		p = p[width+len(fields)+int(h>>1):]
+	}
+	d.in.p = p
+	return int(d.next - first), nil
 }
 
 // record is Next, and also returns which fields the record has.

@@ -202,29 +202,53 @@ func (u *Unpacker) Unpack(buf *Buffer, t Ticket, s Span, borrow bool) error {
 // in its batch, and returns how many that is. Consumers spend their time here.
 func (u *Unpacker) decodeSimple(ms []Message, before *Message, buf *Buffer, copying bool) int {
 	d := &u.decoder
-	p, arena, o := d.in.p, buf.arena, d.next
-	ms = ms[:min(Offset(len(ms)), d.end-o)]
-	for i := range ms {
-		key, value, end := simpleRecord(p)
+	ms = ms[:min(Offset(len(ms)), d.end-d.next)]
+	p, kept := d.in.p, len(buf.arena)
+	// One copy is quicker than one for each record. It is tried once for a batch, as
+	// it is wasted from the first record that is not simple.
+	whole := copying && len(ms) == u.batch.Count()-1
+	if whole {
+		p = buf.keep(p)
+	}
+	n, used := fillSimple(ms, before, p)
+	if whole {
+		buf.arena = buf.arena[:kept+used]
+	} else if copying {
+		for i := range ms[:n] {
+			buf.own(&ms[i].Record)
+		}
+	}
+	d.in.p, d.next = d.in.p[used:], d.next+Offset(n)
+	u.passed = d.next
+	return n
+}
+
+// fillSimple makes messages of the simple records at the start of p, and returns
+// how many, and how many bytes they take.
+func fillSimple(ms []Message, before *Message, p []byte) (n, used int) {
+	for ; n < len(ms); n++ {
+		record := p[used:]
+		key, value, end := simpleRecord(record)
 		if end == 0 {
 			break
 		}
-		both := p[key:end:end]
-		if p = p[end:]; copying {
-			arena = append(arena, both...)
-			both = arena[len(arena)-len(both) : len(arena) : len(arena)]
+		used += end
+		// One field at a time: a tuple would be put together on the stack first.
+		m, o := &ms[n], before.Offset+1+Offset(n)
+		m.Key = nil
+		if key < value {
+			m.Key = record[key:value:value]
 		}
-		m := &ms[i]
-		m.Key, m.Value, m.Headers, m.Meta = nil, both[value-key:], m.Headers[:0], Metadata{}
-		if n := value - key; n > 0 {
-			m.Key = both[:n:n]
-		}
-		m.Partition, m.Offset, m.Time = before.Partition, o, before.Time
-		m.Epoch, m.Attempt = before.Epoch, before.Attempt
-		m.Receipt.ticket, m.Receipt.offset = before.Receipt.ticket, o
-		o++
+		m.Value = record[value:end:end]
+		m.Headers = m.Headers[:0]
+		m.Meta = Metadata{}
+		m.Partition = before.Partition
+		m.Offset = o
+		m.Time = before.Time
+		m.Epoch = before.Epoch
+		m.Attempt = before.Attempt
+		m.Receipt.ticket = before.Receipt.ticket
+		m.Receipt.offset = o
 	}
-	n := int(o - d.next)
-	d.in.p, buf.arena, d.next, u.passed = p, arena, o, o
-	return n
+	return n, used
 }

@@ -33,6 +33,9 @@ func (r Run) Release() {
 // It takes no lock.
 func (r Run) Retain() bool { return r.view != nil && r.view.pin() }
 
+// SameMapping reports whether two runs come and go together.
+func (r Run) SameMapping(other Run) bool { return r.view == other.view }
+
 func (r *Run) add(b wire.Batch) {
 	r.Flags |= b.Flags()
 	r.Gaps = r.Gaps || (b.Kind() != wire.KindData && b.Count() > 0)
