@@ -88,6 +88,12 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 	if err := f.conn.open(ctx, f.exchange, f, reply); err != nil {
 		return errors.Join(err, f.feed.Close())
 	}
+	// The connection may have been given a lease after the lead was lost, when it had
+	// no feed here to be refused for. From now on pong sees this one.
+	if err := f.checkLease(); err != nil {
+		f.loseLocked(err)
+		return nil
+	}
 	f.feed.Start()
 	return nil
 }
@@ -203,6 +209,10 @@ func (f *feed) close() {
 func (f *feed) lose(cause error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.loseLocked(cause)
+}
+
+func (f *feed) loseLocked(cause error) {
 	if !f.gone {
 		f.gone = true
 		lease := max(time.Until(f.tell(cause)), 0)

@@ -11,14 +11,22 @@ import (
 // their end first, so that they have nothing left to hand out under it.
 func (c *conn) pong() {
 	for _, f := range c.feeds() {
-		if !c.broker.catalog.MayRenew(f.key.topic, f.key.partition) {
-			f.lose(&wire.NotLeaderError{Topic: f.key.topic, Partition: f.key.partition})
+		if err := f.checkLease(); err != nil {
+			f.lose(err)
 		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.lastPing = time.Now()
 	c.out.Put(8, func(dst []byte) []byte { return wire.AppendPong(dst, c.broker.options.Lease) })
+}
+
+// checkLease returns nil if a lease may cover f's deliveries.
+func (f *feed) checkLease() error {
+	if !f.conn.broker.catalog.MayRenew(f.key.topic, f.key.partition) {
+		return &wire.NotLeaderError{Topic: f.key.topic, Partition: f.key.partition}
+	}
+	return nil
 }
 
 // leaseEnd returns when the client's lease will have ended, unless it is renewed.
