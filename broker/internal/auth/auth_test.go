@@ -85,6 +85,24 @@ func TestWrongSecretsAreDenied(t *testing.T) {
 	}
 }
 
+func TestAFileIsReadHoweverItWasSaved(t *testing.T) {
+	const secret = "secret-0123456789"
+	text := "# name secret grants\nä " + secret + " admin:*\n"
+	utf16LE := []byte{0xff, 0xfe}
+	for _, r := range text {
+		utf16LE = append(utf16LE, byte(r), 0)
+	}
+	for _, saved := range []string{"\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), string(utf16LE)} {
+		tokens, err := Parse([]byte(saved))
+		if err != nil {
+			t.Fatalf("%q: %v", saved, err)
+		}
+		if p, err := tokens.Authenticate(secret); err != nil || p.Name() != "ä" {
+			t.Errorf("%q: %+v, %v", saved, p, err)
+		}
+	}
+}
+
 func TestBadFilesAreRefusedWithoutQuotingSecrets(t *testing.T) {
 	const secret = "secret-0123456789"
 	for text, want := range map[string]string{

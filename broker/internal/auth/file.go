@@ -10,6 +10,9 @@ import (
 	"strings"
 	"unicode"
 
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/reel/reel/wire"
 )
 
@@ -37,8 +40,13 @@ func Load(path string) (*Tokens, error) {
 // In a pattern, * matches any text. A field may be quoted as in Go. An error
 // gives the line's number but none of its text, which could be a secret.
 func Parse(text []byte) (*Tokens, error) {
+	// Editors may add a byte-order mark, save as UTF-16 or end lines with CR.
+	text, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return nil, fmt.Errorf("%w token file: %w", wire.ErrInvalid, err)
+	}
 	t := new(Tokens)
-	for i, line := range strings.Split(string(text), "\n") {
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n") {
 		if err := t.addLine(line); err != nil {
 			return nil, fmt.Errorf("%w token file: line %d: %w", wire.ErrInvalid, i+1, err)
 		}
