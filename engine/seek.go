@@ -23,7 +23,8 @@ const historyLength = 32
 // OnReset. The new cursor and epoch are durable.
 //
 // An error other than ErrUnknownOutcome means that nothing changed. Once the
-// target has been resolved, the seek runs to its end even if ctx does.
+// target has been resolved, the seek runs to its end even if ctx does, but then
+// waits for confirmations no longer than by default.
 func (s *Subscription) Seek(ctx context.Context, to Position) (SeekResult, error) {
 	return s.SeekWith(ctx, SeekOptions{To: to})
 }
@@ -38,7 +39,7 @@ func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult,
 		return result, err
 	}
 	// The next seek need not wait for this, so OnReset is free to make one.
-	late := s.awaitConfirmations(result.Epoch, cmp.Or(o.Wait, defaultSeekWait))
+	late := s.awaitConfirmations(ctx, result.Epoch, cmp.Or(o.Wait, defaultSeekWait))
 	result.Unconfirmed = append(result.Unconfirmed, late...)
 	return result, nil
 }
@@ -157,9 +158,10 @@ func (s *Subscription) beginEpoch(record *state.SubscriptionRecord, p *dispatch.
 }
 
 // awaitConfirmations returns the consumers that have not confirmed epoch e, or a
-// later one, after waiting for them for a time.
-func (s *Subscription) awaitConfirmations(e Epoch, wait time.Duration) []string {
-	clock := s.topic.engine.instant
+// later one, after waiting for them for a time. If ctx ends, that time is cut to
+// the default.
+func (s *Subscription) awaitConfirmations(ctx context.Context, e Epoch, wait time.Duration) []string {
+	clock, abandoned := s.topic.engine.instant, ctx.Done()
 	for began := clock(); ; {
 		s.mu.Lock()
 		now := clock()
@@ -177,6 +179,8 @@ func (s *Subscription) awaitConfirmations(e Epoch, wait time.Duration) []string 
 
 		select {
 		case <-changed:
+		case <-abandoned:
+			wait, abandoned = min(wait, defaultSeekWait), nil
 		case <-time.After(min(left, time.Duration(leaseEnds-now))):
 		}
 	}

@@ -423,6 +423,19 @@ func TestAConsumerThatWasAwayIsToldFirst(t *testing.T) {
 	})
 }
 
+func TestAnAbandonedSeekDoesNotWaitLong(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+		r.tap(engine.FeedOptions{Name: "slow"}).deaf.Store(true)
+		ctx, cancel := context.WithTimeout(r.ctx, time.Millisecond)
+		defer cancel()
+		began := time.Now()
+		result, err := r.sub.SeekWith(ctx, engine.SeekOptions{Wait: time.Hour})
+		r.ok(err)
+		equal(r, strings.Join(result.Unconfirmed, " "), "slow")
+		equal(r, time.Since(began), time.Second)
+	})
+}
+
 func TestSeekNamesThoseWhoDoNotConfirm(t *testing.T) {
 	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *rig) {
 		timed := func(wantWait time.Duration, want string) {
