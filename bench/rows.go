@@ -88,7 +88,7 @@ func chooseRows(pattern string, size int) (chosen []row, _ error) {
 
 func coreRows() []row {
 	return []row{{
-		name: "append-1", title: "Embedded relaxed append, 1 record a call", unit: perSecond, must: 4, goal: 10,
+		name: "append-1", title: "Embedded relaxed append, 1 record a call", unit: perSecond, must: 4, goal: 10, rounds: 5,
 		sides: []side{
 			{reelName, appendRelaxed(openReelStore, 1_500_000, 1)},
 			{pebbleName, appendRelaxed(openPebbleStore, 300_000, 1)},
@@ -107,7 +107,7 @@ func coreRows() []row {
 			{pebbleName, appendDurable(openPebbleStore, 1500, 1)},
 		},
 	}, {
-		name: "durable-64", title: "Embedded durable append, 64 writers", unit: perSecond, must: 1.5, goal: 3,
+		name: "durable-64", title: "Embedded durable append, 64 writers", unit: perSecond, must: 1.5, goal: 3, rounds: 5,
 		sides: []side{
 			{reelName, appendDurable(openReelStore, 50_000, 64)},
 			{pebbleName, appendDurable(openPebbleStore, 30_000, 64)},
@@ -129,7 +129,7 @@ func coreRows() []row {
 			{"JetStream fast batch", publishJet(jetFastest, (*jet).publishFast, 200_000)},
 		},
 	}, {
-		name: "tcp-durable", title: "TCP publish, durable", unit: perSecond, must: 50, goal: 150,
+		name: "tcp-durable", title: "TCP publish, durable", unit: perSecond, must: 50, goal: 150, rounds: 5,
 		sides: []side{
 			{reelName, publishReel(durable, 5_000_000, 1)},
 			{"JetStream batches of 10,000", publishJet(jetMode{syncAlways: true}, atomicBatches(largestAtomicBatch), 100_000)},
@@ -144,7 +144,7 @@ func coreRows() []row {
 			{"JetStream, no key order", consumeJet(jetFastest, 60_000, 8)},
 		},
 	}, {
-		name: "tcp-latency", title: "TCP latency p99, relaxed, 1,000 a second", unit: seconds, must: 1, goal: 1.0 / 2,
+		name: "tcp-latency", title: "TCP latency p99, relaxed, 1,000 a second", unit: seconds, must: 1, goal: 1.0 / 2, rounds: 5,
 		sides: []side{{reelName, latencyReel}, {jetName, latencyJet}},
 	}, {
 		name: "tcp-seek", title: "Seek to first new message", unit: seconds, must: 1.0 / 50, goal: 1.0 / 500,
@@ -157,7 +157,7 @@ func coreRows() []row {
 
 func peerRows() []row {
 	return []row{{
-		name: "consume-pebble", title: "Embedded acked consume, against a plain read", unit: perSecond, must: 3,
+		name: "consume-pebble", title: "Embedded acked consume, against a plain read", unit: perSecond, must: 3, rounds: 5,
 		sides: []side{{reelName, consumeWarm(2_000_000)}, {pebbleName, readThrough(openPebbleStore, 2_000_000)}},
 	}, {
 		name: "consume-wal", title: "Embedded acked consume, against a plain read", unit: perSecond,

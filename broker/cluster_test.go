@@ -39,7 +39,7 @@ func TestNodesAndAProxySpeakTLS(t *testing.T) {
 	}
 	bt.Eventually(t, b.Health)
 	proxy := bt.Must(broker.NewProxy(broker.ProxyOptions{Nodes: []string{peers["a"]}, NodeTLS: trust, TLS: issuer.TLS}))(t)
-	defer proxy.Close()
+	defer func() { bt.OK(t, proxy.Close()) }()
 	front, web := loopback(t), loopback(t)
 	go proxy.Serve(front) //nolint:errcheck // then the client could not connect
 	go b.ServeAdmin(web)  //nolint:errcheck // likewise
@@ -82,6 +82,6 @@ func TestAProxyDoesNotExposeNodesThatHaveNoTokens(t *testing.T) {
 		} else {
 			bt.Is(t, err, wire.ErrDenied, "insecure")
 		}
-		proxy.Close()
+		bt.OK(t, proxy.Close())
 	}
 }

@@ -67,5 +67,9 @@ func (p *Proxy) Serve(l net.Listener) error { return p.proxy.Serve(l) }
 // ServePulsar is Serve for Pulsar's protocol, which the nodes must speak too.
 func (p *Proxy) ServePulsar(l net.Listener) error { return p.proxy.ServePulsar(l) }
 
-// Close cuts every connection, and waits for them to end.
-func (p *Proxy) Close() { p.proxy.Close() }
+// Close cuts every connection, and waits for them to end. A proxy stores nothing,
+// so at present the error is always nil.
+func (p *Proxy) Close() error {
+	p.proxy.Close()
+	return nil
+}

@@ -56,7 +56,11 @@ func TestStockClientsReachEveryNodeThroughAProxy(t *testing.T) {
 	}
 	require.NoError(t, native.Close())
 	proxy := must(broker.NewProxy(broker.ProxyOptions{Nodes: []string{peers["a"]}}))(t)
-	t.Cleanup(proxy.Close)
+	t.Cleanup(func() {
+		if err := proxy.Close(); err != nil {
+			t.Error(err)
+		}
+	})
 	l := &counted{Listener: must(net.Listen("tcp", "127.0.0.1:0"))(t)}
 	go proxy.ServePulsar(l) //nolint:errcheck // a client that cannot connect fails the test
 

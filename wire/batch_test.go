@@ -124,6 +124,44 @@ func checkRepack(t *testing.T, seed uint64, run []byte, spans []Span, want []str
 	}
 }
 
+func TestRunsOfLikeRecordsAreJustThat(t *testing.T) {
+	rng, runs := rand.New(rand.NewPCG(1, 1)), 0
+	for range 200 {
+		var rs []Record
+		for r := randomRecord(rng); len(rs) < 30; rs = append(rs, r) {
+			if next := randomRecord(rng); rng.IntN(3) == 0 {
+				r = next
+			} else {
+				r.Value = next.Value
+			}
+		}
+		b, err := ParseBatch(buildBatch(t, BatchOptions{}, 0, rs...))
+		var d Decoder
+		if err := errors.Join(err, d.Reset(b)); err != nil {
+			t.Fatal(err)
+		}
+		for d.More() {
+			var got Record
+			n, err := d.NextAlike(&got)
+			if err != nil || spell(got) != spell(rs[0]) {
+				t.Fatalf("got %s, %v; want %s", spell(got), err, spell(rs[0]))
+			}
+			for _, r := range rs[1:n] {
+				if runs, r.Value = runs+1, got.Value; spell(r) != spell(got) {
+					t.Fatalf("%s was taken to be like %s", spell(r), spell(got))
+				}
+			}
+			rs = rs[n:]
+		}
+		if len(rs) > 0 {
+			t.Fatalf("%d records were left", len(rs))
+		}
+	}
+	if runs < 1000 {
+		t.Errorf("only %d records were passed over", runs)
+	}
+}
+
 func TestEveryFlippedBitAndEveryCutIsNoticed(t *testing.T) {
 	p := buildBatch(t, BatchOptions{}, 9, Record{Value: []byte("payload")})
 	for i := range 8 * len(p) {

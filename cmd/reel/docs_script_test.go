@@ -93,9 +93,6 @@ func (s *script) run(command string) {
 	case strings.HasPrefix(command, "reel serve "), strings.HasPrefix(command, "reel proxy "):
 		s.serve(command)
 	case words[0] == "reel", words[0] == "curl":
-		if strings.HasPrefix(command, "reel topic create ") { // another block may have made it differently
-			s.start("reel topic delete " + words[3]).wait()
-		}
 		p := s.start(s.redirect(command))
 		p.rest()
 		p.expect(0)

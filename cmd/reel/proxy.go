@@ -79,7 +79,7 @@ func (a *app) proxy(ctx context.Context, o *proxyOptions) error {
 	if err != nil {
 		return usageError{err}
 	}
-	defer p.Close()
+	defer p.Close() //nolint:errcheck // a proxy has nothing to lose
 
 	var bound []boundEndpoint
 	ended := make(chan error, 2)

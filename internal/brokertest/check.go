@@ -119,13 +119,3 @@ func TakeAll(t testing.TB, c Receiver) (ms []wire.Message) {
 		ms = append(ms, m)
 	}
 }
-
-// The shared Zstandard coders make channels at their first use. If that were in a
-// synctest bubble, no other bubble could use them.
-func init() {
-	var b wire.Builder
-	err := errors.Join(b.Reset(wire.BatchOptions{Compression: wire.Zstd}), b.Add(&wire.Record{Value: make([]byte, 1000)}))
-	if err := errors.Join(err, new(wire.Decoder).Validate(b.Batch())); err != nil {
-		panic(err)
-	}
-}

@@ -122,7 +122,7 @@ func (c *Cluster) StartProxy(host string, o broker.ProxyOptions, seed string) *b
 	o.Nodes, o.Dial = []string{Addr(seed)}, c.Net.Dialer(host)
 	p := Must(broker.NewProxy(o))(c.t)
 	go p.Serve(c.Net.Listen(Addr(host))) //nolint:errcheck // this listener fails only when the proxy closes it
-	c.t.Cleanup(p.Close)
+	c.t.Cleanup(func() { OK(c.t, p.Close()) })
 	return p
 }
 

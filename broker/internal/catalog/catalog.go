@@ -214,16 +214,6 @@ func (c *Catalog) MayRenew(topic string, i int) bool {
 	return e.shows(i) && c.dir.MayRenew(e.Partition(topic, i))
 }
 
-// SeekableAt returns the time before which no seek on a partition may be
-// answered, since a client of an earlier broker may still hold a lease.
-// [Catalog.Seek] waits for it; so must whoever seeks on the engine directly.
-func (c *Catalog) SeekableAt(topic string, i int) time.Time {
-	if e := c.dir.Lookup(topic); e.shows(i) {
-		return c.dir.SeekableAt(e.Partition(topic, i))
-	}
-	return time.Time{}
-}
-
 const partitionInfix = "-partition-"
 
 // PartitionName returns the name of the engine topic that holds a partition.

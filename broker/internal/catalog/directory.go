@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
@@ -45,7 +44,6 @@ type Directory interface {
 	Health() error
 	Usable(feature string) bool
 	MayRenew(p Partition) bool
-	SeekableAt(p Partition) time.Time
 	Property(ctx context.Context, key string) ([]byte, error)
 	Properties(ctx context.Context, prefix string) (map[string][]byte, error)
 	UpdateProperty(ctx context.Context, key string, f func(old []byte) ([]byte, error)) error

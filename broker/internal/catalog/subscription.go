@@ -70,7 +70,7 @@ func (c *Catalog) Describe(ctx context.Context, t Target) ([]wire.SubscriptionIn
 
 // Seek moves a subscription on each partition, and returns the results of those
 // that moved. An offset means nothing on several, and gives [wire.ErrInvalid].
-// It first waits for [Catalog.SeekableAt].
+// It first waits for the leases that an earlier broker granted to end.
 func (c *Catalog) Seek(ctx context.Context, t Target, o wire.SeekOptions) ([]wire.SeekResult, error) {
 	replies, err := c.run(ctx, t, &Request{Op: opSeek, Seek: o})
 	return collect(replies, func(r Reply) wire.SeekResult { return r.Seek }), err

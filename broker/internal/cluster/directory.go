@@ -197,16 +197,6 @@ func (n *Node) MayRenew(p catalog.Partition) bool {
 	return false
 }
 
-// SeekableAt returns when the leases that earlier leaders granted have all ended.
-func (n *Node) SeekableAt(p catalog.Partition) time.Time {
-	if r := n.replica(p.Group); r != nil {
-		if reign := r.reign.Load(); reign != nil {
-			return reign.seekableAt
-		}
-	}
-	return n.afterLeases() // in case this node is about to lead
-}
-
 // Health returns nil while this node is in touch with a quorum, and none of its
 // replicas has failed.
 func (n *Node) Health() error {
