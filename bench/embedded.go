@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -14,18 +15,34 @@ import (
 	"github.com/reel/reel/engine"
 )
 
+// warmBytes takes Pebble to its full size of memtable, and to reusing its log
+// files, which makes its syncs quicker.
+const warmBytes = 160_000_000
+
+// openWarm returns a log that is past its start, and how many messages it has.
+func openWarm(ctx context.Context, t *trial, open opener, d durability) (s store, n int, err error) {
+	if s, err = open(ctx, t, d); err != nil {
+		return nil, 0, err
+	}
+	n = t.scaled(warmBytes / t.Size)
+	if err := appendRange(s.writer(ctx), 0, n, max(sustainedGroup/t.Size, 1)); err != nil {
+		return nil, 0, err
+	}
+	return s, n, s.settle(ctx)
+}
+
 // appendRelaxed has one writer append without syncing, perCall records a call.
 func appendRelaxed(open opener, messages, perCall int) workload {
 	return func(ctx context.Context, t *trial) error {
-		s, err := open(ctx, t, relaxed)
+		s, warm, err := openWarm(ctx, t, open, relaxed)
 		if err != nil {
 			return err
 		}
 		n, write := t.messages(messages), s.writer(ctx)
-		if err := t.rate(n, func() error { return appendRange(write, 0, n, perCall) }); err != nil {
+		if err := t.rate(n, func() error { return appendRange(write, warm, warm+n, perCall) }); err != nil {
 			return err
 		}
-		return t.checkInOrder(n, s.scan(ctx))
+		return t.checkInOrder(warm+n, s.scan(ctx))
 	}
 }
 
@@ -33,7 +50,7 @@ func appendRelaxed(open opener, messages, perCall int) workload {
 // writer's next.
 func appendDurable(open opener, messages, writers int) workload {
 	return func(ctx context.Context, t *trial) error {
-		s, err := open(ctx, t, durable)
+		s, warm, err := openWarm(ctx, t, open, durable)
 		if err != nil {
 			return err
 		}
@@ -42,14 +59,14 @@ func appendDurable(open opener, messages, writers int) workload {
 		err = t.rate(t.Messages, func() error {
 			var group errgroup.Group
 			for w := range writers {
-				group.Go(func() error { return appendRange(s.writer(ctx), w*each, (w+1)*each, 1) })
+				group.Go(func() error { return appendRange(s.writer(ctx), warm+w*each, warm+(w+1)*each, 1) })
 			}
 			return group.Wait()
 		})
 		if err != nil {
 			return err
 		}
-		return t.checkAnyOrder(t.Messages, s.scan(ctx))
+		return t.checkAnyOrder(warm+t.Messages, s.scan(ctx))
 	}
 }
 
@@ -84,8 +101,8 @@ func sustainReel(ctx context.Context, t *trial) error {
 	return t.checkAnyOrder(t.Messages, s.scan(ctx))
 }
 
-// sustainFile is the disk's own speed: it writes and syncs a buffer that is ready
-// made, in a file whose space is allocated beforehand.
+// sustainFile writes and syncs a buffer that is ready made, in a file whose space
+// is allocated beforehand.
 func sustainFile(_ context.Context, t *trial) error {
 	file, err := os.Create(filepath.Join(t.Dir, "plain"))
 	if err != nil {
@@ -156,7 +173,7 @@ func backlog(ctx context.Context, t *trial, open opener, n int) (store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s, appendRange(s.writer(ctx), 0, n, backlogBatch)
+	return s, errors.Join(appendRange(s.writer(ctx), 0, n, backlogBatch), s.settle(ctx))
 }
 
 // readThrough reads a log from end to end, with no cursor to keep. An untimed
@@ -242,7 +259,7 @@ func movePebbleCursor(ctx context.Context, t *trial) error {
 	n, random := t.messages(seekMessages), newRandom()
 	s, err := openPebble(t, relaxed)
 	if err == nil {
-		err = appendRange(s.writer(ctx), 0, n, backlogBatch)
+		err = errors.Join(appendRange(s.writer(ctx), 0, n, backlogBatch), s.settle(ctx))
 	}
 	if err != nil {
 		return err

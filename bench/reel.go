@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// syncInterval is Reel's in relaxed rows. Its peers sync far less, or never.
+	// syncInterval is Reel's in relaxed rows.
 	syncInterval = time.Second
 	// prefetch is how many messages a consumer of either broker may be ahead by.
 	prefetch = 5000

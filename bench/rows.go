@@ -120,7 +120,7 @@ func coreRows() []row {
 		name: "consume", title: "Embedded batch consume, each acked", unit: perSecond, must: 75, goal: 180,
 		sides: []side{
 			{reelName, consumeReel(3_000_000, nil)},
-			{"JetStream in-process", consumeJet(jetMode{asyncPersist: true, inProcess: true}, 60_000, 1)},
+			{"JetStream in-process", consumeJet(jetMode{asyncPersist: true, inProcess: true}, 200_000, 1)},
 		},
 	}, {
 		name: "tcp-publish", title: "TCP publish, relaxed", unit: perSecond, must: 5, goal: 15,
@@ -136,12 +136,12 @@ func coreRows() []row {
 		},
 	}, {
 		name: "tcp-consume", title: "TCP consume, each acked", unit: perSecond, must: 20, goal: 60,
-		sides: []side{{reelName, consumeRemote(3_000_000, 1)}, {jetName, consumeJet(jetFastest, 60_000, 1)}},
+		sides: []side{{reelName, consumeRemote(3_000_000, 1)}, {jetName, consumeJet(jetFastest, 200_000, 1)}},
 	}, {
 		name: "tcp-keys", title: "TCP KeyShared, 8 consumers, 10,000 keys", unit: perSecond, must: 5, goal: 20,
 		sides: []side{
 			{reelName, shareRemote(1_000_000, 8, 10_000)},
-			{"JetStream, no key order", consumeJet(jetFastest, 60_000, 8)},
+			{"JetStream, no key order", consumeJet(jetFastest, 200_000, 8)},
 		},
 	}, {
 		name: "tcp-latency", title: "TCP latency p99, relaxed, 1,000 a second", unit: seconds, must: 1, goal: 1.0 / 2, rounds: 5,
@@ -150,7 +150,7 @@ func coreRows() []row {
 		name: "tcp-seek", title: "Seek to first new message", unit: seconds, must: 1.0 / 50, goal: 1.0 / 500,
 		sides: []side{{reelName, rewindReel}, {jetName, rewindJet}},
 	}, {
-		name: "restart", title: "Restart after kill -9, 500 MB", unit: seconds, must: 1.0 / 5, goal: 1.0 / 20, rounds: 1,
+		name: "restart", title: "Restart after kill -9, 500 MB", unit: seconds, must: 1.0 / 5, goal: 1.0 / 20,
 		sides: []side{{reelName, restartReel(0.01).run}, {jetName, restartJet.run}},
 	}}
 }

@@ -28,6 +28,8 @@ type store interface {
 	// writer returns a function, for one goroutine, that appends the messages from
 	// first up to end in one call.
 	writer(ctx context.Context) func(first, end int) error
+	// settle syncs the log, and finishes the work that its writes have left behind.
+	settle(ctx context.Context) error
 	scan(ctx context.Context) scanner
 	readAt(ctx context.Context, i int, f func(value []byte) error) error
 }
@@ -73,6 +75,8 @@ func (s *reelStore) writer(ctx context.Context) func(first, end int) error {
 		return err
 	}
 }
+
+func (s *reelStore) settle(ctx context.Context) error { return s.engine.Sync(ctx) }
 
 // scan decodes stored batches in place, since checks would otherwise take longer
 // than what they check.
@@ -151,6 +155,8 @@ func (s *walStore) writer(context.Context) func(first, end int) error {
 	}
 }
 
+func (s *walStore) settle(context.Context) error { return s.log.Sync() }
+
 func (s *walStore) scan(ctx context.Context) scanner {
 	return func(f func([]byte) error) error {
 		last, err := s.log.LastIndex()
@@ -215,6 +221,10 @@ func (s *pebbleStore) writer(context.Context) func(first, end int) error {
 		}
 		return batch.Commit(s.options)
 	}
+}
+
+func (s *pebbleStore) settle(ctx context.Context) error {
+	return errors.Join(s.db.Flush(), s.db.Compact(ctx, []byte{0}, []byte{0xff}, true))
 }
 
 func (s *pebbleStore) scan(context.Context) scanner {
