@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -61,6 +62,9 @@ func latency(ctx context.Context, t *client.Topic, s *client.Subscription, o Opt
 			m, err := c.Receive(ctx)
 			if times[i] = time.Since(due(i)); err != nil {
 				return err
+			}
+			if !bytes.Equal(m.Value, value) {
+				return fmt.Errorf("%w: the message at offset %d is not what was sent", client.ErrCorrupt, m.Offset)
 			}
 			if err := c.Ack(m.Receipt); err != nil {
 				return err
