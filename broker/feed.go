@@ -91,7 +91,9 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 	// The connection may have been given a lease after the lead was lost, when it had
 	// no feed here to be refused for. From now on pong sees this one.
 	if err := f.checkLease(); err != nil {
-		f.loseLocked(err)
+		f.gone = true
+		f.tell(errors.Join(err, f.feed.Close())) // it was sent nothing, so no seek need wait for it
+		f.release()
 		return nil
 	}
 	f.feed.Start()
@@ -209,10 +211,6 @@ func (f *feed) close() {
 func (f *feed) lose(cause error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.loseLocked(cause)
-}
-
-func (f *feed) loseLocked(cause error) {
 	if !f.gone {
 		f.gone = true
 		lease := max(time.Until(f.tell(cause)), 0)

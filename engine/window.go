@@ -109,8 +109,10 @@ func (ws *windows) blank(from Offset, log *commitlog.Log, keep int) *window {
 func (ws *windows) add(w *window, keep int) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if slices.ContainsFunc(ws.cached, func(o *window) bool { return o.Offsets == w.Offsets && o.Router == w.Router && o.run.SameMapping(w.run) }) {
-		return // two consumers read it at once
+	for _, other := range ws.cached {
+		if other.Offsets == w.Offsets && other.Router == w.Router && other.run.SameMapping(w.run) {
+			return // two consumers read it at once
+		}
 	}
 	if over := len(ws.cached) + 1 - keep; over > 0 {
 		ws.cached = slices.Delete(ws.cached, 0, over)
@@ -216,8 +218,9 @@ func (w *window) route(b wire.Batch) error {
 		return nil
 	}
 	err := w.decoder.Reset(b)
-	for n := 0; err == nil && w.decoder.More(); {
+	for err == nil && w.decoder.More() {
 		o := w.decoder.Offset()
+		var n int
 		if n, err = w.decoder.NextAlike(&w.record); err == nil {
 			w.AddRoutes(w.Router.Route(o, &w.record), n)
 		}

@@ -204,6 +204,9 @@ func (u *Unpacker) decodeSimple(ms []Message, before *Message, buf *Buffer, copy
 	d := &u.decoder
 	ms = ms[:min(Offset(len(ms)), d.end-d.next)]
 	p, kept := d.in.p, len(buf.arena)
+	if _, _, end := simpleRecord(p); end == 0 {
+		return 0
+	}
 	// One copy is quicker than one for each record. It is tried once for a batch, as
 	// it is wasted from the first record that is not simple.
 	whole := copying && len(ms) == u.batch.Count()-1

@@ -44,7 +44,7 @@ func converse(t *testing.T, serve func(*broker.Proxy, net.Listener) error, clien
 		}}))(t)
 		network := bt.NewNetwork()
 		defer network.Close()
-		defer p.Close()
+		defer func() { bt.OK(t, p.Close()) }()
 		l := network.Listen("proxy:1")
 		ends.Go(func() { _ = serve(p, l) })
 

@@ -73,7 +73,7 @@ func TestPartitionNumbersNeverChangeTheirMeaning(t *testing.T) {
 		bt.Must(viaTwo.Partition(1).Resolve(ctx, wire.Latest()))(t)
 		check(viaTwo, 12)
 
-		one.Close()
+		bt.OK(t, one.Close())
 		c.StartProxy("one", broker.ProxyOptions{}, "c")
 		check(viaOne, 12)
 
