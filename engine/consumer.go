@@ -118,7 +118,7 @@ func (c *Consumer) Receive(ctx context.Context) (m Message, err error) {
 
 // ReceiveBatch waits for a message, and returns it with as many more as are at
 // hand, up to buf.Max. They and their bytes are valid until buf is used again.
-// Once buf is warm it allocates nothing.
+// Once buf is warm it allocates nothing for each message.
 func (c *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Message, error) {
 	if err := c.fill(ctx, buf, nil); err != nil {
 		return nil, err
@@ -236,7 +236,11 @@ func (c *Consumer) step(most int, spans []Span) (haul, error) {
 	if lost, ok := d.TakeEviction(c.state); ok {
 		return haul{}, &EvictionError{Lost: lost}
 	}
-	return c.sub.take(c.state, most, spans, func() bool { return c.ended == nil })
+	h, err := c.sub.take(c.state, most, spans, func() bool { return c.ended == nil })
+	if h.window != nil && h.Spans[0].First == h.window.Offsets.First {
+		c.sub.readAhead(h.window)
+	}
+	return h, err
 }
 
 // reset runs OnReset without the lock. Unless that succeeds, r is still owed.

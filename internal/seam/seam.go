@@ -17,8 +17,8 @@ type Host struct {
 	FS vfs.FS
 	// Now is the wall clock, which may jump. Timeouts do not use it.
 	Now func() time.Time
-	// Inline turns off the log's work ahead of the writer, which is the only disk
-	// access that no call and no timer causes.
+	// Inline turns off the work ahead of writers and of consumers, which is the only
+	// disk access that no call and no timer causes.
 	Inline bool
 	// Gates lets a simulation choose the order in which goroutines run.
 	Gates Gates
