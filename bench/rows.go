@@ -248,10 +248,10 @@ const linear = 0.8
 func boundRows() []row {
 	plain := side{"no lanes", consumeReel(1_000_000, nil)}
 	return []row{{
-		name: "lanes-unused", title: "Embedded consume of a topic without lanes", unit: perSecond, must: 0.97, rounds: 9,
+		name: "lanes-unused", title: "Embedded consume of a topic without lanes", unit: perSecond, must: 0.97, rounds: 25,
 		sides: []side{{"a lane set", consumeReel(2_000_000, holdCanary)}, {"none set", consumeReel(2_000_000, nil)}},
 	}, {
-		name: "lanes-held", title: "Base consume with 1M held in a lane", unit: perSecond, must: 0.5, rounds: 5,
+		name: "lanes-held", title: "Base consume with 1M held in a lane", unit: perSecond, must: 0.5, rounds: 9,
 		sides: []side{{"every other batch held", consumeBesideHeld(backlogBatch)}, plain},
 	}, {
 		name: "lanes-mixed", title: "Base consume with 1M held in a lane", unit: perSecond,

@@ -32,10 +32,11 @@ func (w *Window) route(o wire.Offset) Route {
 
 // AddRoutes gives the next n offsets the same route.
 func (w *Window) AddRoutes(r Route, n int) {
-	w.Routes = slices.Grow(w.Routes, n)
-	for n--; n >= 0; n-- {
-		r.alike = uint32(n)
-		w.Routes = append(w.Routes, r)
+	had := len(w.Routes)
+	w.Routes = slices.Grow(w.Routes, n)[:had+n]
+	for i, added := 0, w.Routes[had:]; i < len(added); i++ {
+		added[i] = r
+		added[i].alike = uint32(n - 1 - i)
 	}
 }
 

@@ -16,8 +16,11 @@ const (
 // readAhead follows a consumer's first take from w. s.mu is held.
 func (s *Subscription) readAhead(w *window) {
 	t, router := s.topic, w.Router
-	if s.readingAhead || w.Bytes < leastAheadBytes || len(w.Routes) > 0 && len(s.attachments) > 1 || t.engine.host.Inline {
+	if s.readingAhead || w.Bytes < leastAheadBytes || t.engine.host.Inline {
 		return
+	}
+	if len(w.Routes) > 0 {
+		return // routing is slower than consuming, so the two would end up reading the same windows
 	}
 	backlog := Range{First: w.Offsets.End, End: t.committedEnd()}
 	for n := 1; ; n++ {

@@ -131,7 +131,7 @@ func TestRunsOfLikeRecordsAreJustThat(t *testing.T) {
 		for r := randomRecord(rng); len(rs) < 30; rs = append(rs, r) {
 			if next := randomRecord(rng); rng.IntN(3) == 0 {
 				r = next
-			} else {
+			} else if rng.IntN(2) == 0 {
 				r.Value = next.Value
 			}
 		}

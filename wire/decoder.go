@@ -91,7 +91,12 @@ func (d *Decoder) NextAlike(r *Record) (n int, err error) {
 	}
 	head, width := binary.Uvarint(p)
 	fields := p[width : len(p)-len(d.in.p)-len(r.Value)]
-	for p = d.in.p; d.next < d.end; d.next++ {
+	start, size := p[:width+len(fields)], len(p)-len(d.in.p)
+	// While the lengths are the same too, no step has to wait for the one before.
+	for p = d.in.p; d.next < d.end && len(p) >= size && bytes.HasPrefix(p, start); d.next++ {
+		p = p[size:]
+	}
+	for ; d.next < d.end; d.next++ {
 		h, width := binary.Uvarint(p)
 		if width <= 0 || h&1 != head&1 || !bytes.HasPrefix(p[width:], fields) || h>>1 > uint64(len(p)-width-len(fields)) {
 			break
