@@ -41,7 +41,11 @@ func consumeBesideHeld(run int) workload {
 		if err != nil {
 			return err
 		}
-		base := func(i int) int { return i + (i/run+1)*run }
+		offsets := make([]int32, n) // worked out beforehand, as the other side has no such sum to do
+		for i := range offsets {
+			offsets[i] = int32(i + (i/run+1)*run)
+		}
+		base := func(i int) int { return int(offsets[i]) }
 		if err := t.rate(n, func() error { return drain(ctx, &t.payload, c, n, base) }); err != nil {
 			return err
 		}

@@ -149,7 +149,6 @@ func checkTestFlags(words []string, tests string, missing func(string)) {
 }
 
 func TestLinksLeadSomewhereAndEveryPageIsListed(t *testing.T) {
-	const mayBeAbsent = "docs/performance.md"
 	all := read(t, pages)
 	for page, text := range all {
 		if page != "README.md" && !strings.Contains(all["README.md"], "("+page+")") {
@@ -161,7 +160,7 @@ func TestLinksLeadSomewhereAndEveryPageIsListed(t *testing.T) {
 				target = path.Join(path.Dir(page), link[1])
 			}
 			heading := regexp.MustCompile(`(?im)^#+ ` + strings.ReplaceAll(regexp.QuoteMeta(link[2]), "-", `\W+`) + `\W*$`)
-			if _, err := fs.Stat(repository, target); err != nil && target != mayBeAbsent || link[2] != "" && !heading.MatchString(all[target]) {
+			if _, err := fs.Stat(repository, target); err != nil || link[2] != "" && !heading.MatchString(all[target]) {
 				t.Errorf("%s has a link to nowhere: %s", page, link[0])
 			}
 		}
