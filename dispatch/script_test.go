@@ -164,7 +164,7 @@ func (s *script) take(c *Consumer, most int) {
 	end := wire.Offset(len(s.log))
 	w := Window{Offsets: wire.Range{End: end}, Ends: []wire.Offset{end}, Router: s.d.Router()}
 	for o := range end {
-		w.Routes = append(w.Routes, w.Router.Route(o, &s.log[o]))
+		w.AddRoutes(w.Router.Route(o, &s.log[o]), 1)
 	}
 	var got []string
 	for most > 0 {

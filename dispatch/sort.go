@@ -77,9 +77,8 @@ func (d *Dispatcher) sortWord(w *Window, word cursor.Word) {
 		// Take out all that go the way of the first.
 		first, same := w.route(word.First()), word.And(0)
 		for rest := word; rest.Bits != 0; {
-			o := rest.First()
-			r := &w.Routes[o-w.Offsets.First]
-			run := rest.Bits & (cursor.WordOf(o).Bits<<(r.alike+1) - 1)
+			r := w.route(rest.First())
+			run := rest.Bits & (1<<(w.Offsets.First+wire.Offset(r.end)-word.Base) - 1)
 			if r.lane == first.lane && (r.key == 0) == (first.key == 0) && r.fate == first.fate {
 				same.Bits |= run
 			}

@@ -5,9 +5,14 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// reachAhead is how far past a delivery the saved reach is put. Further would
-// save less often, but make more messages suspect after a crash.
-const reachAhead = 8192
+const (
+	// reachAhead is how far past a delivery the saved reach is put. Further would
+	// save less often, but make more messages suspect after a crash.
+	reachAhead = 8192
+	// wholeBatchBytes is about how much of a window one take of WholeBatches spans,
+	// since that consumer is given the others' messages in between too.
+	wholeBatchBytes = 256 << 10
+)
 
 // Peek returns the offset at which to read a window for c, and how many
 // messages c has room for. If there is nothing for c, it is in Woken as soon as
@@ -88,14 +93,19 @@ func (d *Dispatcher) Take(c *Consumer, w *Window, most int, spans []wire.Span, n
 		terms.seen, terms.deadline = true, d.timeout(0, now)
 	}
 	left := min(most, c.room())
-	for word := range cursor.Words(wire.Range{First: from, End: w.Offsets.End}) {
+	rest := wire.Range{First: from, End: w.Offsets.End}
+	if c.config.WholeBatches {
+		rest.End = min(rest.End, from+1+wire.Offset(wholeBatchBytes/max(terms.size, 1)))
+	}
+	for left > 0 && rest.First < rest.End {
+		word := cursor.Word{Base: cursor.WordOf(rest.First).Base, Bits: ^uint64(0)}.Within(rest)
+		rest.First = word.Last() + 1
 		if word = d.offer(c, w, word); word.Bits == 0 {
+			rest.First = d.nextOffer(c, rest)
 			continue
 		}
 		word, left = d.ration(c, word, left, len(t.Spans) == len(spans))
-		if t.Spans = d.launch(c, w, word, terms, t.Spans); left == 0 {
-			break
-		}
+		t.Spans = d.launch(c, w, word, terms, t.Spans)
 	}
 	if len(t.Spans) > len(spans) {
 		if c.config.WholeBatches {
@@ -109,6 +119,23 @@ func (d *Dispatcher) Take(c *Consumer, w *Window, most int, spans []wire.Span, n
 	}
 	d.rouse()
 	return t
+}
+
+// nextOffer returns the first offset of r at which c may find a message, or r's end.
+func (d *Dispatcher) nextOffer(c *Consumer, r wire.Range) wire.Offset {
+	cutAtFirst := func(s *cursor.Set) {
+		for word := range s.Words(r) {
+			r.End = word.First()
+			break
+		}
+	}
+	cutAtFirst(&c.queue)
+	for _, l := range c.crew.lanes {
+		if d.mayServe(c, l) {
+			cutAtFirst(&l.ready)
+		}
+	}
+	return r.End
 }
 
 // offer returns the messages among word that c may take, having skipped those

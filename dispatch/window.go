@@ -15,28 +15,40 @@ type Window struct {
 	Bytes int
 	// Ends has the end of each batch.
 	Ends []wire.Offset
-	// Router is the one that was asked for Routes. There is one of those for each
-	// offset, or none if the Router does not need them.
+	// Router is the one that was asked for Routes. There is one of those for each run
+	// that was given to AddRoutes, or none if the Router does not need them.
 	Router *Router
 	Routes []Route
 	// Void is offsets that are not for this subscription, and are acked unseen.
 	Void []wire.Range
 }
 
-func (w *Window) route(o wire.Offset) Route {
+var toBase Route
+
+func (w *Window) route(o wire.Offset) *Route {
 	if len(w.Routes) == 0 {
-		return Route{}
+		return &toBase
 	}
-	return w.Routes[o-w.Offsets.First]
+	// Every run has an offset, so if there are as many runs, there is no search.
+	at, last := int(o-w.Offsets.First), len(w.Routes)-1
+	lo, hi := max(at-(int(w.Routes[last].end)-len(w.Routes)), 0), min(at, last)
+	for lo < hi {
+		if mid := (lo + hi) / 2; int(w.Routes[mid].end) <= at {
+			lo = mid + 1
+		} else {
+			hi = mid
+		}
+	}
+	return &w.Routes[lo]
 }
 
 // AddRoutes gives the next n offsets the same route.
 func (w *Window) AddRoutes(r Route, n int) {
-	had := len(w.Routes)
-	w.Routes = slices.Grow(w.Routes, n)[:had+n]
-	for i, added := 0, w.Routes[had:]; i < len(added); i++ {
-		added[i] = r
-		added[i].alike = uint32(n - 1 - i)
+	if r.end = uint32(n); len(w.Routes) > 0 {
+		r.end += w.Routes[len(w.Routes)-1].end
+	}
+	if n > 0 {
+		w.Routes = append(w.Routes, r)
 	}
 }
 
@@ -48,10 +60,10 @@ func (w *Window) batchEnd(o wire.Offset) wire.Offset {
 
 // Route is where one message should go. The zero Route is any base consumer.
 type Route struct {
-	lane  string
-	key   uint64 // its hash, never zero, if the mode cares and it has one
-	fate  fate
-	alike uint32 // so many of the next offsets are known to go the same way
+	lane string
+	key  uint64 // its hash, never zero, if the mode cares and it has one
+	fate fate
+	end  uint32 // of its run, counted from the start of the window
 }
 
 type fate uint8

@@ -237,7 +237,8 @@ func (c *Consumer) step(most int, spans []Span) (haul, error) {
 		return haul{}, &EvictionError{Lost: lost}
 	}
 	h, err := c.sub.take(c.state, most, spans, func() bool { return c.ended == nil })
-	if h.window != nil && h.Spans[0].First == h.window.Offsets.First {
+	if h.window != nil && !h.window.begun {
+		h.window.begun = true
 		c.sub.readAhead(h.window)
 	}
 	return h, err

@@ -3,8 +3,10 @@ package engine_test
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/reel/reel/engine"
@@ -70,6 +72,46 @@ func TestASlowConsumerCostsLittleAndHoldsUpNobody(t *testing.T) {
 		slow.Grant(1, n)
 		if rest := len(slow.got()); got < n/3 || rest < n/3 || got+rest != n {
 			r.Fatalf("the quick consumer got %d, and then the slow one %d", got, rest)
+		}
+	})
+}
+
+func TestACrowdGetsItsKeysInWorthwhileShares(t *testing.T) {
+	const crowd, n = 256, 10_000
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
+		consumers := make([]*engine.Consumer, crowd)
+		for i := range consumers {
+			consumers[i] = r.greedy()
+		}
+		r.fill(n, 100, func(i int, rec *engine.Record) {
+			rec.Key, rec.Value = fmt.Append(nil, i), make([]byte, 80)
+		})
+		var buf engine.Buffer
+		got := 0
+		for _, c := range consumers {
+			got += len(must(c.ReceiveBatch(r.ctx, &buf)))
+		}
+		equal(r, got, n)
+	})
+}
+
+func TestWholeBatchesAreNotSentForAllOfAWideWindow(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
+		for range 255 {
+			r.greedy()
+		}
+		r.fill(10_000, 100, func(i int, rec *engine.Record) {
+			rec.Key, rec.Value = fmt.Append(nil, i), make([]byte, 80)
+		})
+		var sizes []int
+		f := must(r.sub.Feed(r.ctx, engine.FeedOptions{Window: 1000, WholeBatches: true}, engine.Sink{Deliver: func(d *engine.Delivery) bool {
+			sizes = append(sizes, len(d.Batches))
+			return true
+		}}))
+		f.Start()
+		synctest.Wait()
+		if len(sizes) == 0 || slices.Max(sizes) > 300<<10 {
+			r.Fatalf("the deliveries had %v bytes", sizes)
 		}
 	})
 }

@@ -24,21 +24,21 @@ type Subscription struct {
 	burySoon alarm
 	retries  timetable
 
-	mu           sync.Mutex
-	dispatcher   *dispatch.Dispatcher
-	attachments  map[*dispatch.Consumer]attachment
-	windows      windows
-	readingAhead bool
-	ended        error            // why the subscription is of no more use
-	damage       error            // why its cursor could not be loaded, until a seek
-	trouble      error            // what last stopped a read or a dead letter
-	dirty        bool             // the topic knows that there is something to save
-	watching     bool             // the topic will tell it of the next commit
-	updating     bool             // a new record is being saved
-	burying      bool             // burySoon is set, or has rung
-	tickAt       dispatch.Instant // when tickSoon rings
-	confirmed    chan struct{}    // closed at the next change in who is unconfirmed
-	timers       []state.Timer    // scratch
+	mu          sync.Mutex
+	dispatcher  *dispatch.Dispatcher
+	attachments map[*dispatch.Consumer]attachment
+	windows     windows
+	ahead       ahead
+	ended       error            // why the subscription is of no more use
+	damage      error            // why its cursor could not be loaded, until a seek
+	trouble     error            // what last stopped a read or a dead letter
+	dirty       bool             // the topic knows that there is something to save
+	watching    bool             // the topic will tell it of the next commit
+	updating    bool             // a new record is being saved
+	burying     bool             // burySoon is set, or has rung
+	tickAt      dispatch.Instant // when tickSoon rings
+	confirmed   chan struct{}    // closed at the next change in who is unconfirmed
+	timers      []state.Timer    // scratch
 }
 
 // attachment is a Consumer or a Feed. Its methods are called under Subscription.mu.

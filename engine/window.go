@@ -18,10 +18,14 @@ const (
 	// what one has read and checked serves the others. KeyShared consumers drift
 	// apart by as much as the limit covers.
 	windowsPerConsumer = 8
-	maxWindows         = 512
+	maxCachedBytes     = 512 * readBytes
+	// KeyShared consumers each take their own keys from a window. It widens with their
+	// number, up to a limit, so that each still gets a share that is worth a call.
+	keyedShareBytes     = 4 << 10
+	maxKeyedWindowBytes = 16 * readBytes
 	// leastWindow is how many messages are read for a consumer that wants fewer.
 	leastWindow = 256
-	// plainWindowBytes cuts short a window of compressed batches.
+	// plainWindowBytes cuts short a window of compressed batches, unless it is wider.
 	plainWindowBytes = 4 * readBytes
 )
 
@@ -33,6 +37,7 @@ type window struct {
 	run     commitlog.Run
 	reader  *commitlog.Reader
 	users   atomic.Int32 // raised under windows.mu; at 0 it may be refilled
+	begun   bool         // an embedded consumer has taken from it; under Subscription.mu
 
 	mu       sync.Mutex
 	unpacker wire.Unpacker
@@ -103,6 +108,7 @@ func (ws *windows) blank(from Offset, log *commitlog.Log, keep int) *window {
 		}
 	}
 	w.users.Store(1)
+	w.begun = false
 	return w
 }
 
@@ -142,8 +148,10 @@ func (s *Subscription) window(from Offset, count int) (*window, error) {
 
 // read returns, in use, a window on the start of backlog. No lock is held.
 func (s *Subscription) read(backlog Range, count, consumers int, router *dispatch.Router) (*window, error) {
+	size := readBytes
 	if consumers > 1 && router.Needs(wire.FlagKeys) { // only some of what is read will be for this consumer
-		if count = min(count, readBytes/consumers+1) * consumers; backlog.Len() > leastWindow {
+		size = min(max(consumers*keyedShareBytes, readBytes), maxKeyedWindowBytes)
+		if count = min(count, size/consumers+1) * consumers; backlog.Len() > leastWindow {
 			// Let the others take their part of the last window while it is at hand. One
 			// that ran far ahead would leave each of them to read everything again.
 			runtime.Gosched()
@@ -152,23 +160,23 @@ func (s *Subscription) read(backlog Range, count, consumers int, router *dispatc
 			}
 		}
 	}
-	keep := min(windowsPerConsumer*consumers, maxWindows)
+	keep := min(windowsPerConsumer*consumers, maxCachedBytes/size)
 	w := s.windows.blank(backlog.First, s.topic.log, keep)
 	s.topic.tasks.gates.New(seam.Read).Pass()
-	if err := w.fill(backlog.First, int(min(uint64(max(count, leastWindow)), backlog.Len())), router, uint64(s.id)); err != nil {
+	if err := w.fill(backlog.First, int(min(uint64(max(count, leastWindow)), backlog.Len())), size, router, uint64(s.id)); err != nil {
 		return nil, err
 	}
 	s.windows.add(w, keep)
 	return w, nil
 }
 
-// fill reads about count messages, and leaves them pinned.
-func (w *window) fill(from Offset, count int, router *dispatch.Router, subscription uint64) (err error) {
-	if w.run, err = w.reader.Read(from, count, readBytes); err != nil {
+// fill reads about count messages or size bytes, and leaves them pinned.
+func (w *window) fill(from Offset, count, size int, router *dispatch.Router, subscription uint64) (err error) {
+	if w.run, err = w.reader.Read(from, count, size); err != nil {
 		return err
 	}
 	w.Window = dispatch.Window{Offsets: w.run.Offsets, Router: router, Ends: w.Ends[:0], Routes: w.Routes[:0], Void: w.Void[:0]}
-	if err := vfs.Guard(func() error { return w.survey(from, subscription) }); err != nil {
+	if err := vfs.Guard(func() error { return w.survey(from, max(size, plainWindowBytes), subscription) }); err != nil {
 		w.run.Release()
 		return err
 	}
@@ -178,7 +186,7 @@ func (w *window) fill(from Offset, count int, router *dispatch.Router, subscript
 
 // survey notes what dispatch needs to know of each batch, so that dispatch,
 // which holds a lock, never touches a mapping.
-func (w *window) survey(from Offset, subscription uint64) error {
+func (w *window) survey(from Offset, plainBytes int, subscription uint64) error {
 	routed, length := w.Router.Needs(w.run.Flags), 0
 	for b := range wire.Batches(w.run.Bytes) {
 		// A gap may cover far too many offsets to route, so it is a window of its own.
@@ -204,7 +212,7 @@ func (w *window) survey(from Offset, subscription uint64) error {
 		}
 		length += len(b.Bytes())
 		w.Ends = append(w.Ends, b.Offsets().End)
-		if w.Bytes += max(len(b.Bytes()), b.PlainBytes()); gap || w.Bytes >= plainWindowBytes && b.Offsets().End > from {
+		if w.Bytes += max(len(b.Bytes()), b.PlainBytes()); gap || w.Bytes >= plainBytes && b.Offsets().End > from {
 			break
 		}
 	}
