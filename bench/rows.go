@@ -160,6 +160,9 @@ func peerRows() []row {
 		name: "consume-pebble", title: "Embedded acked consume, against a plain read", unit: perSecond, must: 3, rounds: 5,
 		sides: []side{{reelName, consumeWarm(2_000_000)}, {pebbleName, readThrough(openPebbleStore, 2_000_000)}},
 	}, {
+		name: "consume-pebble-default", title: "Embedded acked consume, against a plain read with Pebble's default cache", unit: perSecond,
+		sides: []side{{reelName, consumeWarm(2_000_000)}, {pebbleName, readThrough(openPebbleWithDefaultCache, 2_000_000)}},
+	}, {
 		name: "consume-wal", title: "Embedded acked consume, against a plain read", unit: perSecond,
 		sides: []side{{reelName, consumeWarm(1_000_000)}, {walName, readThrough(openWAL, 1_000_000)}},
 	}, {

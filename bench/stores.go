@@ -183,19 +183,26 @@ type pebbleStore struct {
 	end     atomic.Uint64
 }
 
+// pebbleCacheBytes has room for all that a workload reads.
+const pebbleCacheBytes = 512 << 20
+
 type silentPebble struct{ pebble.Logger }
 
 func (silentPebble) Infof(string, ...any) {}
 
 func openPebbleStore(_ context.Context, t *trial, d durability) (store, error) {
-	return openPebble(t, d)
+	return openPebble(t, d, pebbleCacheBytes)
 }
 
-func openPebble(t *trial, d durability) (*pebbleStore, error) {
+func openPebbleWithDefaultCache(_ context.Context, t *trial, d durability) (store, error) {
+	return openPebble(t, d, 0)
+}
+
+func openPebble(t *trial, d durability, cacheBytes int64) (*pebbleStore, error) {
 	o := &pebble.Options{
 		FormatMajorVersion:          pebble.FormatNewest,
 		Logger:                      silentPebble{pebble.DefaultLogger},
-		CacheSize:                   512 << 20,
+		CacheSize:                   cacheBytes,
 		MemTableSize:                64 << 20,
 		MemTableStopWritesThreshold: 4,
 	}
