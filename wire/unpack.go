@@ -57,46 +57,59 @@ type Unpacker struct {
 	decoder   Decoder
 	passed    Offset // the decoder is past every record below this
 
-	// left is made when the Unpacker first has to go back, as it does for consumers
-	// that share batches. For each of the run's records from leftFrom on, as far
-	// as it goes, it has how many bytes of the batch remain there.
-	left     []uint32
-	leftFrom Offset
-	indexed  bool
+	// places is made when the Unpacker first has to go back, as it does for consumers
+	// that share batches. It has the run's records from placesFrom on, as far as it goes.
+	places     []recordPlace
+	placesFrom Offset
+	indexed    bool
+}
+
+type recordPlace struct {
+	batch uint32 // where in the run its batch begins
+	left  uint32 // how many of that batch's bytes remain at the record
+}
+
+func (u *Unpacker) place(o Offset) (recordPlace, bool) {
+	if i := o - u.placesFrom; i < Offset(len(u.places)) {
+		return u.places[i], true
+	}
+	return recordPlace{}, false
 }
 
 // Load turns to the batches in run, which must stay valid while they are used.
 func (u *Unpacker) Load(run []byte) {
-	u.run, u.left, u.indexed = run, u.left[:0], false
+	u.run, u.places, u.indexed = run, u.places[:0], false
 	u.rewind()
 }
 
 func (u *Unpacker) rewind() { u.rest, u.batch, u.passed = u.run, Batch{}, 0 }
 
-// index fills u.left, up to the first batch that is sparse or unsound.
+// index fills u.places, up to the first batch that is sparse or unsound.
 func (u *Unpacker) index() {
-	d := &u.decoder
+	d, at := &u.decoder, 0
 	u.indexed = true
 	for b := range Batches(u.run) {
-		if len(u.left) == 0 {
-			u.leftFrom = b.Offsets().First
+		if len(u.places) == 0 {
+			u.placesFrom = b.Offsets().First
 		}
-		if b.Flags()&flagSparse != 0 || b.Offsets().First != u.leftFrom+Offset(len(u.left)) || d.Reset(b) != nil {
+		if b.Flags()&flagSparse != 0 || b.Offsets().First != u.placesFrom+Offset(len(u.places)) || d.Reset(b) != nil {
 			return
 		}
 		for d.More() {
-			if u.left = append(u.left, uint32(len(d.in.p))); d.Skip() != nil {
+			if u.places = append(u.places, recordPlace{uint32(at), uint32(len(d.in.p))}); d.Skip() != nil {
 				return
 			}
 		}
+		at += len(b.b)
 	}
 }
 
 // goBack puts the decoder at or before o, and keeps what it has decompressed if it can.
 func (u *Unpacker) goBack(o Offset) {
+	_, placed := u.place(o)
 	if !u.indexed {
 		u.index()
-	} else if b := u.batch; b.b != nil && b.Flags()&compressedFlags != 0 && b.Offsets().Contains(o) && o-u.leftFrom < Offset(len(u.left)) {
+	} else if b := u.batch; placed && b.b != nil && b.Flags()&compressedFlags != 0 && b.Offsets().Contains(o) {
 		u.decoder.in, u.decoder.next = scanner{p: u.decoder.plain}, b.Offsets().First
 		return
 	}
@@ -109,6 +122,10 @@ func (u *Unpacker) seek(o Offset) error {
 		u.goBack(o)
 	}
 	u.passed = o + 1
+	at, placed := u.place(o)
+	if placed && (u.batch.b == nil || o >= u.decoder.end) {
+		u.rest = u.run[at.batch:]
+	}
 	for u.batch.b == nil || o >= u.decoder.end {
 		b, ok := firstBatch(u.rest)
 		if !ok {
@@ -124,8 +141,8 @@ func (u *Unpacker) seek(o Offset) error {
 		}
 	}
 	d := &u.decoder
-	if i := o - u.leftFrom; i < Offset(len(u.left)) && d.next < o {
-		d.in.p, d.next = d.in.p[len(d.in.p)-int(u.left[i]):], o
+	if placed && d.next < o {
+		d.in.p, d.next = d.in.p[len(d.in.p)-int(at.left):], o
 	} else if !d.sparse {
 		d.skipSimple(o)
 	}
