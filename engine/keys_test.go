@@ -76,6 +76,11 @@ func TestASlowConsumerCostsLittleAndHoldsUpNobody(t *testing.T) {
 	})
 }
 
+// withOwnKey makes a record of under 100 bytes, so that 10,000 fit a window of 1 MiB.
+func withOwnKey(i int, rec *engine.Record) {
+	rec.Key, rec.Value = fmt.Append(nil, i), make([]byte, 80)
+}
+
 func TestACrowdGetsItsKeysInWorthwhileShares(t *testing.T) {
 	const crowd, n = 256, 10_000
 	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
@@ -83,9 +88,7 @@ func TestACrowdGetsItsKeysInWorthwhileShares(t *testing.T) {
 		for i := range consumers {
 			consumers[i] = r.greedy()
 		}
-		r.fill(n, 100, func(i int, rec *engine.Record) {
-			rec.Key, rec.Value = fmt.Append(nil, i), make([]byte, 80)
-		})
+		r.fill(n, 100, withOwnKey)
 		var buf engine.Buffer
 		got := 0
 		for _, c := range consumers {
@@ -100,9 +103,7 @@ func TestWholeBatchesAreNotSentForAllOfAWideWindow(t *testing.T) {
 		for range 255 {
 			r.greedy()
 		}
-		r.fill(10_000, 100, func(i int, rec *engine.Record) {
-			rec.Key, rec.Value = fmt.Append(nil, i), make([]byte, 80)
-		})
+		r.fill(10_000, 100, withOwnKey)
 		var sizes []int
 		f := must(r.sub.Feed(r.ctx, engine.FeedOptions{Window: 1000, WholeBatches: true}, engine.Sink{Deliver: func(d *engine.Delivery) bool {
 			sizes = append(sizes, len(d.Batches))
