@@ -14,7 +14,7 @@ import (
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
 	"github.com/reel/reel/engine"
-	. "github.com/reel/reel/internal/brokertest"
+	. "github.com/reel/reel/internal/testing/brokertest"
 )
 
 // These run both sides in one process, over loopback TCP and a real disk, with 100-byte values.

@@ -11,8 +11,8 @@ import (
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
 	"github.com/reel/reel/engine"
-	bt "github.com/reel/reel/internal/brokertest"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
+	bt "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )
@@ -30,7 +30,7 @@ func TestNodesAndAProxySpeakTLS(t *testing.T) {
 	var b *broker.Broker
 	for name, l := range listeners {
 		var o engine.Options
-		seam.Set(&o, seam.Host{FS: memfs.New()})
+		env.Set(&o, env.Env{FS: memfs.New()})
 		e := bt.Must(engine.Open("/data", o))(t)
 		node := bt.Must(broker.New(e, broker.Options{TLS: issuer.TLS, Cluster: broker.ClusterOptions{Node: name, Peers: peers, TLS: trust}}))(t)
 		t.Cleanup(func() { _, _ = node.Close(), e.Close() })

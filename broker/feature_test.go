@@ -11,7 +11,7 @@ import (
 
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
-	. "github.com/reel/reel/internal/brokertest"
+	. "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/wire"
 )
 

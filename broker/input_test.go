@@ -18,8 +18,8 @@ import (
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
 	"github.com/reel/reel/engine"
-	. "github.com/reel/reel/internal/brokertest"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
+	. "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )
@@ -370,7 +370,7 @@ func FuzzConnection(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			var o engine.Options
-			seam.Set(&o, seam.Host{FS: memfs.New()})
+			env.Set(&o, env.Env{FS: memfs.New()})
 			ctx, e := t.Context(), Must(engine.Open("/data", o))(t)
 			b := Must(broker.New(e, broker.Options{}))(t)
 			topic := Must(e.Topic(ctx, "t", engine.TopicOptions{}))(t)

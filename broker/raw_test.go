@@ -6,7 +6,7 @@ import (
 	"net"
 	"time"
 
-	. "github.com/reel/reel/internal/brokertest"
+	. "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/wire"
 )
 

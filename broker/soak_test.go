@@ -15,7 +15,7 @@ import (
 
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
-	. "github.com/reel/reel/internal/brokertest"
+	. "github.com/reel/reel/internal/testing/brokertest"
 )
 
 // fenceChecker holds consumers to the fence's guarantees.

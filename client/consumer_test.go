@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/client"
-	. "github.com/reel/reel/internal/brokertest"
+	. "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/client"
-	. "github.com/reel/reel/internal/brokertest"
+	. "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/wire"
 )
 

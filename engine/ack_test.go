@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 )
 
 func TestAckHolesSurviveACrashAndCostLittle(t *testing.T) {

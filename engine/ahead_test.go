@@ -5,7 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs/memfs"
 )
 
@@ -18,7 +18,7 @@ func TestABacklogIsReadAheadAndASeekStillHolds(t *testing.T) {
 		}
 		const total = 8000
 		ctx, o := t.Context(), Options{}
-		seam.Set(&o, seam.Host{FS: memfs.New()})
+		env.Set(&o, env.Env{FS: memfs.New()})
 		e, err := Open("data", o)
 		ok(err)
 		defer func() { ok(e.Close()) }()

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 )
 
 // attach adds a consumer to the dispatcher, and has bind, which runs under s.mu,

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/internal/vfs"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
@@ -214,7 +214,7 @@ func (c *Consumer) await(ctx context.Context, most int, spans []Span) (h haul, e
 				return h, err
 			}
 		}
-		gate := s.topic.tasks.gates.New(seam.Delivery)
+		gate := s.topic.tasks.gates.New(env.Delivery)
 		c.waiting++
 		s.unlock()
 		select {

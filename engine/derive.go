@@ -4,7 +4,7 @@ import (
 	"errors"
 	"math"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 

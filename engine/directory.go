@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/internal/vfs"
 )
 

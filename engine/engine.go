@@ -16,9 +16,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/commitlog"
-	"github.com/reel/reel/internal/seam"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/env"
+	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/internal/vfs"
 )
 
@@ -43,14 +44,14 @@ type Options struct {
 	slot
 }
 
-type slot = seam.Slot
+type slot = env.Slot
 
 // Engine is an open directory of topics.
 type Engine struct {
 	port
 
 	options  Options
-	host     seam.Host
+	host     env.Env
 	opened   time.Time
 	dir      directory
 	manifest manifest
@@ -80,10 +81,10 @@ func Open(dir string, o Options) (*Engine, error) {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
 	e := &Engine{
-		options: o, host: seam.Get(o.slot), opened: time.Now(),
+		options: o, host: env.Get(o.slot), opened: time.Now(),
 		copying: newTurn(), admin: newTurn(), loaded: make(map[string]*Topic),
 	}
-	e.port = seam.NewPort[*Topic](replication{e})
+	e.port = replica.NewPort[*Topic](replication{e})
 	e.dir = directory{e.host.FS, dir}
 	if absolute, err := filepath.Abs(dir); err == nil && dir != "" && e.host.FS == vfs.OS() {
 		e.dir.path = absolute // files are opened long after this, perhaps from another working directory

@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/wire"
 )
 

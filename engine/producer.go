@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"iter"
 	"math"
 
-	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/reel/reel/internal/commitlog"
-	"github.com/reel/reel/internal/seam"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
@@ -23,16 +23,16 @@ func (m manifest) checkAlone() error {
 	return nil
 }
 
-type port = seam.Port[*Topic]
+type port = replica.Port[*Topic]
 
-// replication implements [seam.Replication], which has the contracts.
+// replication implements [replica.Replication], which has the contracts.
 type replication struct{ e *Engine }
 
 func (r replication) DB() *state.DB                      { return r.e.db }
 func (r replication) SegmentBytes(o TopicOptions) int64  { return segmentBytes(o) }
 func (r replication) RemoveFiles(id state.TopicID) error { return r.e.removeFiles(id) }
 
-func (r replication) Enlist() error {
+func (r replication) MarkReplicated() error {
 	e := r.e
 	if err := e.enter(context.Background(), e.copying); err != nil {
 		return err
@@ -63,7 +63,7 @@ func (r replication) OpenLog(id state.TopicID, m commitlog.Mark) (*commitlog.Log
 	return commitlog.Open(r.e.logs, r.e.dir.topic(id), commitlog.Options{Replicated: true, Mark: m, Logger: r.e.options.Logger})
 }
 
-func (r replication) Surrender(ctx context.Context, name string, take func(*state.NodeChange, state.TopicID, state.Mark) error) error {
+func (r replication) ConvertToReplica(ctx context.Context, name string, take func(*state.NodeChange, state.TopicID, state.Mark) error) error {
 	e := r.e
 	if err := e.enter(ctx, e.admin); err != nil {
 		return err
@@ -101,7 +101,7 @@ func (e *Engine) unload(key string) {
 	delete(e.loaded, key)
 }
 
-func (r replication) Serve(p seam.Partition) (seam.Served[*Topic], error) {
+func (r replication) Serve(p replica.Partition) (replica.Served[*Topic], error) {
 	t := newTopic(r.e, p.Name, p.ID)
 	t.relaxed, t.replica = false, &p
 	if err := r.e.Err(); err != nil {
@@ -111,7 +111,7 @@ func (r replication) Serve(p seam.Partition) (seam.Served[*Topic], error) {
 	return s, r.e.keepLoaded(s.key(), t)
 }
 
-// served implements [seam.Served].
+// served implements [replica.Served].
 type served struct{ t *Topic }
 
 // key is one that no topic's name can be.
@@ -136,7 +136,7 @@ func (s served) Store(ctx context.Context, b wire.Batch) error {
 }
 
 // remoteLetters is the dead-letter topic of a replica.
-type remoteLetters struct{ seam.DeadLetters }
+type remoteLetters struct{ replica.DeadLetters }
 
 func (t *Topic) openRemoteLetters(ctx context.Context, name string, create *TopicOptions) (letters, error) {
 	remote, err := t.replica.DeadLetters(ctx, name, create)

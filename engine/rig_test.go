@@ -17,7 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )
@@ -81,7 +81,7 @@ func eachMode(t *testing.T, test func(*testing.T, engine.Mode)) {
 
 func (r *rig) openOn(fs *memfs.FS, dir string) (*engine.Engine, error) {
 	o := r.options
-	seam.Set(&o, seam.Host{FS: fs, Inline: true, Now: func() time.Time { return time.Now().Add(time.Duration(r.skew.Load())) }})
+	env.Set(&o, env.Env{FS: fs, Inline: true, Now: func() time.Time { return time.Now().Add(time.Duration(r.skew.Load())) }})
 	return engine.Open(dir, o)
 }
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 )
 
 // historyLength is how many seeks a subscription remembers.

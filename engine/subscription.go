@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 )
 
 // Subscription is a named cursor on a topic, shared by its consumers.

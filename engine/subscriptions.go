@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 )
 
 // turn is a lock that may be held across I/O, so waiting for it can be cancelled.
@@ -44,7 +44,7 @@ func (f *fault) set(err error) (first bool) { return f.err.CompareAndSwap(nil, &
 
 // tasks runs a topic's goroutines, which exist only while they have work.
 type tasks struct {
-	gates seam.Gates
+	gates env.Gates
 
 	mu      sync.Mutex
 	stopped bool
@@ -62,7 +62,7 @@ func (ts *tasks) enter() bool {
 
 func (ts *tasks) start(f func()) {
 	if ts.enter() {
-		gate := ts.gates.New(seam.Delivery)
+		gate := ts.gates.New(env.Delivery)
 		go func() {
 			defer ts.running.Done()
 			gate.Pass()
@@ -98,7 +98,7 @@ func (a *alarm) set(after time.Duration) {
 	case a.stopped || !a.at.IsZero() && !at.Before(a.at):
 		return
 	case a.timer == nil:
-		gate := a.tasks.gates.New(seam.Alarm)
+		gate := a.tasks.gates.New(env.Timer)
 		a.timer = time.AfterFunc(after, func() {
 			gate.Pass()
 			a.fire()

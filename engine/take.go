@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/wire"
 )
 
@@ -62,7 +62,7 @@ func (s *Subscription) take(c *dispatch.Consumer, most int, spans []Span, procee
 
 // saveFirst makes a haul safe to pass on. No lock is held.
 func (s *Subscription) saveFirst(h *haul) error {
-	s.topic.tasks.gates.New(seam.Handover).Pass()
+	s.topic.tasks.gates.New(env.Handover).Pass()
 	if !h.SaveFirst {
 		return nil
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 )
 
 // timersInMemory is about how many of a timetable's timers are in memory at

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 
 	"github.com/reel/reel/cursor"
-	"github.com/reel/reel/internal/commitlog"
-	"github.com/reel/reel/internal/seam"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
@@ -20,10 +20,10 @@ type Topic struct {
 	name    string
 	id      state.TopicID
 	rows    state.Topic
-	log     *commitlog.Log // for reading
-	journal seam.Journal   // for writing
+	log     *commitlog.Log  // for reading
+	journal replica.Journal // for writing
 	relaxed bool
-	replica *seam.Partition // nil unless a cluster owns the log and the journal
+	replica *replica.Partition // nil unless a cluster owns the log and the journal
 
 	fault fault           // why the topic is of no more use
 	life  context.Context // ends after fault is set
@@ -110,7 +110,7 @@ func (t *Topic) openLog(o TopicOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	t.journal = seam.Local{Log: t.log, Rows: t.rows}
+	t.journal = replica.Local{Log: t.log, Rows: t.rows}
 	return nil
 }
 

@@ -8,7 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )

@@ -10,9 +10,10 @@ import (
 	"slices"
 
 	"github.com/reel/reel/cursor"
-	"github.com/reel/reel/internal/commitlog"
-	"github.com/reel/reel/internal/seam"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/env"
+	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
 )
 
 // TopicReport is what Verify or Repair found in one topic.
@@ -36,7 +37,7 @@ type TopicReport struct {
 // damage gives ErrCorrupt, beside the reports of the topics that it spares.
 // In the directory of a cluster's node, each replica has a report of its own.
 func Verify(ctx context.Context, dir string) ([]TopicReport, error) {
-	return examine(ctx, directory{seam.Get(slot{}).FS, dir}, false)
+	return examine(ctx, directory{env.Get(slot{}).FS, dir}, false)
 }
 
 // Repair is Verify, and then makes each damaged log readable from end to end.
@@ -45,7 +46,7 @@ func Verify(ctx context.Context, dir string) ([]TopicReport, error) {
 // as they are, since only their owner can say where one should be. It refuses the
 // directory of a cluster's node, since replicas must not differ.
 func Repair(ctx context.Context, dir string) ([]TopicReport, error) {
-	return examine(ctx, directory{seam.Get(slot{}).FS, dir}, true)
+	return examine(ctx, directory{env.Get(slot{}).FS, dir}, true)
 }
 
 func examine(ctx context.Context, dir directory, repair bool) (reports []TopicReport, err error) {
@@ -95,7 +96,7 @@ func examine(ctx context.Context, dir directory, repair bool) (reports []TopicRe
 type storedLog struct {
 	name    string
 	id      state.TopicID
-	replica *seam.Extent
+	replica *replica.Extent
 }
 
 // storedLogs lists them by name, as far as it can.
@@ -103,7 +104,7 @@ func storedLogs(db *state.DB, known state.Directory) (logs []storedLog, _ error)
 	for name, id := range known.Topics {
 		logs = append(logs, storedLog{name: name, id: id})
 	}
-	replicas, err := seam.StoredReplicas(db)
+	replicas, err := replica.StoredReplicas(db)
 	for id, extent := range replicas {
 		record, _ := db.Topic(id).Record() // examining it finds that error again
 		logs = append(logs, storedLog{cmp.Or(record.Name, topicName(id)), id, &extent})

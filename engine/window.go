@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/commitlog"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
+	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
@@ -162,7 +162,7 @@ func (s *Subscription) read(backlog Range, count, consumers int, router *dispatc
 	}
 	keep := min(windowsPerConsumer*consumers, maxCachedBytes/size)
 	w := s.windows.blank(backlog.First, s.topic.log, keep)
-	s.topic.tasks.gates.New(seam.Read).Pass()
+	s.topic.tasks.gates.New(env.Read).Pass()
 	if err := w.fill(backlog.First, int(min(uint64(max(count, leastWindow)), backlog.Len())), size, router, uint64(s.id)); err != nil {
 		return nil, err
 	}

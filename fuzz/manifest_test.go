@@ -9,7 +9,7 @@ import (
 	"unicode"
 
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/internal/vfs/memfs"
 )
@@ -26,7 +26,7 @@ func FuzzManifest(f *testing.F) {
 			t.Fatal(err)
 		}
 		var o engine.Options
-		seam.Set(&o, seam.Host{FS: disk})
+		env.Set(&o, env.Env{FS: disk})
 		e, err := engine.Open("/", o)
 		if err == nil {
 			var m struct{ Format int }

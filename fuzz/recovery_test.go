@@ -9,7 +9,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/reel/reel/internal/commitlog"
+	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"

@@ -17,7 +17,7 @@ import (
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/brokertest"
+	"github.com/reel/reel/internal/testing/brokertest"
 )
 
 // Server is a broker and its engine, which stop when the test ends. Its methods

@@ -8,7 +8,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/reel/reel/client"
-	. "github.com/reel/reel/internal/brokertest"
+	. "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/reeltest"
 )
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/client"
-	bt "github.com/reel/reel/internal/brokertest"
+	bt "github.com/reel/reel/internal/testing/brokertest"
 )
 
 // BenchmarkFailover times from the kill of a partition's leader to the next confirmed append.

@@ -22,8 +22,8 @@ import (
 	"time"
 
 	"github.com/reel/reel/client"
-	bt "github.com/reel/reel/internal/brokertest"
-	"github.com/reel/reel/internal/faulttest"
+	bt "github.com/reel/reel/internal/testing/brokertest"
+	"github.com/reel/reel/internal/testing/faulttest"
 )
 
 // realCluster is processes on loopback. The addresses by which they are known are

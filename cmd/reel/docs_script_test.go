@@ -15,7 +15,7 @@ import (
 )
 
 // An "sh" block shows no output, so its commands have only to succeed. Those of
-// a page run in order, in one directory. Package internal/lint checks the ones
+// a page run in order, in one directory. Package internal/testing/lint checks the ones
 // that need a clone, which begin with go, make or cd.
 func TestTheManualsScriptsSucceed(t *testing.T) {
 	t.Parallel()

@@ -14,7 +14,7 @@ import (
 
 	"github.com/reel/reel/cmd/reel/internal/jsonl"
 	"github.com/reel/reel/cmd/reel/internal/screen"
-	"github.com/reel/reel/internal/promise"
+	"github.com/reel/reel/internal/testing/promise"
 	"github.com/reel/reel/wire"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs/memfs"
 )
 
@@ -109,7 +109,7 @@ func (w *workload) promised(call string, err error) bool {
 
 func (w *workload) options(disk *memfs.FS) engine.Options {
 	o := engine.Options{SyncInterval: w.syncInterval}
-	seam.Set(&o, seam.Host{FS: disk, Inline: true})
+	env.Set(&o, env.Env{FS: disk, Inline: true})
 	return o
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 )
 
 // observe follows every call and every turn. It checks what consumers have seen,
@@ -15,7 +15,7 @@ import (
 // of its own accord.
 func (s *sim) observe() {
 	s.checkEvents()
-	for alarms := 0; s.admit(seam.Alarm); alarms++ {
+	for alarms := 0; s.admit(env.Timer); alarms++ {
 		require(alarms < 10_000, "alarms keep ringing")
 	}
 	for _, sub := range s.subs {

@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 )
 
 // scheduler holds the engine's goroutines at their gates, and lets them through
@@ -17,26 +17,26 @@ type scheduler struct {
 	rang chan struct{} // an alarm has come to its gate
 
 	mu     sync.Mutex
-	gates  [seam.Handover + 1]uint64 // how many have been made
-	halt   seam.Task                 // a delivery stops here, if this is a place in the middle of one
+	gates  [env.Handover + 1]uint64 // how many have been made
+	halt   env.Task                 // a delivery stops here, if this is a place in the middle of one
 	parked []parked
 	events []func() // what consumers have seen, for the main goroutine to check
 }
 
 type parked struct {
-	task seam.Task
+	task env.Task
 	gate uint64
 	open chan struct{}
 }
 
-func (s *scheduler) newGate(task seam.Task) seam.Gate {
+func (s *scheduler) newGate(task env.Task) env.Gate {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if (task == seam.Read || task == seam.Handover) && task != s.halt {
+	if (task == env.Read || task == env.Handover) && task != s.halt {
 		return nil
 	}
-	if task == seam.Read { // nothing has been taken yet, so it can wait like any other
-		task = seam.Delivery
+	if task == env.Read { // nothing has been taken yet, so it can wait like any other
+		task = env.Delivery
 	}
 	s.gates[task]++
 	gate := s.gates[task]
@@ -45,7 +45,7 @@ func (s *scheduler) newGate(task seam.Task) seam.Gate {
 		s.mu.Lock()
 		s.parked = append(s.parked, p)
 		s.mu.Unlock()
-		if task == seam.Alarm {
+		if task == env.Timer {
 			select {
 			case s.rang <- struct{}{}:
 			default:
@@ -56,7 +56,7 @@ func (s *scheduler) newGate(task seam.Task) seam.Gate {
 }
 
 // admit runs one task of a kind until it ends or waits, and reports whether there was one.
-func (s *scheduler) admit(task seam.Task) bool {
+func (s *scheduler) admit(task env.Task) bool {
 	synctest.Wait()
 	s.mu.Lock()
 	rank := func(p parked) uint64 { return (p.gate ^ s.salt) * 0x9e3779b97f4a7c15 }
@@ -98,7 +98,7 @@ func (s *scheduler) checkEvents() {
 
 // turn lets one consumer that has been woken run, and reports whether there was one.
 func (s *sim) turn() bool {
-	if !s.admit(seam.Delivery) {
+	if !s.admit(env.Delivery) {
 		return false
 	}
 	s.observe()
@@ -106,18 +106,18 @@ func (s *sim) turn() bool {
 }
 
 // startDelivery wakes a consumer or starts a receive call, and stops that at halt.
-func (s *sim) startDelivery(halt seam.Task) {
-	setHalt := func(task seam.Task) {
+func (s *sim) startDelivery(halt env.Task) {
+	setHalt := func(task env.Task) {
 		synctest.Wait()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.halt = task
 	}
 	setHalt(halt)
-	if !s.admit(seam.Delivery) {
+	if !s.admit(env.Delivery) {
 		s.receive()
 	}
-	setHalt(seam.Alarm)
+	setHalt(env.Timer)
 }
 
 // rest runs all that can run, after which nothing may be left to deliver.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs/memfs"
 )
 
@@ -37,7 +37,7 @@ func (s *sim) open() {
 	s.syncInterval = maybe(s, 2, pick(s, 10*time.Millisecond, 500*time.Millisecond))
 	s.note("open with a SyncInterval of %v", s.syncInterval)
 	o := engine.Options{SyncInterval: s.syncInterval, MaxOpenFiles: maybe(s, 4, 4)}
-	seam.Set(&o, seam.Host{FS: s.disk, Inline: true, Gates: s.newGate})
+	env.Set(&o, env.Env{FS: s.disk, Inline: true, Gates: s.newGate})
 	s.engine = must(engine.Open("/reel", o))
 	s.topic = must(s.engine.Topic(s.ctx, topicName, s.log.options))
 	s.agingSince, s.agingEnd = s.now(), 0
@@ -64,7 +64,7 @@ func (s *sim) create() {
 func (s *sim) close() error {
 	err := errors.New("Close has not returned")
 	go func(e *engine.Engine) { err = e.Close() }(s.engine)
-	for s.admit(seam.Handover) || s.admit(seam.Delivery) || s.admit(seam.Alarm) {
+	for s.admit(env.Handover) || s.admit(env.Delivery) || s.admit(env.Timer) {
 		continue
 	}
 	s.engine = nil

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 )
 
 // seek is a call of Seek, which may wait for confirmations while other steps go on.
@@ -81,7 +81,7 @@ func (s *sim) overtakeRead() {
 	s.produce()
 	s.observe()
 	s.note("a delivery stops at its read")
-	s.startDelivery(seam.Read)
+	s.startDelivery(env.Read)
 	for range 1 + s.rng.IntN(3) {
 		s.observe()
 		pick(s, s.seek, s.seek, s.produce, s.settleSome, s.leave, s.attach, s.changeLane, s.skip, s.pause, s.cancel)()
@@ -94,12 +94,12 @@ func (s *sim) overtakeHandover() {
 	s.produce()
 	s.observe()
 	s.note("a delivery stops before its hand-over")
-	s.startDelivery(seam.Handover)
+	s.startDelivery(env.Handover)
 	s.checkEvents()
 	sub := pick(s, s.subs...)
 	sub.checkAcks()
 	s.seekOn(sub)
-	s.admit(seam.Handover)
+	s.admit(env.Handover)
 }
 
 // target returns what is acked after a seek.

@@ -11,7 +11,7 @@ import (
 	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )
@@ -37,7 +37,7 @@ type fixture struct {
 
 func start(t *testing.T, tokenFile string, o Options) fixture {
 	var eo engine.Options
-	seam.Set(&eo, seam.Host{FS: memfs.New()})
+	env.Set(&eo, env.Env{FS: memfs.New()})
 	e := must(engine.Open("/data", eo))
 	t.Cleanup(func() { _ = e.Close() })
 	var co catalog.Options

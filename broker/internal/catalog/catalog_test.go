@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )
@@ -42,7 +42,7 @@ func wantError(t *testing.T, err, want error) {
 func newEngine(t *testing.T) *engine.Engine {
 	t.Helper()
 	var o engine.Options
-	seam.Set(&o, seam.Host{FS: memfs.New()})
+	env.Set(&o, env.Env{FS: memfs.New()})
 	e := must(engine.Open("/data", o))
 	t.Cleanup(func() { check(t, e.Close()) })
 	return e

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/client"
-	bt "github.com/reel/reel/internal/brokertest"
+	bt "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/reel/reel/broker/internal/catalog"
-	"github.com/reel/reel/internal/seam"
+	storereplica "github.com/reel/reel/internal/store/replica"
 	"github.com/reel/reel/wire"
 )
 
@@ -56,7 +56,7 @@ type deadLetters struct {
 	opened    lettersReply
 }
 
-func (n *Node) openDeadLetters(ctx context.Context, topic string, create *wire.TopicOptions) (seam.DeadLetters, error) {
+func (n *Node) openDeadLetters(ctx context.Context, topic string, create *wire.TopicOptions) (storereplica.DeadLetters, error) {
 	var err error
 	if n.Lookup(topic) == nil && create != nil {
 		_, _, err = n.catalog.CreateTopic(ctx, topic, wire.Layout{}, *create)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
-	bt "github.com/reel/reel/internal/brokertest"
-	"github.com/reel/reel/internal/faulttest"
+	bt "github.com/reel/reel/internal/testing/brokertest"
+	"github.com/reel/reel/internal/testing/faulttest"
 )
 
 // The seed decides the faults and the load, but not how goroutines interleave.

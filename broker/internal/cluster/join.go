@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
@@ -180,7 +180,7 @@ func (n *Node) enrol(r *roster) (identity, error) {
 		err = foundMetadata(&c, r.Founders)
 	}
 	if err == nil {
-		err = n.host.Enlist()
+		err = n.host.MarkReplicated()
 	}
 	if err == nil {
 		err = n.db.CommitNode(&c)

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/reel/reel/internal/commitlog"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
@@ -19,7 +19,7 @@ const (
 	roomBytes = 1 << 20
 )
 
-// journal is the [seam.Journal] of a partition's leader, for one term. It turns
+// journal is the [replica.Journal] of a partition's leader, for one term. It turns
 // writes into proposals, and counts them committed when they have been applied.
 type journal struct {
 	group *group

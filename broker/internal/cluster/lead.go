@@ -8,7 +8,7 @@ import (
 
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	storereplica "github.com/reel/reel/internal/store/replica"
 	"github.com/reel/reel/wire"
 )
 
@@ -20,7 +20,7 @@ const steadyFor = 3 * electionTicks * tick
 type reign struct {
 	term       uint64
 	topic      *engine.Topic
-	served     seam.Served[*engine.Topic]
+	served     storereplica.Served[*engine.Topic]
 	seekableAt time.Time
 }
 
@@ -58,7 +58,7 @@ func (r *replica) serve(ctx context.Context, s status) (heir uint64, err error) 
 		return 0, errNotLeading
 	}
 
-	served, err := n.host.Serve(seam.Partition{
+	served, err := n.host.Serve(storereplica.Partition{
 		Name: catalog.PartitionName(p.Topic, p.Number), ID: id, Log: j.log, Journal: j, DeadLetters: n.openDeadLetters,
 	})
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
-	bt "github.com/reel/reel/internal/brokertest"
+	bt "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/wire"
 )
 

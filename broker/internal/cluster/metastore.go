@@ -12,7 +12,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 

@@ -22,8 +22,8 @@ import (
 
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
-	"github.com/reel/reel/internal/state"
+	storereplica "github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
@@ -63,7 +63,7 @@ func checkNode(name, addr string) error {
 	return wire.CheckName("node", name)
 }
 
-type replication = seam.Replication[*engine.Topic]
+type replication = storereplica.Replication[*engine.Topic]
 
 // Node is one member of a cluster, and the [catalog.Directory] of its broker. It
 // is safe for concurrent use.
@@ -109,7 +109,7 @@ type Node struct {
 
 // IsMember reports whether e's directory belongs to a node of a cluster, and its name.
 func IsMember(e *engine.Engine) (name string, err error) {
-	self, err := readIdentity(seam.ReplicationOf(e).DB())
+	self, err := readIdentity(storereplica.ReplicationOf(e).DB())
 	return self.Name, err
 }
 
@@ -131,7 +131,7 @@ func Start(e *engine.Engine, o Options) (*Node, error) {
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
-	host := seam.ReplicationOf(e)
+	host := storereplica.ReplicationOf(e)
 	n := &Node{
 		options: o, logger: o.Logger.With("node", o.Name), engine: e, host: host, db: host.DB(), began: time.Now(),
 		ready: make(chan struct{}), editing: make(chan struct{}, 1), streaming: make(chan struct{}, maxSnapshots),

@@ -12,9 +12,9 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/reel/reel/internal/commitlog"
-	"github.com/reel/reel/internal/seam"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/commitlog"
+	storereplica "github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
@@ -30,7 +30,7 @@ const (
 // progress is a replica's own row among its partition's. It is written with the
 // changes that it accounts for.
 type progress struct {
-	seam.Extent
+	storereplica.Extent
 	Applied position `json:"applied"`
 	// Base is the last entry that the log no longer vouches for.
 	Base point `json:"base"`

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/broker/internal/catalog"
-	"github.com/reel/reel/internal/seam"
-	"github.com/reel/reel/internal/state"
+	storereplica "github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
@@ -254,8 +254,8 @@ func (n *Node) adoptTopics(ctx context.Context) error {
 // stands for the group's first entries.
 func (n *Node) takeOver(p catalog.Partition, record replicaRecord) (replicaRecord, error) {
 	name := catalog.PartitionName(p.Topic, p.Number)
-	err := n.host.Surrender(n.ctx, name, func(c *state.NodeChange, id state.TopicID, mark state.Mark) error {
-		start := progress{Applied: founding(p.Founders), Extent: seam.Extent{Start: mark.Start, End: mark.Synced, Time: mark.Time}}
+	err := n.host.ConvertToReplica(n.ctx, name, func(c *state.NodeChange, id state.TopicID, mark state.Mark) error {
+		start := progress{Applied: founding(p.Founders), Extent: storereplica.Extent{Start: mark.Start, End: mark.Synced, Time: mark.Time}}
 		start.Applied.Index++ // it has been served before, so clients may hold leases
 		start.Base, record.Storage = start.Applied.point, id
 		return addReplica(c, record, new(state.Change), start)

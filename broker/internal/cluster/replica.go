@@ -9,19 +9,19 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/reel/reel/broker/internal/catalog"
-	"github.com/reel/reel/internal/seam"
-	"github.com/reel/reel/internal/state"
+	storereplica "github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
 )
 
 // The rows that a node keeps for each replica, by its group.
 const (
-	replicaRows = seam.ReplicaRows
+	replicaRows = storereplica.ReplicaRows
 	ballotRows  = "ballot/"
 )
 
 func groupRow(prefix string, group uint64) string { return fmt.Sprintf("%s%016x", prefix, group) }
 
-type replicaRecord = seam.ReplicaRecord
+type replicaRecord = storereplica.ReplicaRecord
 
 // replica is this node's copy of a partition, and its group's machine.
 type replica struct {

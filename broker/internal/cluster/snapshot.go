@@ -10,8 +10,8 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/reel/reel/internal/commitlog"
-	"github.com/reel/reel/internal/state"
+	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
-	bt "github.com/reel/reel/internal/brokertest"
+	bt "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/wire"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/seam"
+	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )
@@ -53,7 +53,7 @@ func inWorld(t *testing.T, f func(*world)) { inWorldWith(t, nil, Options{}, f) }
 func inWorldWith(t *testing.T, tokens *auth.Tokens, o Options, f func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		var storage engine.Options
-		seam.Set(&storage, seam.Host{FS: memfs.New()})
+		env.Set(&storage, env.Env{FS: memfs.New()})
 		w := &world{T: t, ctx: t.Context(), engine: must(engine.Open("/data", storage))}
 		defer func() { noError(w.engine.Close()) }()
 		w.catalog = must(catalog.Open(w.ctx, w.engine, catalog.Options{Tokens: tokens}))

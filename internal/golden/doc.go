@@ -1,9 +1,0 @@
-// Package golden holds data directories that releases have written, and the test
-// that every one of them still opens whole.
-//
-// Each is an archive in testdata, beside the lines that its writer read back from
-// it. Neither file is ever changed. A release that stores something new adds it to
-// the story and to the inventory, and writes a set of its own:
-//
-//	go test ./internal/golden -write v2
-package golden

@@ -1,0 +1,216 @@
+package golden
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/reel/reel/client"
+	"github.com/reel/reel/engine"
+	. "github.com/reel/reel/internal/testing/brokertest"
+)
+
+// inventory is all that a user can learn from a directory, one fact to a line.
+// Old releases' lines must go on holding, so none may be reworded, and a new step
+// that changes the data must come after the others.
+type inventory struct {
+	*site
+	lines []string
+}
+
+func inventoryOf(t *testing.T, base string) []string {
+	root, v := unpack(t, base), new(inventory)
+	var nodes []string
+	for _, e := range Must(os.ReadDir(root))(t) {
+		nodes = append(nodes, e.Name())
+	}
+	if nodes[0] == alone { // Verify is not for a cluster's directories
+		for _, r := range Must(engine.Verify(t.Context(), filepath.Join(root, alone)))(t) {
+			Equal(t, "damage to "+r.Topic, len(r.Damage)+len(r.DamagedCursors), 0)
+			if r.TornBytes > 0 {
+				v.add("%q has a torn tail", r.Topic)
+			}
+		}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Hour)
+		visit(t, root, nodes, func(s *site) {
+			v.site = s
+			v.describeSite(nodes)
+			v.eachTopic(v.describeTopic)
+			v.eachSubscription("at first", v.describeSubscription)
+			v.eachSubscription("at first", v.drain)
+		})
+		// The second start reads what this version has made of the old one's files.
+		time.Sleep(time.Until(due.Add(time.Hour)))
+		visit(t, root, nodes, func(s *site) {
+			v.site = s
+			v.eachSubscription("when due", v.drain)
+			v.eachSubscription("after an undo and a redrive", v.takeBack)
+			v.eachTopic(v.appendTo)
+		})
+	})
+	return v.lines
+}
+
+func (v *inventory) add(format string, args ...any) {
+	v.lines = append(v.lines, fmt.Sprintf(format, args...))
+}
+
+// options leave out their zero fields, so a new one changes no old line.
+func (v *inventory) options(o any) []byte { return Must(json.Marshal(o))(v) }
+
+func (v *inventory) eachTopic(f func(name string, partition *client.Topic)) {
+	for _, name := range Must(v.client.Topics(v.ctx))(v) {
+		topic := Must(v.client.LookupTopic(v.ctx, name))(v)
+		for p := range topic.Partitions() {
+			f(fmt.Sprintf("%q/%d", name, p), topic.Partition(p))
+		}
+	}
+}
+
+func (v *inventory) eachSubscription(when string, f func(name string, sub *client.Subscription)) {
+	v.eachTopic(func(prefix string, topic *client.Topic) {
+		for _, name := range Must(topic.Subscriptions(v.ctx))(v) {
+			f(fmt.Sprintf("%s %q %s:", prefix, name, when), Must(topic.LookupSubscription(v.ctx, name))(v))
+		}
+	})
+}
+
+func (v *inventory) describeSite(nodes []string) {
+	v.add("topics %q", Must(v.client.Topics(v.ctx))(v))
+	var schema struct {
+		Version    int
+		Type, Data string
+		Properties map[string]string
+	}
+	OK(v, json.Unmarshal([]byte(v.http(http.MethodGet, schemaPath, "")), &schema))
+	v.add("schema %+v", schema)
+	if nodes[0] == alone {
+		v.add("properties %q", Must(v.engines[0].Properties("app/"))(v))
+		return
+	}
+	status := Must(v.client.Cluster(v.ctx))(v)
+	for _, n := range status.Nodes {
+		v.add("member %q at %q", n.Name, n.Addr)
+	}
+	for _, f := range status.Features {
+		if f.Finalized {
+			v.add("feature %q is finalized", f.Name)
+		}
+	}
+}
+
+func (v *inventory) describeTopic(name string, topic *client.Topic) {
+	stats := Must(topic.Stats(v.ctx))(v)[0]
+	v.add("%s has offsets %v, %d delayed, options %s", name, stats.Offsets, stats.Delayed, v.options(stats.Options))
+	v.add("%s has replicas %q", name, slices.Sorted(slices.Values(Must(topic.Map(v.ctx))(v).Partitions[stats.Partition].Replicas)))
+	v.add("%s has subscriptions %q", name, Must(topic.Subscriptions(v.ctx))(v))
+	sum, n := sha256.New(), 0
+	for m, err := range topic.Read(v.ctx, client.Earliest(), client.Latest()) {
+		fmt.Fprintln(sum, spell(Must(m, err)(v)))
+		if n++; stats.Offsets.Len() < 20 {
+			v.add("%s holds %s", name, spell(m))
+		} else if m.Offset%1000 == 950 {
+			v.add("%s finds the time of offset %d at %d", name, m.Offset, Must(topic.Resolve(v.ctx, client.AtTime(m.Time)))(v))
+		}
+	}
+	v.add("%s holds %d messages, which hash to %.8x", name, n, sum.Sum(nil))
+}
+
+func spell(m client.Message) string {
+	text := fmt.Sprintf("%d at %v: key %q, value %.40q of %d bytes", m.Offset, m.Time.Sub(began), m.Key, m.Value, len(m.Value))
+	if len(m.Value) > 40 {
+		text += fmt.Sprintf(" that hash to %.8x", sha256.Sum256(m.Value))
+	}
+	for _, h := range m.Headers {
+		text += fmt.Sprintf(", %q=%q", h.Key, h.Value)
+	}
+	if meta := m.Meta; meta != (client.Metadata{}) {
+		text += fmt.Sprintf(", metadata %s %s %q %q %q %d", meta.EventTime.UTC().Format(time.RFC3339Nano), meta.NotBefore.UTC().Format(time.RFC3339Nano),
+			meta.App, meta.Instance, meta.Lane, meta.Retries)
+	}
+	return text
+}
+
+func (v *inventory) describeSubscription(name string, sub *client.Subscription) {
+	info := Must(sub.Describe(v.ctx))(v)[0]
+	v.add("%s incarnation %d, epoch %d, paused %t, options %s", name, info.Incarnation, info.Epoch, info.Paused, v.options(info.Options))
+	v.add("%s floor %d, %d delayed", name, info.Floor, info.Delayed)
+	for _, lane := range info.Lanes {
+		v.add("%s lane %q is %s, disposal %v, options %s", name, lane.Name, lane.State, lane.Disposal, v.options(lane.LaneOptions))
+	}
+	for _, seek := range Must(sub.History(v.ctx))(v)[0] {
+		v.add("%s epoch %d began at %v, from %d to %d, undo %t", name, seek.Epoch, seek.Time.Sub(began), seek.From, seek.To, seek.Undo)
+	}
+	if info.Paused {
+		OK(v, sub.Resume(v.ctx))
+	}
+}
+
+// drain acks all that the base lane is given, and then each lane that waits for consumers.
+func (v *inventory) drain(name string, sub *client.Subscription) {
+	v.add("%s base gets %s", name, v.receiveAll(sub, ""))
+	for _, lane := range Must(sub.Describe(v.ctx))(v)[0].Lanes {
+		if lane.Name != "" && (lane.State == "held" || lane.State == "grace") {
+			v.add("%s lane %q gets %s", name, lane.Name, v.receiveAll(sub, lane.Name))
+		}
+	}
+}
+
+// receiveAll returns the offsets that came on each attempt.
+func (v *inventory) receiveAll(sub *client.Subscription, lane string) string {
+	c := v.attach(sub, lane)
+	var got []client.Message
+	var words []string
+	for buf := new(client.Buffer); ; {
+		ctx, cancel := context.WithTimeout(v.ctx, 200*time.Millisecond)
+		ms, err := c.ReceiveBatch(ctx, buf)
+		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+			break
+		} else if evicted, ok := errors.AsType[*client.EvictionError](err); ok {
+			words = append(words, fmt.Sprint("word that it lost ", evicted.Lost))
+			continue
+		}
+		got = append(got, Must(ms, err)(v)...)
+		OK(v, c.Ack(Receipts(ms)...))
+	}
+	OK(v, errors.Join(c.Sync(v.ctx), c.Close()))
+	slices.SortFunc(got, func(a, b client.Message) int { return int(a.Offset) - int(b.Offset) })
+	for first, end := 0, 1; first < len(got); end++ {
+		if end == len(got) || got[end].Offset != got[end-1].Offset+1 || got[end].Attempt != got[first].Attempt {
+			run := client.Range{First: got[first].Offset, End: got[end-1].Offset + 1}.String()
+			words, first = append(words, strings.TrimSuffix(fmt.Sprintf("%s on attempt %d", run, got[first].Attempt), " on attempt 1")), end
+		}
+	}
+	return "[" + strings.Join(words, ", ") + "]"
+}
+
+func (v *inventory) takeBack(name string, sub *client.Subscription) {
+	sought := len(Must(sub.History(v.ctx))(v)[0]) > 0
+	if sought {
+		Must(sub.SeekWith(v.ctx, client.SeekOptions{Undo: true}))(v)
+	}
+	if moved := Must(sub.Redrive(v.ctx))(v); sought || moved > 0 {
+		v.drain(name, sub)
+	}
+}
+
+func (v *inventory) appendTo(name string, topic *client.Topic) {
+	last, known, err := topic.LastSequence(v.ctx, producer)
+	if OK(v, err); known {
+		a := Must(topic.AppendWith(v.ctx, client.AppendOptions{Producer: producer, Sequence: last}, text("again")))(v)
+		v.add("%s takes sequence %d for offset %d, duplicate %t", name, last, a.First, a.Duplicate)
+	}
+	v.add("%s goes on at offset %d", name, Must(topic.Append(v.ctx, client.Record{Meta: client.Metadata{App: "new"}}))(v))
+}

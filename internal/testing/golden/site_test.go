@@ -1,0 +1,99 @@
+package golden
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/reel/reel/broker"
+	"github.com/reel/reel/client"
+	"github.com/reel/reel/engine"
+	. "github.com/reel/reel/internal/testing/brokertest"
+)
+
+// alone names the directory of a broker that is in no cluster.
+const alone = "data"
+
+// Everything runs on synctest's clock, which always starts at the same time. So
+// however old an archive is, its delays and its producers are an hour old.
+var (
+	began = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+	// due is when delayed and retried messages come.
+	due = began.Add(12 * time.Hour)
+)
+
+// site is a broker or a cluster, on real files, with a client.
+type site struct {
+	*testing.T
+	ctx     context.Context
+	net     *Network
+	engines []*engine.Engine
+	brokers []*broker.Broker
+	client  *client.Client
+}
+
+// visit starts a node on each named directory of root, runs f, and stops them.
+func visit(t *testing.T, root string, nodes []string, f func(*site)) {
+	s := &site{T: t, ctx: t.Context(), net: NewNetwork()}
+	defer s.stop()
+	peers := make(map[string]string)
+	for _, node := range nodes {
+		peers[node] = Addr(node)
+	}
+	for _, node := range nodes {
+		var o broker.Options
+		if node != alone {
+			o.Cluster = broker.ClusterOptions{Node: node, Peers: peers, Dial: s.net.Dialer(node)}
+		}
+		e := Must(engine.Open(filepath.Join(root, node), engine.Options{}))(t)
+		s.engines = append(s.engines, e)
+		b := Must(broker.New(e, o))(t)
+		s.brokers = append(s.brokers, b)
+		go b.Serve(s.net.Listen(Addr(node))) //nolint:errcheck // this listener fails only when the broker closes it
+	}
+	for _, b := range s.brokers {
+		Eventually(t, b.Health)
+	}
+	s.client = Must(client.Dial(s.ctx, Addr(nodes[0]), client.Options{Dial: s.net.Dialer("client")}))(t)
+	Eventually(t, s.leadersAreHome)
+	f(s)
+	time.Sleep(time.Second) // for followers to catch up
+}
+
+// leadersAreHome returns nil once no lead is about to change hands, which would
+// lose the acks that were on their way.
+func (s *site) leadersAreHome() error {
+	for _, name := range Must(s.client.Topics(s.ctx))(s) {
+		for i, p := range Must(Must(s.client.LookupTopic(s.ctx, name))(s).Map(s.ctx))(s).Partitions {
+			if len(p.Replicas) > 0 && p.Leader.Name != p.Replicas[0] {
+				return fmt.Errorf("partition %d of %q is led by %q, not %q", i, name, p.Leader.Name, p.Replicas[0])
+			}
+		}
+	}
+	return nil
+}
+
+func (s *site) stop() {
+	var err error
+	if s.client != nil {
+		err = s.client.Close()
+	}
+	for _, b := range s.brokers {
+		err = errors.Join(err, b.Close())
+	}
+	for _, e := range s.engines {
+		err = errors.Join(err, e.Close())
+	}
+	if s.net.Close(); err != nil {
+		s.Error(err)
+	}
+}
+
+const schemaPath = "/admin/v2/schemas/public/default/typed/schema"
+
+func (s *site) http(method, path, body string) string {
+	return s.net.HTTP(s, s.brokers[0], method, path, body)
+}
