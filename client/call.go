@@ -10,8 +10,13 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// lostError ends the exchanges of a broken connection. Whatever its cause, it
-// matches only ErrUnavailable: the cause is about the connection, not about them.
+// A request can fail before it is sent, be refused, or lose its answer. Only in
+// the last case may it have taken effect. This file tells those cases apart, so
+// that a request is repeated only when that is safe, and paces the repeats.
+
+// lostError ends the exchanges of a broken connection. It matches ErrUnavailable
+// and does not wrap its cause, because a caller would take the cause for the
+// broker's answer to its own request.
 type lostError struct {
 	addr  string
 	cause error
@@ -23,7 +28,8 @@ func (e *lostError) Error() string {
 
 func (e *lostError) Is(target error) bool { return target == ErrUnavailable }
 
-// transient reports whether another try, perhaps elsewhere, may do better.
+// transient reports whether a request that failed with err may succeed if it is
+// sent again, perhaps to another node.
 func transient(err error) bool { return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrNotLeader) }
 
 // untouched marks err as having stopped a request before it was sent.
@@ -39,6 +45,7 @@ func inDoubt(err error) bool {
 	return !answered || errors.Is(err, ErrUnknownOutcome)
 }
 
+// unknownOutcome makes err match ErrUnknownOutcome.
 func unknownOutcome(err error) error {
 	if errors.Is(err, ErrUnknownOutcome) {
 		return err
@@ -51,9 +58,9 @@ func unknownOutcome(err error) error {
 func (c *conn) await(ctx context.Context, req *wire.Request, x *exchange) answer {
 	answers := make(chan answer, 1)
 	x.answered = func(a answer) { answers <- a }
-	// So that the request sees the acks that were made before it.
+	// Send the buffered acks first, so that the request sees their effect.
 	c.flush()
-	if err := c.begin(req, x); err != nil {
+	if err := c.start(req, x); err != nil {
 		return answer{err: err}
 	}
 	select {
@@ -68,76 +75,92 @@ func (c *conn) await(ctx context.Context, req *wire.Request, x *exchange) answer
 	}
 }
 
+// call sends req once on this connection, and waits for the reply.
 func (c *conn) call(ctx context.Context, req *wire.Request) (wire.Reply, error) {
 	a := c.await(ctx, req, new(exchange))
 	return a.reply, a.err
 }
 
-// ask sends a request that any node can serve, and that is safe to repeat.
-func (c *Client) ask(ctx context.Context, req *wire.Request) (wire.Reply, error) {
-	for p := c.patience(); ; {
+// call sends a request that any node can serve and that is safe to repeat. It
+// retries transient failures for up to Options.RetryFor.
+func (c *Client) call(ctx context.Context, req *wire.Request) (wire.Reply, error) {
+	retry := c.newBackoff()
+	for {
 		var reply wire.Reply
 		conn, err := c.connect(ctx, "")
 		if err == nil {
-			if reply, err = conn.call(ctx, req); reply.Fault != nil {
+			reply, err = conn.call(ctx, req)
+			if reply.Fault != nil {
 				return reply, err // some partitions answered, and the caller should not wait for the rest
-			} else if transient(err) {
-				c.leaveHome(conn.addr)
+			}
+			if transient(err) {
+				c.avoidAddr(conn.addr)
 			}
 		}
-		if again, err := p.wait(ctx, err); !again {
+		again, err := retry.wait(ctx, err)
+		if !again {
 			return reply, err
 		}
 	}
 }
 
-// askOnce is ask for a request that must not take effect twice.
-func (c *Client) askOnce(ctx context.Context, req *wire.Request) (wire.Reply, error) {
-	for p := c.patience(); ; {
+// callOnce is call for a request that must not take effect twice. It retries only
+// while the request is known to have had no effect.
+func (c *Client) callOnce(ctx context.Context, req *wire.Request) (wire.Reply, error) {
+	retry := c.newBackoff()
+	for {
 		conn, err := c.connect(ctx, "")
 		if err == nil {
 			var reply wire.Reply
-			if reply, err = conn.call(ctx, req); err == nil {
+			reply, err = conn.call(ctx, req)
+			if err == nil {
 				return reply, nil
-			} else if inDoubt(err) {
+			}
+			if inDoubt(err) {
 				return reply, unknownOutcome(err)
-			} else if f, _ := errors.AsType[*wire.Fault](err); !f.Untouched {
+			}
+			if f, _ := errors.AsType[*wire.Fault](err); !f.Untouched {
 				return reply, err
 			}
 		}
-		if again, err := p.wait(ctx, err); !again {
+		again, err := retry.wait(ctx, err)
+		if !again {
 			return wire.Reply{}, err
 		}
 	}
 }
 
-// patience paces the tries of one call.
-type patience struct {
+// backoff paces the tries of one call, and ends them after Options.RetryFor.
+type backoff struct {
 	client  *Client
-	forever bool
+	forever bool // ignore RetryFor
 	tries   int
-	since   time.Duration // the first failure
+	since   time.Duration // when the first try failed
 }
 
-func (c *Client) patience() *patience { return &patience{client: c} }
+func (c *Client) newBackoff() *backoff { return &backoff{client: c} }
 
-// wait says whether to try again after err, having paused, or else how the call ends.
-func (p *patience) wait(ctx context.Context, err error) (again bool, _ error) {
+// wait decides what follows a try that ended in err. Either it pauses and reports
+// that the caller should try again, or it returns the call's final error, which is
+// nil if err was.
+func (b *backoff) wait(ctx context.Context, err error) (again bool, _ error) {
 	if !transient(err) {
 		return false, err
 	}
-	now := p.client.now()
-	if p.tries++; p.tries == 1 {
-		p.since = now
+	now := b.client.now()
+	b.tries++
+	if b.tries == 1 {
+		b.since = now
 	}
-	if !p.forever && now-p.since > p.client.options.RetryFor {
+	if !b.forever && now-b.since > b.client.options.RetryFor {
 		return false, err
 	}
-	if p.tries == 1 {
+	if b.tries == 1 {
 		return true, nil
 	}
-	// From 4 ms to a quarter of a second, with jitter so that a crowd spreads out.
-	pause := time.Millisecond << min(p.tries, 8)
+	// The pause doubles from 4 ms to a quarter of a second. Jitter keeps many
+	// clients from retrying at the same moment.
+	pause := time.Millisecond << min(b.tries, 8)
 	timer := time.NewTimer(pause/2 + rand.N(pause/2))
 	defer timer.Stop()
 	select {
@@ -145,7 +168,7 @@ func (p *patience) wait(ctx context.Context, err error) (again bool, _ error) {
 		return true, nil
 	case <-ctx.Done():
 		return false, fmt.Errorf("%w, while %w", ctx.Err(), err)
-	case <-p.client.life.Done():
+	case <-b.client.lifetime.Done():
 		return false, errClientClosed
 	}
 }

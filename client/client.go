@@ -42,21 +42,21 @@ type Options struct {
 type Client struct {
 	options Options
 	offered wire.FeatureSet
-	born    time.Time
+	started time.Time
 
-	// life ends at Close, and with it all work in the background.
-	life    context.Context
-	end     context.CancelCauseFunc
-	workers sync.WaitGroup
+	// lifetime ends at Close, and stops all work in the background.
+	lifetime context.Context
+	cancel   context.CancelCauseFunc
+	workers  sync.WaitGroup
 
 	mu        sync.Mutex // guards the rest
-	addrs     []string   // the seeds, then the nodes that brokers have named
-	home      int        // which of addrs takes the requests that any node can serve
-	nodes     map[string]*node
-	conns     map[*conn]struct{} // draining ones too
+	addrs     []string   // those given to Dial, then those that brokers have named
+	preferred int        // which of addrs takes the requests that any node can serve
+	dials     map[string]*dialAttempt
+	conns     map[*conn]struct{} // all that are open, including those that are draining
 	routes    map[string]*route
 	consumers map[*Consumer]struct{}
-	features  wire.FeatureSet // of the connection that last said so
+	features  wire.FeatureSet // as most recently negotiated, on any connection
 	closing   bool
 }
 
@@ -73,14 +73,15 @@ func Dial(ctx context.Context, addrs string, o Options) (*Client, error) {
 	c := &Client{
 		options:   o,
 		offered:   offered,
-		born:      time.Now(),
-		nodes:     make(map[string]*node),
+		started:   time.Now(),
+		dials:     make(map[string]*dialAttempt),
 		conns:     make(map[*conn]struct{}),
 		routes:    make(map[string]*route),
 		consumers: make(map[*Consumer]struct{}),
 	}
 	for addr := range strings.SplitSeq(addrs, ",") {
-		if addr = strings.TrimSpace(addr); addr == "" {
+		addr = strings.TrimSpace(addr)
+		if addr == "" {
 			return nil, fmt.Errorf("%w broker address %q: want host:port, or several with commas between", ErrInvalid, addrs)
 		}
 		if _, _, err := net.SplitHostPort(addr); err != nil && o.Dial == nil {
@@ -90,7 +91,7 @@ func Dial(ctx context.Context, addrs string, o Options) (*Client, error) {
 	}
 	c.options.RetryFor = cmp.Or(o.RetryFor, 30*time.Second)
 	c.options.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	c.life, c.end = context.WithCancelCause(context.Background())
+	c.lifetime, c.cancel = context.WithCancelCause(context.Background())
 	if _, err := c.connect(ctx, ""); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -108,7 +109,7 @@ func (c *Client) Close() error {
 	err := inParallel(len(consumers), func(i int) error { return consumers[i].Close() })
 
 	c.mu.Lock()
-	c.end(errClientClosed)
+	c.cancel(errClientClosed)
 	c.mu.Unlock()
 	for _, conn := range c.connections() {
 		conn.fail(errClientClosed)
@@ -117,19 +118,21 @@ func (c *Client) Close() error {
 	return err
 }
 
-// spawn runs f on a goroutine, for which Close waits unless it has already begun to.
+// spawn runs f on a goroutine that Close waits for. Once the client is closed, f
+// still runs, but Close does not wait for it.
 func (c *Client) spawn(f func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.life.Err() != nil {
+	if c.lifetime.Err() != nil {
 		go f() // it finds the client closed, and tells whoever waits for it
 		return
 	}
 	c.workers.Go(f)
 }
 
-// now reads the monotonic clock, which is half the cost of time.Now.
-func (c *Client) now() time.Duration { return time.Since(c.born) }
+// now returns the time since Dial. It reads only the monotonic clock, which is
+// half the cost of time.Now.
+func (c *Client) now() time.Duration { return time.Since(c.started) }
 
 // Features returns the features that the client and its broker both offer, sorted.
 func (c *Client) Features() []Feature {
@@ -144,7 +147,8 @@ func (c *Client) Topic(ctx context.Context, name string, o TopicOptions) (*Topic
 	return c.TopicWith(ctx, name, o, Layout{})
 }
 
-// TopicWith is Topic with a say in the partitions.
+// TopicWith is Topic with a layout, which sets the number of partitions and the
+// nodes that hold them.
 func (c *Client) TopicWith(ctx context.Context, name string, o TopicOptions, l Layout) (*Topic, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
@@ -161,7 +165,7 @@ func (c *Client) openTopic(ctx context.Context, req *wire.Request) (*Topic, erro
 	if err := wire.CheckName("topic", req.Topic); err != nil {
 		return nil, err
 	}
-	r, _, err := c.askForMap(ctx, req)
+	r, _, err := c.callForMap(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +174,7 @@ func (c *Client) openTopic(ctx context.Context, req *wire.Request) (*Topic, erro
 
 // Topics returns, sorted, the names of the topics on which the client has some right.
 func (c *Client) Topics(ctx context.Context) ([]string, error) {
-	reply, err := c.ask(ctx, &wire.Request{Op: wire.OpListTopics})
+	reply, err := c.call(ctx, &wire.Request{Op: wire.OpListTopics})
 	return reply.Names, err
 }
 
@@ -179,7 +183,7 @@ func (c *Client) DeleteTopic(ctx context.Context, name string) error {
 	if err := wire.CheckName("topic", name); err != nil {
 		return err
 	}
-	_, err := c.askOnce(ctx, &wire.Request{Op: wire.OpDeleteTopic, Topic: name})
+	_, err := c.callOnce(ctx, &wire.Request{Op: wire.OpDeleteTopic, Topic: name})
 	return err
 }
 
@@ -189,7 +193,7 @@ func (c *Client) Sync(ctx context.Context) error {
 	req := &wire.Request{Op: wire.OpSync}
 	conns := c.connections()
 	if len(conns) <= 1 {
-		_, err := c.ask(ctx, req)
+		_, err := c.call(ctx, req)
 		return err
 	}
 	return inParallel(len(conns), func(i int) error {
@@ -204,60 +208,15 @@ func (c *Client) Backup(ctx context.Context, dest string) error {
 	if err := checkText("backup path", dest); err != nil {
 		return err
 	}
-	_, err := c.askOnce(ctx, &wire.Request{Op: wire.OpBackup, Path: dest})
+	_, err := c.callOnce(ctx, &wire.Request{Op: wire.OpBackup, Path: dest})
 	return err
 }
 
-// checkText refuses what JSON would silently change.
+// checkText refuses a string that is not UTF-8, because encoding it as JSON would
+// silently change it.
 func checkText(what, s string) error {
 	if !utf8.ValidString(s) {
 		return fmt.Errorf("%w %s %q: it is not UTF-8", ErrInvalid, what, s)
 	}
 	return nil
-}
-
-// inParallel runs f for 0 to n-1, a bounded number at a time, and joins the errors.
-func inParallel(n int, f func(i int) error) error {
-	if n == 1 {
-		return f(0)
-	}
-	errs := make([]error, n)
-	slots := make(chan struct{}, 256)
-	var wg sync.WaitGroup
-	for i := range n {
-		slots <- struct{}{}
-		wg.Go(func() {
-			errs[i] = f(i)
-			<-slots
-		})
-	}
-	wg.Wait()
-	return errors.Join(errs...)
-}
-
-// signal wakes those who wait for the state under a mutex to change. It costs
-// nothing while nobody waits.
-type signal struct{ changed chan struct{} }
-
-// wait unlocks mu until the next broadcast, or until ctx ends.
-func (s *signal) wait(ctx context.Context, mu *sync.Mutex) error {
-	if s.changed == nil {
-		s.changed = make(chan struct{})
-	}
-	changed := s.changed
-	mu.Unlock()
-	defer mu.Lock()
-	select {
-	case <-changed:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (s *signal) broadcast() {
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
 }

@@ -6,20 +6,28 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// These describe a cluster: see package wire.
-type (
-	// ClusterStatus describes a cluster.
-	ClusterStatus = wire.ClusterStatus
-	// NodeStatus describes one of its nodes.
-	NodeStatus = wire.NodeStatus
-	// FeatureStatus says which nodes support a feature.
-	FeatureStatus = wire.FeatureStatus
-)
+// ClusterStatus is a cluster as one node sees it: ID, From, Leader, MapEpoch,
+// Nodes, Features, and the counts Partitions, Leaderless and Moving.
+//
+// See [wire.ClusterStatus] for details.
+type ClusterStatus = wire.ClusterStatus
+
+// NodeStatus describes a member of a cluster: its [Node], and State, Replicas,
+// Leads and Features.
+//
+// See [wire.NodeStatus] for details.
+type NodeStatus = wire.NodeStatus
+
+// FeatureStatus describes a feature that touches stored data: its Name, whether it
+// is Finalized, and the nodes Lacking it.
+//
+// See [wire.FeatureStatus] for details.
+type FeatureStatus = wire.FeatureStatus
 
 // Cluster describes the cluster, as one of its nodes sees it. This and the other
 // calls on a cluster give [ErrUnsupported] on a broker that stands alone.
 func (c *Client) Cluster(ctx context.Context) (ClusterStatus, error) {
-	reply, err := c.ask(ctx, &wire.Request{Op: wire.OpClusterStatus})
+	reply, err := c.call(ctx, &wire.Request{Op: wire.OpClusterStatus})
 	if err != nil {
 		return ClusterStatus{}, err
 	} else if reply.Cluster == nil {
@@ -34,21 +42,21 @@ func (c *Client) AddNode(ctx context.Context, name, addr string) error {
 	if err := wire.CheckName("node", name); err != nil {
 		return err
 	}
-	_, err := c.ask(ctx, &wire.Request{Op: wire.OpAddNode, Node: wire.Node{Name: name, Addr: addr}})
+	_, err := c.call(ctx, &wire.Request{Op: wire.OpAddNode, Node: wire.Node{Name: name, Addr: addr}})
 	return err
 }
 
 // RemoveNode begins to take a node, up or down, out of the cluster. Once its
 // replicas have moved to the others, [Client.Cluster] no longer lists it.
 func (c *Client) RemoveNode(ctx context.Context, name string) error {
-	_, err := c.askOnce(ctx, &wire.Request{Op: wire.OpRemoveNode, Node: wire.Node{Name: name}})
+	_, err := c.callOnce(ctx, &wire.Request{Op: wire.OpRemoveNode, Node: wire.Node{Name: name}})
 	return err
 }
 
 // Finalize has the cluster use features from now on. It cannot be undone, and
 // gives [ErrUnsupported] while any node, even one that is down, lacks one of them.
 func (c *Client) Finalize(ctx context.Context, features ...Feature) error {
-	_, err := c.ask(ctx, &wire.Request{Op: wire.OpFinalize, Features: features})
+	_, err := c.call(ctx, &wire.Request{Op: wire.OpFinalize, Features: features})
 	return err
 }
 
@@ -59,6 +67,6 @@ func (c *Client) Finalize(ctx context.Context, features ...Feature) error {
 func (t *Topic) Move(ctx context.Context, to ...string) (TopicMap, error) {
 	req := t.scope.request(wire.OpMove)
 	req.Layout.On = to
-	_, m, err := t.client().askForMap(ctx, req)
+	_, m, err := t.client().callForMap(ctx, req)
 	return m, err
 }

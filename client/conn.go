@@ -15,37 +15,43 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// conn is one connection, on which many exchanges go on at once. Its reader
-// never waits for the application.
+// All calls, producers and consumers that use one node share one connection. Each
+// frame carries the id of its exchange, and a single reader goroutine passes it to
+// that exchange. If the reader waited for the application, one slow consumer would
+// hold up the rest, and a seek made from a handler would wait for itself. So
+// nothing that the reader calls may block.
+
+// conn is one connection to a node, on which many exchanges run at once.
 type conn struct {
-	client *Client
-	addr   string
-	socket net.Conn
-	stream net.Conn // socket, or TLS on it
-	in     *frameio.Reader
-	out    *frameio.Outbox
-	beat   time.Duration
+	client            *Client
+	addr              string
+	socket            net.Conn
+	transport         net.Conn // socket, or TLS on it
+	in                *frameio.Reader
+	out               *frameio.Outbox
+	heartbeatInterval time.Duration
 
 	features atomic.Pointer[wire.FeatureSet]
-	retired  atomic.Bool  // failed or draining: new work needs another connection
-	heard    atomic.Bool  // a frame has come since the last heartbeat
-	leaseEnd atomic.Int64 // on the client's clock
+	unusable atomic.Bool  // failed or draining: new work needs another connection
+	received atomic.Bool  // a frame has arrived since the last heartbeat
+	leaseEnd atomic.Int64 // a time of Client.now; see heartbeat.go
 
-	// handling is held while an exchange hears of something, so that each hears
-	// of one thing at a time.
+	// handling is held while an exchange's callbacks run, so that they never run
+	// concurrently.
 	handling sync.Mutex
-	// flushing is held while what was taken from unflushed is being flushed.
+	// flushing is held for the whole of flush, so that a caller of flush also
+	// waits for acks that a concurrent flush has taken and not yet sent.
 	flushing sync.Mutex
-	flushed  []*attachment // spare room for unflushed
+	flushed  []*attachment // guarded by flushing; swaps with unflushed to reuse its memory
 
 	mu        sync.Mutex // guards the rest
 	exchanges map[uint32]*exchange
 	lastID    uint32
 	err       error
-	heartbeat *time.Timer // nil while there are no exchanges
-	silence   time.Duration
-	pings     []time.Duration // when each unanswered one was sent
-	unflushed []*attachment
+	heartbeat *time.Timer     // nil while there are no exchanges
+	silence   time.Duration   // for how long pings have gone unanswered
+	pings     []time.Duration // when each unanswered ping was sent
+	unflushed []*attachment   // those with buffered acks; see flush.go
 	flusher   *time.Timer
 }
 
@@ -58,45 +64,52 @@ type exchange struct {
 	// stream, if set, takes the frames that follow a reply.
 	stream stream
 	open   bool // the reply has come
-	// If route is set, the exchange is for one partition, whose leader was at address.
+	// route is set if the exchange is with the leader of one partition. address is
+	// where that leader was thought to be, or "" for any node.
 	route     *route
 	partition int
 	address   string
 }
 
+// answer is the outcome of a request: a reply, the batches of a read, or an error.
 type answer struct {
 	reply   wire.Reply
 	batches *frameio.Block
 	err     error
 }
 
-// stream is the client's end of a long exchange.
+// stream receives the frames of an exchange that stays open after its reply. It is
+// a consumer's attachment or a producer's publishStream.
 type stream interface {
-	// opened comes first, unless the request is refused.
+	// opened is called first, with the reply. If the request is refused, no method
+	// is called.
 	opened(*wire.Reply)
-	// frame returns an error only if the broker has broken the protocol.
+	// frame is called for each later frame. It returns an error only if the broker
+	// has broken the protocol, and that closes the connection.
 	frame(kind wire.FrameKind, body []byte) error
-	// ended comes last. Its error is nil if the client asked for the end.
+	// ended is called last. Its error is nil if the client asked for the end.
 	ended(error)
 }
 
-func newConn(c *Client, addr string, socket, stream net.Conn) *conn {
+func newConn(c *Client, addr string, socket, transport net.Conn) *conn {
 	return &conn{
-		client: c, addr: addr, socket: socket, stream: stream,
-		in: frameio.NewReader(stream, 0), out: frameio.NewOutbox(),
+		client: c, addr: addr, socket: socket, transport: transport,
+		in: frameio.NewReader(transport, 0), out: frameio.NewOutbox(),
 		exchanges: make(map[uint32]*exchange),
 	}
 }
 
-func (c *conn) use(offered wire.FeatureSet) {
+// negotiate records the features that both the client and the broker offer.
+func (c *conn) negotiate(offered wire.FeatureSet) {
 	both := c.client.offered.Where(offered.Has)
 	c.features.Store(&both)
 }
 
-func (c *conn) using() wire.FeatureSet { return *c.features.Load() }
+func (c *conn) negotiated() wire.FeatureSet { return *c.features.Load() }
 
-// begin sends req. Unless it returns an error, x will be answered.
-func (c *conn) begin(req *wire.Request, x *exchange) error {
+// start registers x and sends req. Unless it returns an error, x.answered will be
+// called exactly once.
+func (c *conn) start(req *wire.Request, x *exchange) error {
 	sent := *req
 	sent.Requires = req.Needs()
 	body, err := wire.EncodeBody(wire.FrameRequest, &sent)
@@ -111,13 +124,14 @@ func (c *conn) begin(req *wire.Request, x *exchange) error {
 		}
 		return untouched(c.err)
 	}
-	for c.lastID++; c.lastID == 0 || c.exchanges[c.lastID] != nil; {
+	c.lastID++
+	for c.lastID == 0 || c.exchanges[c.lastID] != nil {
 		c.lastID++
 	}
 	x.id = c.lastID
 	c.exchanges[x.id] = x
 	if c.heartbeat == nil {
-		c.heartbeat = time.AfterFunc(c.beat, c.tick)
+		c.heartbeat = time.AfterFunc(c.heartbeatInterval, c.tick)
 	}
 	c.out.Send(wire.FrameRequest, x.id, body)
 	return nil
@@ -132,7 +146,9 @@ func (c *conn) abandon(x *exchange, err error) {
 	defer c.handling.Unlock()
 	if c.lookup(x.id) == x {
 		c.finish(x, err)
-		c.cancel(x) // only now, since it tells the broker that nothing more is handed out
+		// The cancel goes last, because the broker takes it to mean that the consumer
+		// has stopped handing out prefetched messages.
+		c.cancel(x)
 	}
 }
 
@@ -154,6 +170,7 @@ func (c *conn) forget(x *exchange) {
 	delete(c.exchanges, x.id)
 }
 
+// finish removes x and reports err to its owner. The caller holds c.handling.
 func (c *conn) finish(x *exchange, err error) {
 	c.forget(x)
 	if x.open {
@@ -168,7 +185,7 @@ func (c *conn) finish(x *exchange, err error) {
 func (c *conn) fail(err error) {
 	c.mu.Lock()
 	c.err = cmp.Or(c.err, err)
-	c.retired.Store(true)
+	c.unusable.Store(true)
 	for _, t := range []*time.Timer{c.heartbeat, c.flusher} {
 		if t != nil {
 			t.Stop()
@@ -179,16 +196,21 @@ func (c *conn) fail(err error) {
 	_ = c.socket.Close() // it is being given up, and may be closed already
 }
 
+// lose fails the connection with an error that its callers will retry.
 func (c *conn) lose(cause error) { c.fail(&lostError{c.addr, cause}) }
 
+// write is the connection's writer goroutine.
 func (c *conn) write() {
-	if err := c.out.Run(c.stream, 0, nil); err != nil {
-		// Not at once: the reader may be about to learn why from the broker.
-		c.retired.Store(true)
+	if err := c.out.Run(c.transport, 0, nil); err != nil {
+		// The reader gets a second before the connection fails, because the broker
+		// may have sent its reason for hanging up.
+		c.unusable.Store(true)
 		_ = c.socket.SetReadDeadline(time.Now().Add(time.Second))
 	}
 }
 
+// read is the connection's reader goroutine. When the connection fails, it ends
+// every exchange.
 func (c *conn) read() {
 	var err error
 	for err == nil {
@@ -203,7 +225,7 @@ func (c *conn) read() {
 	c.handling.Lock()
 	defer c.handling.Unlock()
 	exchanges := c.all()
-	err = c.err // which fail has set for good
+	err = c.err // safe without c.mu: fail has set it, and it is set only once
 	if len(exchanges) > 0 && !errors.Is(err, ErrClosed) {
 		c.client.options.Logger.Warn("lost the connection to the broker", "error", err)
 	}
@@ -221,11 +243,11 @@ func (c *conn) readFrame() error {
 	if err != nil {
 		return err
 	}
-	c.heard.Store(true)
+	c.received.Store(true)
 	c.handling.Lock()
 	defer c.handling.Unlock()
 	if h.ID == 0 {
-		return c.handleOwn(h.Kind, body)
+		return c.handleControl(h.Kind, body)
 	}
 	if x := c.lookup(h.ID); x != nil { // else it was abandoned
 		return c.handle(x, h.Kind, body)
@@ -233,6 +255,7 @@ func (c *conn) readFrame() error {
 	return nil
 }
 
+// handle passes a frame to its exchange. The caller holds c.handling.
 func (c *conn) handle(x *exchange, kind wire.FrameKind, body []byte) error {
 	var a answer
 	switch {
@@ -250,7 +273,8 @@ func (c *conn) handle(x *exchange, kind wire.FrameKind, body []byte) error {
 	default:
 		return unexpected(kind)
 	}
-	if x.open = x.stream != nil; x.open {
+	x.open = x.stream != nil
+	if x.open {
 		reply := a.reply
 		x.stream.opened(&reply)
 	} else {
@@ -260,8 +284,8 @@ func (c *conn) handle(x *exchange, kind wire.FrameKind, body []byte) error {
 	return nil
 }
 
-// handleOwn takes a frame that is about the connection itself.
-func (c *conn) handleOwn(kind wire.FrameKind, body []byte) error {
+// handleControl handles a frame with id 0, which is about the connection itself.
+func (c *conn) handleControl(kind wire.FrameKind, body []byte) error {
 	switch kind {
 	case wire.FramePong:
 		return c.pong(body)
@@ -279,18 +303,20 @@ func (c *conn) handleOwn(kind wire.FrameKind, body []byte) error {
 	}
 }
 
+// notice applies what the broker announces: new features, a new topic map, or that
+// it is shutting down.
 func (c *conn) notice(n *wire.Notice) {
 	if n.Features != nil {
-		c.use(*n.Features)
+		c.negotiate(*n.Features)
 		c.client.mu.Lock()
-		c.client.features = c.using()
+		c.client.features = c.negotiated()
 		c.client.mu.Unlock()
 	}
 	if n.Map != nil && len(n.Map.Partitions) > 0 {
 		c.client.route(n.Map.Name).update(n.Map)
 	}
 	if n.Draining {
-		c.retired.Store(true)
+		c.unusable.Store(true)
 		c.eachAttachment((*attachment).drain)
 	}
 }

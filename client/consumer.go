@@ -25,23 +25,24 @@ type Consumer struct {
 	sub     *Subscription
 	client  *Client
 	options ConsumerOptions
-	window  int
-	id      uint32 // in every receipt
-	session uint64
+	window  int    // how many messages of each partition may be prefetched
+	id      uint32 // tells this consumer's receipts from those of others in the process
+	session uint64 // the ID of its wire.Session
 
-	// life ends when the consumer is closed or has failed.
-	life    context.Context
-	end     context.CancelFunc
-	unwatch func()
+	// lifetime ends when the consumer is closed or has failed.
+	lifetime context.Context
+	cancel   context.CancelFunc
+	unwatch  func()
 
-	mu      sync.Mutex // guards the rest, and the legs
-	changed signal
-	legs    []*leg // by partition; nil for those that are not the consumer's
-	ready   []*leg // all that have deliveries, and perhaps others, in the order of their turns
-	noticed []*leg // those with a reset or an eviction to tell of
-	stalled int    // how many legs are
-	// vetting is the suspect delivery whose hand-over has been, or is being, saved.
-	vetting   *delivery
+	mu           sync.Mutex // guards the rest, and every partitionConsumer and attachment
+	changed      signal
+	partitions   []*partitionConsumer // by partition; nil for those that are not the consumer's
+	ready        []*partitionConsumer // those with deliveries, in round-robin order; pick drops the empty ones
+	withNotices  []*partitionConsumer // those with a reset or an eviction to report
+	stalledCount int                  // how many partitions have stalled set
+	// suspect is the one suspect delivery whose hand-over has been, or is being,
+	// saved. See saveHandOver.
+	suspect   *delivery
 	resetting bool // OnReset is running
 	err       error
 }
@@ -78,16 +79,16 @@ func (s *Subscription) AttachWith(ctx context.Context, o ConsumerOptions, prefet
 		id:     lastConsumerID.Add(1), session: newSession(),
 	}
 	c.options.Name = cmp.Or(o.Name, fmt.Sprintf("consumer-%08x", uint32(c.session)))
-	c.life, c.end = context.WithCancel(c.client.life)
+	c.lifetime, c.cancel = context.WithCancel(c.client.lifetime)
 
-	legs := c.addLegs()
-	for _, l := range legs {
-		l.place.Epoch = o.LastEpoch
+	partitions := c.addPartitions()
+	for _, pc := range partitions {
+		pc.lastSeen.Epoch = o.LastEpoch
 	}
 	c.unwatch = s.scope.route.watch(c.grow)
-	err := c.client.enrol(c)
+	err := c.client.register(c)
 	if err == nil {
-		err = inParallel(len(legs), func(i int) error { return legs[i].attach(ctx, c.client.patience()) })
+		err = inParallel(len(partitions), func(i int) error { return partitions[i].attach(ctx, c.client.newBackoff()) })
 	}
 	if err != nil {
 		_ = c.Close() // it has no acks to lose
@@ -97,7 +98,8 @@ func (s *Subscription) AttachWith(ctx context.Context, o ConsumerOptions, prefet
 	return c, nil
 }
 
-func (c *Client) enrol(consumer *Consumer) error {
+// register records a consumer, so that Close closes it.
+func (c *Client) register(consumer *Consumer) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closing {
@@ -107,31 +109,34 @@ func (c *Client) enrol(consumer *Consumer) error {
 	return nil
 }
 
-// addLegs returns new legs for the partitions that have none.
-func (c *Consumer) addLegs() (added []*leg) {
+// addPartitions creates and returns a partitionConsumer for each of the handle's
+// partitions that has none.
+func (c *Consumer) addPartitions() (added []*partitionConsumer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	first, end := c.sub.scope.partitions()
-	for i := len(c.legs); i < end; i++ {
-		c.legs = append(c.legs, nil)
+	for i := len(c.partitions); i < end; i++ {
+		c.partitions = append(c.partitions, nil)
 		if i >= first {
-			c.legs[i] = &leg{consumer: c, ticket: wire.Ticket{Partition: int32(i)}}
-			added = append(added, c.legs[i])
+			c.partitions[i] = &partitionConsumer{consumer: c, ticket: wire.Ticket{Partition: int32(i)}}
+			added = append(added, c.partitions[i])
 		}
 	}
 	return added
 }
 
+// grow attaches, in the background, to the partitions that the topic has gained.
 func (c *Consumer) grow() {
-	for _, l := range c.addLegs() {
-		c.client.spawn(func() { l.reattach(0, nil) })
+	for _, pc := range c.addPartitions() {
+		c.client.spawn(func() { pc.reattach(0, nil) })
 	}
 }
 
-// ownLegs needs c.mu.
-func (c *Consumer) ownLegs() []*leg {
+// ownPartitions returns a copy of c.partitions without the nil entries. The caller
+// holds c.mu.
+func (c *Consumer) ownPartitions() []*partitionConsumer {
 	first, _ := c.sub.scope.partitions()
-	return slices.Clone(c.legs[first:])
+	return slices.Clone(c.partitions[first:])
 }
 
 // Name returns the name that statistics and seek results show.
@@ -142,8 +147,8 @@ func (c *Consumer) Epoch() Epoch {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var e Epoch
-	for _, l := range c.ownLegs() {
-		e = max(e, l.ticket.Epoch)
+	for _, pc := range c.ownPartitions() {
+		e = max(e, pc.ticket.Epoch)
 	}
 	return e
 }
@@ -153,23 +158,24 @@ func (c *Consumer) Epoch() Epoch {
 // messages will come again.
 func (c *Consumer) Sync(ctx context.Context) error {
 	c.mu.Lock()
-	legs, err := c.ownLegs(), c.err
+	partitions, err := c.ownPartitions(), c.err
 	c.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	return inParallel(len(legs), func(i int) error { return legs[i].sync(ctx) })
+	return inParallel(len(partitions), func(i int) error { return partitions[i].sync(ctx) })
 }
 
-// fail ends the consumer, unless it has ended. It needs c.mu.
+// fail ends the consumer with err and detaches it, unless it has ended already.
+// The caller holds c.mu.
 func (c *Consumer) fail(err error) {
 	if c.err != nil {
 		return
 	}
 	c.err = err
-	c.end()
-	for _, l := range c.ownLegs() {
-		l.leave(err)
+	c.cancel()
+	for _, pc := range c.ownPartitions() {
+		pc.detach(err)
 	}
 	c.changed.broadcast()
 }
@@ -187,20 +193,20 @@ func (c *Consumer) Close() error {
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	sound := c.err == nil
+	healthy := c.err == nil
 	c.fail(errConsumerClosed)
 	var lost error
-	for _, l := range c.ownLegs() {
-		for l.link != nil && ctx.Err() == nil {
+	for _, pc := range c.ownPartitions() {
+		for pc.attachment != nil && ctx.Err() == nil {
 			_ = c.changed.wait(ctx, &c.mu) // its error is ctx's
 		}
-		if l.link != nil && l.link.unsynced() {
+		if pc.attachment != nil && pc.attachment.unsynced() {
 			lost = fmt.Errorf("broker is %w: no answer in %v", ErrUnavailable, closeTimeout)
-		} else if l.lostLately {
-			lost = cmp.Or(lost, l.lost)
+		} else if pc.recentAckLoss {
+			lost = cmp.Or(lost, pc.ackLoss)
 		}
 	}
-	if sound && lost != nil {
+	if healthy && lost != nil {
 		return lostAcks(lost)
 	}
 	return nil

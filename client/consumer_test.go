@@ -19,7 +19,7 @@ import (
 )
 
 // consume stores n numbered records, and returns a subscription and its consumer.
-func (s *scene) consume(n int, o client.SubscriptionOptions) (*client.Subscription, *client.Consumer) {
+func (s *fixture) consume(n int, o client.SubscriptionOptions) (*client.Subscription, *client.Consumer) {
 	s.Helper()
 	Must(s.topic.Append(s.ctx, Numbered(0, n)...))(s)
 	sub := Must(s.topic.Subscribe(s.ctx, "s", o))(s)
@@ -34,7 +34,7 @@ func attempts(ms []client.Message) (all []int) {
 }
 
 func TestLostConnectionCostsAnAttemptOnlyForWhatWasHandedOut(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		_, c := s.consume(5, client.SubscriptionOptions{})
 		ms := Take(s, c, 3)
 		OK(s, errors.Join(c.Ack(ms[0].Receipt), c.Sync(s.ctx)))
@@ -50,7 +50,7 @@ func TestLostConnectionCostsAnAttemptOnlyForWhatWasHandedOut(t *testing.T) {
 }
 
 func TestSyncAndCloseTellOfAcksThatWereLost(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		sub, c := s.consume(3, client.SubscriptionOptions{})
 		ms := Take(s, c, 3)
 		s.peer.Link().Up.Hold()
@@ -73,17 +73,17 @@ func TestSyncAndCloseTellOfAcksThatWereLost(t *testing.T) {
 
 func TestCloseTellsOnlyOfAcksLostSinceTheLastAttach(t *testing.T) {
 	for name, c := range map[string]struct {
-		then func(*scene, *client.Consumer, client.Receipt)
+		then func(*fixture, *client.Consumer, client.Receipt)
 		want error
 	}{
-		"ack, drain": {func(s *scene, c *client.Consumer, r client.Receipt) { OK(s, c.Ack(r)); s.Stop() }, nil},
-		"crash":      {func(s *scene, _ *client.Consumer, _ client.Receipt) { s.Kill() }, nil},
-		"silence":    {func(s *scene, _ *client.Consumer, _ client.Receipt) { s.peer.Link().Hold() }, nil},
-		"ack, crash": {func(s *scene, c *client.Consumer, r client.Receipt) { OK(s, c.Ack(r)); s.Kill() }, client.ErrUnknownOutcome},
-		"drain, ack": {func(s *scene, c *client.Consumer, r client.Receipt) { s.Stop(); OK(s, c.Ack(r)) }, client.ErrUnknownOutcome},
+		"ack, drain": {func(s *fixture, c *client.Consumer, r client.Receipt) { OK(s, c.Ack(r)); s.Stop() }, nil},
+		"crash":      {func(s *fixture, _ *client.Consumer, _ client.Receipt) { s.Kill() }, nil},
+		"silence":    {func(s *fixture, _ *client.Consumer, _ client.Receipt) { s.peer.Link().Hold() }, nil},
+		"ack, crash": {func(s *fixture, c *client.Consumer, r client.Receipt) { OK(s, c.Ack(r)); s.Kill() }, client.ErrUnknownOutcome},
+		"drain, ack": {func(s *fixture, c *client.Consumer, r client.Receipt) { s.Stop(); OK(s, c.Ack(r)) }, client.ErrUnknownOutcome},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, 1, func(s *scene) {
+			withFixture(t, 1, func(s *fixture) {
 				_, consumer := s.consume(1, client.SubscriptionOptions{})
 				first := Take(s, consumer, 1)[0]
 				s.peer.Link().Up.Hold()
@@ -100,7 +100,7 @@ func TestCloseTellsOnlyOfAcksLostSinceTheLastAttach(t *testing.T) {
 }
 
 func TestMessageThatKillsItsConsumerIsDeadLettered(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		sub, first := s.consume(10, client.SubscriptionOptions{Mode: client.Shared, MaxAttempts: 3})
 		OK(s, first.Close())
 		deaths, handled := 0, make(map[client.Offset]bool)
@@ -134,7 +134,7 @@ func TestMessageThatKillsItsConsumerIsDeadLettered(t *testing.T) {
 }
 
 func TestPrefetchIsBoundedApartFromWhatIsHeld(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		sub, first := s.consume(1000, client.SubscriptionOptions{})
 		OK(s, first.Close())
 		c := Must(sub.AttachWith(s.ctx, client.ConsumerOptions{MaxInFlight: client.Unlimited}, 10))(s)
@@ -147,7 +147,7 @@ func TestPrefetchIsBoundedApartFromWhatIsHeld(t *testing.T) {
 }
 
 func TestPartitionsTakeTurns(t *testing.T) {
-	play(t, 2, func(s *scene) {
+	withFixture(t, 2, func(s *fixture) {
 		c := Must(Must(s.topic.Subscribe(s.ctx, "s", client.SubscriptionOptions{}))(s).Attach(s.ctx, client.ConsumerOptions{}))(s)
 		for _, partition := range []int{0, 0, 0, 1, 1} {
 			Must(s.topic.Partition(partition).Append(s.ctx, client.Record{}))(s)
@@ -162,7 +162,7 @@ func TestPartitionsTakeTurns(t *testing.T) {
 }
 
 func TestDamageIsReportedUntilItIsSkipped(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		var segment atomic.Value
 		s.Disk.SetHook(func(op memfs.Op) error {
 			if op.Kind == memfs.OpWrite && strings.Count(op.Path, "-") == 2 {
@@ -188,7 +188,7 @@ func TestDamageIsReportedUntilItIsSkipped(t *testing.T) {
 }
 
 func TestIdleClientSendsNothing(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		var frames atomic.Int32
 		s.peer.Link().Up.Watch(func(Frame) { frames.Add(1) })
 		time.Sleep(time.Hour)
@@ -197,7 +197,7 @@ func TestIdleClientSendsNothing(t *testing.T) {
 }
 
 func TestClientLeavesABrokerThatDoesNotAnswer(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		_, c := s.consume(0, client.SubscriptionOptions{})
 		s.peer.Link().Down.Hold()
 		Must(Must(s.Engine.LookupTopic(s.ctx, "t"))(s).Append(s.ctx, client.Record{}))(s)
@@ -207,7 +207,7 @@ func TestClientLeavesABrokerThatDoesNotAnswer(t *testing.T) {
 }
 
 // work runs a pool until the test ends, or stop is called.
-func (s *scene) work(c *client.Consumer, o client.WorkOptions, handle func(context.Context, client.Message) error) (stop func()) {
+func (s *fixture) work(c *client.Consumer, o client.WorkOptions, handle func(context.Context, client.Message) error) (stop func()) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	ended := make(chan error, 1)
 	go func() { ended <- c.Work(ctx, o, handle) }()
@@ -221,7 +221,7 @@ func (s *scene) work(c *client.Consumer, o client.WorkOptions, handle func(conte
 }
 
 func TestSeekCancelsHandlersBeforeItReturns(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		sub, c := s.consume(100, client.SubscriptionOptions{})
 		contexts := make(chan context.Context, 4)
 		var fresh atomic.Int32
@@ -245,7 +245,7 @@ func TestSeekCancelsHandlersBeforeItReturns(t *testing.T) {
 }
 
 func TestWorkersKeepEachKeyInOrderAndASlowKeyHoldsUpNoOther(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		_, c := s.consume(0, client.SubscriptionOptions{})
 		rs, want := Numbered(0, 50), make(map[string][]client.Offset)
 		for i := range rs {
@@ -255,7 +255,8 @@ func TestWorkersKeepEachKeyInOrderAndASlowKeyHoldsUpNoOther(t *testing.T) {
 		var mu sync.Mutex
 		got := make(map[string][]client.Offset)
 		stop := s.work(c, client.WorkOptions{Workers: 3}, func(_ context.Context, m client.Message) error {
-			if time.Sleep(time.Duration(50-m.Offset) * time.Millisecond); m.Offset == 0 {
+			time.Sleep(time.Duration(50-m.Offset) * time.Millisecond)
+			if m.Offset == 0 {
 				time.Sleep(time.Hour)
 			}
 			mu.Lock()
@@ -275,7 +276,7 @@ func TestWorkersKeepEachKeyInOrderAndASlowKeyHoldsUpNoOther(t *testing.T) {
 }
 
 func TestFailedHandlerCostsAnAttemptAndAStoppedOneDoesNot(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		_, c := s.consume(1, client.SubscriptionOptions{})
 		failure := errors.New("no luck")
 		var reported error
@@ -294,7 +295,7 @@ func TestFailedHandlerCostsAnAttemptAndAStoppedOneDoesNot(t *testing.T) {
 }
 
 func TestGraceLetsRunningHandlersFinishAndStartsNoMore(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		sub, c := s.consume(0, client.SubscriptionOptions{})
 		quick, slow := client.Record{Key: []byte("quick")}, client.Record{Key: []byte("slow")}
 		Must(s.topic.Append(s.ctx, quick, quick, slow))(s)
@@ -315,7 +316,7 @@ func TestGraceLetsRunningHandlersFinishAndStartsNoMore(t *testing.T) {
 }
 
 func TestCanaryCarriesThroughAHandler(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		_, c := s.consume(1, client.SubscriptionOptions{})
 		Must(s.topic.Append(client.WithLane(s.ctx, "canary"), client.Record{}))(s)
 		next := Must(s.peer.Topic(s.ctx, "next", client.TopicOptions{}))(s)
@@ -328,7 +329,7 @@ func TestCanaryCarriesThroughAHandler(t *testing.T) {
 }
 
 func TestPromotionOutlastsAReconnect(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		sub, old := s.consume(0, client.SubscriptionOptions{Mode: client.Shared})
 		canary := Must(sub.Attach(s.ctx, client.ConsumerOptions{Lane: "canary"}))(s)
 		OK(s, sub.PromoteLane(s.ctx, "canary"))
@@ -342,7 +343,7 @@ func TestPromotionOutlastsAReconnect(t *testing.T) {
 }
 
 func TestBatchReceiveAndAckAllocateNothing(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		sub, first := s.consume(10_000, client.SubscriptionOptions{})
 		OK(s, first.Close())
 		c := Must(sub.Attach(s.ctx, client.ConsumerOptions{MaxInFlight: 100_000}))(s)

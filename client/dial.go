@@ -17,18 +17,20 @@ import (
 
 const dialTimeout = 10 * time.Second
 
-// node is one attempt to connect to an address, which all who want it share.
-type node struct {
-	dialled chan struct{} // closed once conn or err is set
-	conn    *conn
-	err     error
+// dialAttempt is one attempt to connect to an address. All callers that need the
+// address share the attempt, and then its connection.
+type dialAttempt struct {
+	done chan struct{} // closed once conn or err is set
+	conn *conn
+	err  error
 }
 
-// spent reports whether it is time for another attempt.
-func (n *node) spent() bool {
+// needsRedial reports whether the attempt has failed, or its connection takes no
+// new work.
+func (attempt *dialAttempt) needsRedial() bool {
 	select {
-	case <-n.dialled:
-		return n.err != nil || n.conn.retired.Load()
+	case <-attempt.done:
+		return attempt.err != nil || attempt.conn.unusable.Load()
 	default:
 		return false
 	}
@@ -43,15 +45,15 @@ func (c *Client) connect(ctx context.Context, addr string) (*conn, error) {
 		return c.connectTo(ctx, addr)
 	}
 	c.mu.Lock()
-	addrs, home := c.addrs, c.home
+	addrs, preferred := c.addrs, c.preferred
 	c.mu.Unlock()
 	var errs []error
 	for i := range addrs {
-		at := (home + i) % len(addrs)
+		at := (preferred + i) % len(addrs)
 		conn, err := c.connectTo(ctx, addrs[at])
-		if err == nil && at != home {
+		if err == nil && at != preferred {
 			c.mu.Lock()
-			c.home = at
+			c.preferred = at
 			c.mu.Unlock()
 		}
 		if !transient(err) {
@@ -64,37 +66,39 @@ func (c *Client) connect(ctx context.Context, addr string) (*conn, error) {
 
 func (c *Client) connectTo(ctx context.Context, addr string) (*conn, error) {
 	c.mu.Lock()
-	if c.life.Err() != nil {
+	if c.lifetime.Err() != nil {
 		c.mu.Unlock()
 		return nil, errClientClosed
 	}
-	n := c.nodes[addr]
-	if n == nil || n.spent() {
-		again := n != nil
-		n = &node{dialled: make(chan struct{})}
-		c.nodes[addr] = n
+	attempt := c.dials[addr]
+	if attempt == nil || attempt.needsRedial() {
+		again := attempt != nil
+		attempt = &dialAttempt{done: make(chan struct{})}
+		c.dials[addr] = attempt
 		c.workers.Go(func() {
-			defer close(n.dialled)
-			if n.conn, n.err = c.dial(addr); n.err == nil && again {
+			defer close(attempt.done)
+			attempt.conn, attempt.err = c.dial(addr)
+			if attempt.err == nil && again {
 				c.options.Logger.Info("connected to the broker again", "address", addr)
 			}
 		})
 	}
 	c.mu.Unlock()
 	select {
-	case <-n.dialled:
-		return n.conn, n.err
+	case <-attempt.done:
+		return attempt.conn, attempt.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
-// leaveHome sends the next requests elsewhere, if they now go to addr.
-func (c *Client) leaveHome(addr string) {
+// avoidAddr moves on to the next address, if addr is the preferred one for
+// requests that any node can serve.
+func (c *Client) avoidAddr(addr string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.addrs[c.home] == addr {
-		c.home = (c.home + 1) % len(c.addrs)
+	if c.addrs[c.preferred] == addr {
+		c.preferred = (c.preferred + 1) % len(c.addrs)
 	}
 }
 
@@ -106,29 +110,29 @@ func (c *Client) connections() []*conn {
 
 // dial makes a connection and starts its goroutines.
 func (c *Client) dial(addr string) (*conn, error) {
-	ctx, cancel := context.WithTimeout(c.life, dialTimeout)
+	ctx, cancel := context.WithTimeout(c.lifetime, dialTimeout)
 	defer cancel()
 	conn, err := c.handshake(ctx, addr)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.life.Err() != nil {
+	if c.lifetime.Err() != nil {
 		if err == nil {
-			_ = conn.socket.Close() // nothing was asked of it
+			_ = conn.socket.Close() // no request has used it
 		}
 		return nil, errClientClosed
 	}
 	if err != nil {
 		return nil, dialError(addr, err)
 	}
-	c.conns[conn], c.features = struct{}{}, conn.using()
+	c.conns[conn], c.features = struct{}{}, conn.negotiated()
 	c.workers.Go(conn.read)
 	c.workers.Go(conn.write)
 	return conn, nil
 }
 
-// dialError marks err as worth another try, unless the peer answered and the
-// answer was no.
+// dialError makes err transient, unless trying again cannot help: the peer refused
+// the client, is not trusted, or does not speak the protocol.
 func dialError(addr string, err error) error {
 	_, refused := errors.AsType[*wire.Fault](err)
 	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
@@ -136,10 +140,13 @@ func dialError(addr string, err error) error {
 	if refused || distrusted || notTLS || errors.Is(err, ErrInvalid) || errors.Is(err, ErrTooLarge) {
 		return fmt.Errorf("broker at %q: %w", addr, err)
 	}
-	// With %v, since a dial's own deadline must not pass for the caller's.
+	// err is not wrapped, or the dial's own timeout would look like the end of the
+	// caller's context.
 	return fmt.Errorf("broker at %q is %w: %v", addr, ErrUnavailable, err) //nolint:errorlint // see above
 }
 
+// handshake connects to addr, starts TLS if it is configured, and exchanges
+// hellos.
 func (c *Client) handshake(ctx context.Context, addr string) (*conn, error) {
 	dial := c.options.Dial
 	if dial == nil {
@@ -151,33 +158,33 @@ func (c *Client) handshake(ctx context.Context, addr string) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	stream := socket
+	transport := socket
 	if config := c.options.TLS; config != nil {
 		if host, _, err := net.SplitHostPort(addr); err == nil && config.ServerName == "" {
 			config = config.Clone()
 			config.ServerName = host
 		}
-		stream = tls.Client(socket, config)
+		transport = tls.Client(socket, config)
 	}
-	conn := newConn(c, addr, socket, stream)
+	conn := newConn(c, addr, socket, transport)
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	err = c.greet(conn)
+	err = c.exchangeHellos(conn)
 	if !stop() {
 		err = fmt.Errorf("no hello within %v", dialTimeout)
 	}
 	if err != nil {
-		_ = socket.Close() // err says more
+		_ = socket.Close() // err is the one worth reporting
 		return nil, err
 	}
 	return conn, nil
 }
 
-func (c *Client) greet(conn *conn) error {
+func (c *Client) exchangeHellos(conn *conn) error {
 	body, err := wire.EncodeBody(wire.FrameHello, &wire.Hello{Protocol: wire.Protocol, Features: c.offered, Token: c.options.Token})
 	if err != nil {
 		return err
 	}
-	if _, err := conn.stream.Write(wire.AppendFrame(nil, wire.FrameHello, 0, body)); err != nil {
+	if _, err := conn.transport.Write(wire.AppendFrame(nil, wire.FrameHello, 0, body)); err != nil {
 		return err
 	}
 	hello, err := readHello(conn.in)
@@ -187,10 +194,11 @@ func (c *Client) greet(conn *conn) error {
 	if err != nil {
 		return err
 	}
-	if conn.use(hello.Features); conn.using().Has(wire.FeaturePartitionMap) {
-		c.learn(hello.Nodes...)
+	conn.negotiate(hello.Features)
+	if conn.negotiated().Has(wire.FeaturePartitionMap) {
+		c.addAddrs(hello.Nodes...)
 	}
-	conn.beat = min(max(hello.Lease/3, time.Millisecond), time.Second)
+	conn.heartbeatInterval = min(max(hello.Lease/3, time.Millisecond), time.Second)
 	return nil
 }
 

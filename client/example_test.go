@@ -130,3 +130,128 @@ func ExampleConsumer_Work() {
 	// an invoice in lane canary
 	// context canceled
 }
+
+func ExampleDial() {
+	addr, stop := serve()
+	defer stop()
+
+	ctx := context.Background()
+	c, err := client.Dial(ctx, addr, client.Options{})
+	check(err)
+	_, err = c.Topic(ctx, "orders", client.TopicOptions{})
+	check(err)
+	names, err := c.Topics(ctx)
+	check(err)
+	fmt.Println(names)
+	check(c.Close())
+	// Output: [orders]
+}
+
+// openWith returns a topic of a new broker, with one partition that holds values.
+func openWith(ctx context.Context, values ...string) (topic *client.Topic, stop func()) {
+	c, _, stop := open(ctx)
+	topic, err := c.Topic(ctx, "events", client.TopicOptions{})
+	check(err)
+	for _, v := range values {
+		_, err := topic.Append(ctx, client.Record{Value: []byte(v)})
+		check(err)
+	}
+	return topic, stop
+}
+
+// attach returns a new subscription of topic, and a consumer of it.
+func attach(ctx context.Context, topic *client.Topic) (*client.Subscription, *client.Consumer) {
+	sub, err := topic.Subscribe(ctx, "billing", client.SubscriptionOptions{})
+	check(err)
+	consumer, err := sub.Attach(ctx, client.ConsumerOptions{})
+	check(err)
+	return sub, consumer
+}
+
+func ExampleTopic_Append() {
+	ctx := context.Background()
+	topic, stop := openWith(ctx, "a", "b")
+	defer stop()
+
+	first, err := topic.Append(ctx, client.Record{Value: []byte("c")}, client.Record{Value: []byte("d")})
+	check(err)
+	fmt.Println("stored from offset", first)
+	// Output: stored from offset 2
+}
+
+func ExampleTopic_Read() {
+	ctx := context.Background()
+	topic, stop := openWith(ctx, "a", "b", "c")
+	defer stop()
+
+	for m, err := range topic.Read(ctx, client.AtOffset(1), client.Latest()) {
+		check(err)
+		fmt.Printf("%d %s\n", m.Offset, m.Value)
+	}
+	// Output:
+	// 1 b
+	// 2 c
+}
+
+func ExampleConsumer_Receive() {
+	ctx := context.Background()
+	topic, stop := openWith(ctx, "a")
+	defer stop()
+	sub, consumer := attach(ctx, topic)
+
+	m, err := consumer.Receive(ctx)
+	check(err)
+	fmt.Printf("%s, attempt %d\n", m.Value, m.Attempt)
+	check(consumer.Ack(m.Receipt))
+	check(consumer.Sync(ctx)) // the ack is durable once this returns
+
+	stats, err := sub.Stats(ctx)
+	check(err)
+	fmt.Println("backlog", stats.Backlog)
+	// Output:
+	// a, attempt 1
+	// backlog 0
+}
+
+func ExampleConsumer_ReceiveBatch() {
+	ctx := context.Background()
+	topic, stop := openWith(ctx, "a", "b", "c")
+	defer stop()
+	_, consumer := attach(ctx, topic)
+
+	var buf client.Buffer // each call reuses it, and overwrites the last call's messages
+	for received := 0; received < 3; {
+		ms, err := consumer.ReceiveBatch(ctx, &buf)
+		check(err)
+		for _, m := range ms {
+			fmt.Printf("%s\n", m.Value)
+		}
+		check(consumer.AckThrough(ms[len(ms)-1].Receipt))
+		received += len(ms)
+	}
+	// Output:
+	// a
+	// b
+	// c
+}
+
+func ExampleSubscription_Seek() {
+	ctx := context.Background()
+	topic, stop := openWith(ctx, "a", "b", "c")
+	defer stop()
+	sub, consumer := attach(ctx, topic)
+	before, err := consumer.Receive(ctx)
+	check(err)
+
+	result, err := sub.Seek(ctx, client.AtOffset(2))
+	check(err)
+	fmt.Println("epoch", result.Epoch, "starts at offset", result.Offset)
+	fmt.Println("the earlier receipt is stale:", consumer.Stale(before.Receipt))
+	after, err := consumer.Receive(ctx)
+	check(err)
+	fmt.Printf("%s\n", after.Value)
+	// Output:
+	// epoch 2 starts at offset 2
+	// the earlier receipt is stale: true
+	// c
+}

@@ -49,17 +49,18 @@ type Producer struct {
 	options ProducerOptions
 	session uint64
 	name    string
-	// forgiving makes a refusal the business of its batch alone.
-	forgiving bool
+	// independentBatches lets the producer go on after a batch is refused. It is
+	// set for the producer behind Topic.Append, whose callers are unrelated.
+	independentBatches bool
 
-	mu      sync.Mutex // guards the rest, and the outlets
-	changed signal
-	outlets []*outlet // by partition; nil until used
-	turn    int       // the partition for records with no key
-	pending int       // bytes
-	stats   ProducerStats
-	err     error
-	closed  bool
+	mu               sync.Mutex // guards the rest, and every partitionProducer
+	changed          signal
+	partitions       []*partitionProducer // by partition; nil until used
+	keylessPartition int                  // where records with no key go next
+	pending          int                  // bytes taken and not yet confirmed or failed
+	stats            ProducerStats
+	err              error
+	closed           bool
 }
 
 var errProducerClosed = fmt.Errorf("producer is %w", ErrClosed)
@@ -68,7 +69,7 @@ var errProducerClosed = fmt.Errorf("producer is %w", ErrClosed)
 // it is first used.
 func (t *Topic) Producer(o ProducerOptions) (*Producer, error) {
 	const maxBatchBytes = wire.MaxBatchBytes / 2 // which leaves room for the record that closes a batch
-	errs := []error{new(wire.Builder).Reset(wire.BatchOptions{Compression: o.Compression}), t.scope.check(t.client().life)}
+	errs := []error{new(wire.Builder).Reset(wire.BatchOptions{Compression: o.Compression}), t.scope.check(t.client().lifetime)}
 	if o.Lane != "" {
 		errs = append(errs, wire.CheckName("lane", o.Lane))
 	}
@@ -88,7 +89,7 @@ func newProducer(s scope, o ProducerOptions) *Producer {
 	o.BatchBytes = cmp.Or(o.BatchBytes, 256<<10)
 	o.MaxPendingBytes = cmp.Or(o.MaxPendingBytes, 8<<20)
 	session := newSession()
-	return &Producer{scope: s, options: o, session: session, name: fmt.Sprintf("%016x", session), turn: rand.N(wire.MaxPartitions)}
+	return &Producer{scope: s, options: o, session: session, name: fmt.Sprintf("%016x", session), keylessPartition: rand.N(wire.MaxPartitions)}
 }
 
 // newSession returns a random id that is not zero.
@@ -102,9 +103,11 @@ func WithLane(ctx context.Context, lane string) context.Context {
 	return context.WithValue(ctx, laneKey{}, lane)
 }
 
-// defaultLane returns the arguments for [wire.DefaultLane].
+// defaultLane returns the lane for records that name none and, if there is such a
+// lane, the topic's format, which [wire.DefaultLane] needs to apply it.
 func (p *Producer) defaultLane(ctx context.Context) (lane string, f Format, err error) {
-	if lane, _ = ctx.Value(laneKey{}).(string); lane == "" {
+	lane, _ = ctx.Value(laneKey{}).(string)
+	if lane == "" {
 		lane = p.options.Lane
 	}
 	if lane != "" {
@@ -136,9 +139,11 @@ func (p *Producer) Append(ctx context.Context, r Record) (Appended, error) {
 }
 
 func (p *Producer) send(ctx context.Context, r *Record, done func(Appended, error)) error {
-	if lane, format, err := p.defaultLane(ctx); err != nil {
+	lane, format, err := p.defaultLane(ctx)
+	if err != nil {
 		return err
-	} else if lane != "" {
+	}
+	if lane != "" {
 		wire.DefaultLane(r, lane, format)
 	}
 	p.mu.Lock()
@@ -146,14 +151,14 @@ func (p *Producer) send(ctx context.Context, r *Record, done func(Appended, erro
 	if err := p.admit(ctx); err != nil {
 		return err
 	}
-	o := p.outlet(p.partitionOf(p.scope.only, r.Key))
-	b := o.open
+	pp := p.partitionProducer(p.partitionOf(p.scope.only, r.Key))
+	b := pp.open
 	if b == nil {
-		var err error
-		if b, err = o.newBatch(wire.BatchOptions{Compression: p.options.Compression}); err != nil {
+		b, err = pp.newBatch(wire.BatchOptions{Compression: p.options.Compression})
+		if err != nil {
 			return err
 		}
-		o.open = b
+		pp.open = b
 	}
 	if err := b.builder.Add(r); err != nil {
 		return err
@@ -166,15 +171,16 @@ func (p *Producer) send(ctx context.Context, r *Record, done func(Appended, erro
 	p.pending += size - b.bytes
 	b.bytes = size
 	if size >= p.options.BatchBytes || b.builder.Count() == wire.MaxBatchRecords {
-		o.seal()
-	} else if o.busy() {
+		pp.seal()
+	} else if pp.busy() {
 		return nil
 	}
-	o.push()
+	pp.push()
 	return nil
 }
 
-// admit waits for room. It needs p.mu.
+// admit waits until less than MaxPendingBytes is unconfirmed. The caller holds
+// p.mu, which is released during the wait.
 func (p *Producer) admit(ctx context.Context) error {
 	err := ctx.Err()
 	for err == nil {
@@ -191,6 +197,8 @@ func (p *Producer) admit(ctx context.Context) error {
 	return err
 }
 
+// partitionOf returns the partition for a key, or *only if the handle has one
+// partition. The caller holds p.mu.
 func (p *Producer) partitionOf(only *int, key []byte) int {
 	if only != nil {
 		return *only
@@ -199,21 +207,21 @@ func (p *Producer) partitionOf(only *int, key []byte) int {
 	case n == 1:
 		return 0
 	case len(key) == 0:
-		p.turn %= n
-		return p.turn
+		p.keylessPartition %= n
+		return p.keylessPartition
 	default:
 		return int(xxhash.Sum64(key) % uint64(n))
 	}
 }
 
-func (p *Producer) outlet(partition int) *outlet {
-	for len(p.outlets) <= partition {
-		p.outlets = append(p.outlets, nil)
+func (p *Producer) partitionProducer(partition int) *partitionProducer {
+	for len(p.partitions) <= partition {
+		p.partitions = append(p.partitions, nil)
 	}
-	if p.outlets[partition] == nil {
-		p.outlets[partition] = &outlet{producer: p, partition: partition, patience: p.scope.route.client.patience()}
+	if p.partitions[partition] == nil {
+		p.partitions[partition] = &partitionProducer{producer: p, partition: partition, backoff: p.scope.route.client.newBackoff()}
 	}
-	return p.outlets[partition]
+	return p.partitions[partition]
 }
 
 // appendBatch sends rs as a batch of their own, and waits for the outcome.
@@ -239,8 +247,8 @@ func (p *Producer) sendBatch(ctx context.Context, only *int, options AppendOptio
 	if err != nil {
 		return err
 	}
-	o := p.outlet(partition)
-	b, err := o.newBatch(wire.BatchOptions{
+	pp := p.partitionProducer(partition)
+	b, err := pp.newBatch(wire.BatchOptions{
 		Producer: options.Producer, Sequence: options.Sequence, Headers: options.Headers, Compression: options.Compression,
 	})
 	for i := 0; i < len(rs) && err == nil; i++ {
@@ -254,11 +262,14 @@ func (p *Producer) sendBatch(ctx context.Context, only *int, options AppendOptio
 	b.callbacks = append(b.callbacks, callback{0, done})
 	b.bytes = b.builder.Size()
 	p.pending += b.bytes
-	o.enqueue(b)
-	o.push()
+	pp.enqueue(b)
+	pp.push()
 	return nil
 }
 
+// partitionOfAll returns the one partition that all of rs belong to. If none has a
+// key it goes by the producer's name, so that a repeated sequence reaches the
+// partition that remembers it.
 func (p *Producer) partitionOfAll(only *int, producer string, rs []Record) (int, error) {
 	partition := -1
 	for i := range rs {
@@ -281,16 +292,16 @@ func (p *Producer) partitionOfAll(only *int, producer string, rs []Record) (int,
 func (p *Producer) Flush(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	goals := make([]uint64, len(p.outlets))
-	for i, o := range p.outlets {
-		if o != nil {
-			o.seal()
-			o.push()
-			goals[i] = o.enqueued
+	goals := make([]uint64, len(p.partitions))
+	for i, pp := range p.partitions {
+		if pp != nil {
+			pp.seal()
+			pp.push()
+			goals[i] = pp.enqueued
 		}
 	}
 	for i, goal := range goals {
-		for goal > 0 && p.outlets[i].finished < goal {
+		for goal > 0 && p.partitions[i].finished < goal {
 			if err := p.changed.wait(ctx, &p.mu); err != nil {
 				return err
 			}
@@ -306,7 +317,7 @@ func (p *Producer) Stats() ProducerStats {
 	return p.stats
 }
 
-// Close flushes, and lets go of the broker. Later sends give [ErrClosed].
+// Close flushes, and ends the producer's streams. Later sends give [ErrClosed].
 func (p *Producer) Close() error {
 	p.mu.Lock()
 	p.closed = true
@@ -316,10 +327,10 @@ func (p *Producer) Close() error {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, o := range p.outlets {
-		if o != nil && o.link != nil {
-			o.link.conn.cancel(o.link.exchange)
-			o.link = nil
+	for _, pp := range p.partitions {
+		if pp != nil && pp.stream != nil {
+			pp.stream.conn.cancel(pp.stream.exchange)
+			pp.stream = nil
 		}
 	}
 	return err

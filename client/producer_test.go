@@ -20,8 +20,8 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// scene is a broker with a topic "t", and a client of it.
-type scene struct {
+// fixture is a broker with a topic "t", and a client of it.
+type fixture struct {
 	*testing.T
 	*Server
 	ctx   context.Context
@@ -29,10 +29,10 @@ type scene struct {
 	topic *client.Topic
 }
 
-// play runs test on a fake clock.
-func play(t *testing.T, partitions int, test func(*scene)) {
+// withFixture runs test on a fake clock.
+func withFixture(t *testing.T, partitions int, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &scene{T: t, Server: Start(t, broker.Options{}), ctx: t.Context()}
+		s := &fixture{T: t, Server: Start(t, broker.Options{}), ctx: t.Context()}
 		s.peer = s.Dial(client.Options{})
 		s.topic = Must(s.peer.TopicWith(s.ctx, "t", client.TopicOptions{}, client.Layout{Partitions: partitions}))(t)
 		test(s)
@@ -40,21 +40,21 @@ func play(t *testing.T, partitions int, test func(*scene)) {
 }
 
 // producer returns one that has connected, by storing record 0.
-func (s *scene) producer(o client.ProducerOptions) *client.Producer {
+func (s *fixture) producer(o client.ProducerOptions) *client.Producer {
 	s.Helper()
 	p := Must(s.topic.Producer(o))(s)
 	Must(p.Append(s.ctx, Numbered(0, 1)[0]))(s)
 	return p
 }
 
-func (s *scene) send(p *client.Producer, first, end int) {
+func (s *fixture) send(p *client.Producer, first, end int) {
 	s.Helper()
 	for _, r := range Numbered(first, end) {
 		OK(s, p.Send(s.ctx, r))
 	}
 }
 
-func (s *scene) read(t *client.Topic) (ms []client.Message) {
+func (s *fixture) read(t *client.Topic) (ms []client.Message) {
 	s.Helper()
 	for m, err := range t.Read(s.ctx, client.Earliest(), client.Latest()) {
 		OK(s, err)
@@ -64,7 +64,7 @@ func (s *scene) read(t *client.Topic) (ms []client.Message) {
 }
 
 // holdsNumbered checks that the topic has records 0 to n-1, once each and in order.
-func (s *scene) holdsNumbered(n int) {
+func (s *fixture) holdsNumbered(n int) {
 	s.Helper()
 	ms := s.read(s.topic)
 	Equal(s, "records", len(ms), n)
@@ -74,7 +74,7 @@ func (s *scene) holdsNumbered(n int) {
 }
 
 func TestIdleProducerSendsAtOnceAndABusyOneBatches(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		began, p := time.Now(), s.producer(client.ProducerOptions{})
 		Equal(s, "the first record waited", time.Since(began), 0)
 		var batches atomic.Int32
@@ -95,24 +95,25 @@ func TestIdleProducerSendsAtOnceAndABusyOneBatches(t *testing.T) {
 }
 
 func TestNothingIsStoredTwiceAcrossAReconnect(t *testing.T) {
-	for name, fault := range map[string]func(*scene){
-		"cut":    func(s *scene) { s.peer.Link().Cut() },
-		"killed": func(s *scene) { s.Kill(); s.Start() },
-		"replaced by a broker without compression": func(s *scene) {
+	for name, fault := range map[string]func(*fixture){
+		"cut":    func(s *fixture) { s.peer.Link().Cut() },
+		"killed": func(s *fixture) { s.Kill(); s.Start() },
+		"replaced by a broker without compression": func(s *fixture) {
 			s.Kill()
 			s.Options.Disable = []client.Feature{wire.FeatureS2}
 			s.Start()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, 1, func(s *scene) {
+			withFixture(t, 1, func(s *fixture) {
 				p := s.producer(client.ProducerOptions{BatchBytes: 500, Compression: client.S2})
 				s.peer.Link().Down.Hold() // so that batches are stored, and not confirmed
 				var outcomes []client.Appended
 				for _, r := range Numbered(1, 2000) {
 					r.Key = make([]byte, 20) // which compresses
 					OK(s, p.SendFunc(s.ctx, r, func(a client.Appended, err error) {
-						if outcomes = append(outcomes, a); err != nil {
+						outcomes = append(outcomes, a)
+						if err != nil {
 							s.Error(err)
 						}
 					}))
@@ -132,7 +133,7 @@ func TestNothingIsStoredTwiceAcrossAReconnect(t *testing.T) {
 }
 
 func TestFirstRefusalEndsTheProducerAndIsCountedExactly(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		p := s.producer(client.ProducerOptions{BatchBytes: 100})
 		OK(s, s.topic.Configure(s.ctx, client.TopicOptions{MaxBytes: 1 << 20}))
 		Must(s.topic.Subscribe(s.ctx, "s", client.SubscriptionOptions{}))(s)
@@ -153,7 +154,7 @@ func TestFirstRefusalEndsTheProducerAndIsCountedExactly(t *testing.T) {
 }
 
 func TestRefusedAppendDoesNotFailThoseBehindIt(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		OK(s, s.topic.Configure(s.ctx, client.TopicOptions{Format: client.Decaton}))
 		good, bad := client.Record{Meta: client.Metadata{App: "a"}}, client.Record{Value: []byte{0xff}}
 		Must(s.topic.Append(s.ctx, good))(s)
@@ -173,7 +174,7 @@ func TestRefusedAppendDoesNotFailThoseBehindIt(t *testing.T) {
 }
 
 func TestBrokerLostForGoodLeavesWhatWasSentUnknown(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		p := s.producer(client.ProducerOptions{})
 		s.peer.Link().Down.Hold()
 		s.send(p, 1, 10) // two go at once, and the rest wait for their answer
@@ -190,7 +191,7 @@ func TestBrokerLostForGoodLeavesWhatWasSentUnknown(t *testing.T) {
 }
 
 func TestSendWaitsWhileTooMuchIsUnconfirmed(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		p := s.producer(client.ProducerOptions{MaxPendingBytes: 10_000})
 		s.peer.Link().Down.Hold()
 		ctx, cancel := context.WithTimeout(s.ctx, time.Second)
@@ -207,7 +208,7 @@ func TestSendWaitsWhileTooMuchIsUnconfirmed(t *testing.T) {
 }
 
 func TestCallThatIsNotSafeToRepeatReportsAnUnknownOutcome(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		sub := Must(s.topic.Subscribe(s.ctx, "s", client.SubscriptionOptions{}))(s)
 		cutSoon := func() {
 			link := s.peer.Link()
@@ -230,7 +231,7 @@ func TestCallThatIsNotSafeToRepeatReportsAnUnknownOutcome(t *testing.T) {
 }
 
 func TestClosingTheClientFailsWhatIsUnconfirmed(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		p := s.producer(client.ProducerOptions{})
 		s.peer.Link().Down.Hold()
 		s.send(p, 1, 2)
@@ -242,7 +243,7 @@ func TestClosingTheClientFailsWhatIsUnconfirmed(t *testing.T) {
 }
 
 func TestKeysPickPartitionsAndTheRestTakeTurns(t *testing.T) {
-	play(t, 4, func(s *scene) {
+	withFixture(t, 4, func(s *fixture) {
 		p := Must(s.topic.Producer(client.ProducerOptions{}))(s)
 		counts := make([]int, 4)
 		for range 40 {
@@ -269,7 +270,7 @@ func TestKeysPickPartitionsAndTheRestTakeTurns(t *testing.T) {
 }
 
 func TestGrowthReachesRunningProducersConsumersAndFollowers(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		p := s.producer(client.ProducerOptions{})
 		elsewhere := func() *client.Topic { return Must(s.Dial(client.Options{}).LookupTopic(s.ctx, "t"))(s) }
 		sub := Must(elsewhere().Subscribe(s.ctx, "s", client.SubscriptionOptions{Start: client.Latest()}))(s)
@@ -303,7 +304,7 @@ func TestGrowthReachesRunningProducersConsumersAndFollowers(t *testing.T) {
 }
 
 func TestRecordsLaneComesBeforeTheContextsAndThenTheProducers(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		p := s.producer(client.ProducerOptions{Lane: "producer"})
 		ctx := client.WithLane(s.ctx, "context")
 		OK(s, errors.Join(p.Send(ctx, client.Record{}), p.Send(ctx, client.Record{Meta: client.Metadata{Lane: "record"}}), p.Close()))
@@ -316,7 +317,7 @@ func TestRecordsLaneComesBeforeTheContextsAndThenTheProducers(t *testing.T) {
 }
 
 func TestDefaultLaneLeavesADecatonEnvelopeOne(t *testing.T) {
-	play(t, 1, func(s *scene) {
+	withFixture(t, 1, func(s *fixture) {
 		Must(s.Dial(client.Options{}).Topic(s.ctx, "tasks", client.TopicOptions{Format: client.Decaton}))(s)
 		topic := Must(s.peer.LookupTopic(s.ctx, "tasks"))(s)
 		envelope := Must(hex.DecodeString("0a110880d095ffbc3112036170701a03692d31120568656c6c6f"))(s)

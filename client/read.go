@@ -20,8 +20,9 @@ func (t *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, 
 		var u wire.Unpacker
 		for i := 0; i < len(ranges) && err == nil; i++ {
 			for rest := ranges[i]; rest.Len() > 0 && err == nil; {
-				p := t.scope.route.readPage(ctx, first+i, rest, t.client().patience())
-				if err = p.err; err == nil && !p.yield(&u, yield) {
+				p := t.scope.route.readPage(ctx, first+i, rest, t.client().newBackoff())
+				err = p.err
+				if err == nil && !p.yield(&u, yield) {
 					return
 				}
 				rest.First = p.offsets.End
@@ -69,7 +70,8 @@ func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, er
 		for err == nil {
 			select {
 			case p := <-pages:
-				if err = p.err; err == nil && !p.yield(&u, yield) {
+				err = p.err
+				if err == nil && !p.yield(&u, yield) {
 					return
 				}
 			case <-grown:
@@ -97,7 +99,8 @@ func (s scope) bounds(ctx context.Context, from, to Position) ([]Range, error) {
 	ranges := make([]Range, end-first)
 	return ranges, inParallel(len(ranges), func(i int) (err error) {
 		r := &ranges[i]
-		if r.First, err = s.route.resolve(ctx, first+i, from); err != nil || to == from {
+		r.First, err = s.route.resolve(ctx, first+i, from)
+		if err != nil || to == from {
 			return err
 		}
 		r.End, err = s.route.resolve(ctx, first+i, to)
@@ -106,21 +109,21 @@ func (s scope) bounds(ctx context.Context, from, to Position) ([]Range, error) {
 }
 
 func (r *route) resolve(ctx context.Context, partition int, p Position) (Offset, error) {
-	a := r.atLeader(ctx, partition, r.client.patience(), wire.Request{Op: wire.OpResolve, Position: p}, nil)
+	a := r.callLeader(ctx, partition, r.client.newBackoff(), wire.Request{Op: wire.OpResolve, Position: p}, nil)
 	return a.reply.Offset, a.err
 }
 
 // page is the answer to one read.
 type page struct {
 	partition int
-	offsets   Range // those wanted, of those that it holds
+	offsets   Range // the part of batches that was asked for
 	batches   *frameio.Block
 	err       error
 }
 
-// readPage waits for the first messages of want.
-func (r *route) readPage(ctx context.Context, partition int, want Range, p *patience) page {
-	a := r.atLeader(ctx, partition, p, wire.Request{Op: wire.OpRead, Range: want}, nil)
+// readPage reads from the start of want, and waits if there is nothing there yet.
+func (r *route) readPage(ctx context.Context, partition int, want Range, retry *backoff) page {
+	a := r.callLeader(ctx, partition, retry, wire.Request{Op: wire.OpRead, Range: want}, nil)
 	if a.err != nil {
 		return page{err: a.err}
 	}
@@ -139,16 +142,18 @@ func (r *route) readPage(ctx context.Context, partition int, want Range, p *pati
 	return page{partition: partition, offsets: got, batches: a.batches}
 }
 
-// follow sends on pages until it has sent an error, or ctx ends.
+// follow reads one partition from an offset on, and sends each page to pages. It
+// returns after sending an error, or when ctx ends.
 func (r *route) follow(ctx context.Context, partition int, from Offset, pages chan<- page) {
 	for {
-		p := r.readPage(ctx, partition, Range{First: from, End: UnknownOffset}, &patience{client: r.client, forever: true})
+		p := r.readPage(ctx, partition, Range{First: from, End: UnknownOffset}, &backoff{client: r.client, forever: true})
 		select {
 		case pages <- p:
 		case <-ctx.Done():
 			return
 		}
-		if from = p.offsets.End; p.err != nil {
+		from = p.offsets.End
+		if p.err != nil {
 			return
 		}
 	}

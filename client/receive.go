@@ -9,20 +9,28 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// Deliveries wait, still encoded, in a queue for each partition, and a receive
+// call decodes messages from the head of one. Three things can hold a message
+// back: a reset or an eviction that must be reported first, a lease that has run
+// out (see heartbeat.go), and a suspect delivery whose hand-over the broker has
+// not saved yet (see saveHandOver).
+
 // delivery is a prefetched frame. Consumer.mu guards it.
 type delivery struct {
 	wire.Delivery
 	block *frameio.Block
 	rest  []wire.Span // not yet handed out
-	// vetted bounds the offsets of a suspect delivery that may be handed out.
-	vetted Offset
-	users  int // its queue, and Views in progress
+	// savedEnd is the offset below which the broker has saved the hand-over of a
+	// suspect delivery. Only those messages may be handed out.
+	savedEnd Offset
+	refs     int // one for the queue, and one for each View in progress
 }
 
 var deliveries = sync.Pool{New: func() any { return new(delivery) }}
 
 func (d *delivery) release() {
-	if d.users--; d.users == 0 {
+	d.refs--
+	if d.refs == 0 {
 		d.block.Free()
 		*d = delivery{Delivery: wire.Delivery{Spans: d.Spans}}
 		deliveries.Put(d)
@@ -38,16 +46,17 @@ func (d *delivery) release() {
 func (c *Consumer) Receive(ctx context.Context) (m Message, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l, err := c.await(ctx, 1)
+	pc, err := c.await(ctx, 1)
 	if err != nil {
 		return m, err
 	}
-	t, s := l.next(1)
-	if m, err = l.unpacker.Message(t, s.First, s.Attempt); err != nil {
+	t, s := pc.next(1)
+	m, err = pc.unpacker.Message(t, s.First, s.Attempt)
+	if err != nil {
 		c.fail(err)
 		return m, err
 	}
-	l.handOut(s)
+	pc.handOut(s)
 	if c.options.Form != FormNative {
 		wire.LowerDecaton(&m, c.options.Form)
 	}
@@ -78,34 +87,35 @@ func (c *Consumer) View(ctx context.Context, buf *Buffer, f func([]Message) erro
 	return f(buf.Messages())
 }
 
-// fill copies messages into buf, or if borrowed is not nil, lends them, and
-// appends there the deliveries that it has kept for that.
+// fill waits for messages and puts them in buf. If borrowed is nil it copies their
+// bytes. Otherwise the messages point into their deliveries, which fill appends to
+// borrowed for the caller to release.
 func (c *Consumer) fill(ctx context.Context, buf *Buffer, borrowed []*delivery) ([]*delivery, error) {
 	room := buf.Reset()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l, err := c.await(ctx, room)
-	for l != nil {
-		d := l.queue[0]
+	pc, err := c.await(ctx, room)
+	for pc != nil {
+		d := pc.queue[0]
 		if borrowed != nil {
-			d.users++
+			d.refs++
 			borrowed = append(borrowed, d)
 		}
-		suspect := d.Suspect
+		isSuspect := d.Suspect
 		for more := true; more; {
-			t, s := l.next(room)
-			if err := l.unpacker.Unpack(buf, t, s, borrowed != nil); err != nil {
+			t, s := pc.next(room)
+			if err := pc.unpacker.Unpack(buf, t, s, borrowed != nil); err != nil {
 				buf.Reset()
 				c.fail(err)
 				return borrowed, err
 			}
 			room -= int(s.Len())
-			more = l.handOut(s) && room > 0
+			more = pc.handOut(s) && room > 0
 		}
-		if room == 0 || suspect {
+		if room == 0 || isSuspect {
 			break
 		}
-		l = c.pick(0)
+		pc = c.pick(0)
 	}
 	if c.options.Form != FormNative {
 		for ms := buf.Messages(); len(ms) > 0; ms = ms[1:] {
@@ -115,9 +125,10 @@ func (c *Consumer) fill(ctx context.Context, buf *Buffer, borrowed []*delivery) 
 	return borrowed, err
 }
 
-// await returns a leg with a message that may be handed out now, to a caller
-// that has room for so many. It needs c.mu, and unlocks it to wait.
-func (c *Consumer) await(ctx context.Context, room int) (*leg, error) {
+// await returns a partition with a message that may be handed out now, after
+// reporting any reset or eviction. room is how many messages the caller can take.
+// The caller holds c.mu, which is released during the wait.
+func (c *Consumer) await(ctx context.Context, room int) (*partitionConsumer, error) {
 	for {
 		err := ctx.Err()
 		switch {
@@ -126,13 +137,13 @@ func (c *Consumer) await(ctx context.Context, room int) (*leg, error) {
 			err = c.err
 		case c.resetting:
 			err = c.changed.wait(ctx, &c.mu)
-		case len(c.noticed) > 0:
-			err = c.tell(c.noticed[0])
+		case len(c.withNotices) > 0:
+			err = c.reportNotice(c.withNotices[0])
 		default:
-			if l := c.pick(room); l != nil {
-				return l, nil
+			if pc := c.pick(room); pc != nil {
+				return pc, nil
 			}
-			if err = c.stall(); err == nil {
+			if err = c.stallError(); err == nil {
 				err = c.changed.wait(ctx, &c.mu)
 			}
 		}
@@ -142,141 +153,153 @@ func (c *Consumer) await(ctx context.Context, room int) (*leg, error) {
 	}
 }
 
-// tell passes on one thing that l has to tell of. It unlocks for OnReset.
-func (c *Consumer) tell(l *leg) error {
-	if r := l.reset; r.Epoch != 0 {
-		l.reset = Reset{}
+// reportNotice reports pc's pending reset by running OnReset, or else its pending
+// eviction by returning it as an error.
+func (c *Consumer) reportNotice(pc *partitionConsumer) error {
+	if r := pc.reset; r.Epoch != 0 {
+		pc.reset = Reset{}
 		if c.options.OnReset == nil {
 			return nil
 		}
-		return c.runOnReset(l, r)
+		return c.runOnReset(pc, r)
 	}
-	c.noticed = slices.Delete(c.noticed, 0, 1)
-	if lost := l.evicted; lost.Len() > 0 {
-		l.evicted = Range{}
-		return &EvictionError{Partition: int(l.ticket.Partition), Lost: lost}
+	c.withNotices = slices.Delete(c.withNotices, 0, 1)
+	if lost := pc.evicted; lost.Len() > 0 {
+		pc.evicted = Range{}
+		return &EvictionError{Partition: int(pc.ticket.Partition), Lost: lost}
 	}
 	return nil
 }
 
-func (c *Consumer) runOnReset(l *leg, r Reset) (err error) {
-	told := false
+// runOnReset calls OnReset without c.mu, while other receive calls wait. If it
+// fails or panics, r is put back for the next receive call.
+func (c *Consumer) runOnReset(pc *partitionConsumer, r Reset) (err error) {
+	succeeded := false
 	c.resetting = true
 	c.mu.Unlock()
 	defer func() { // also if it panics
 		c.mu.Lock()
-		if c.resetting = false; !told {
-			l.reset = r.Then(l.reset)
+		c.resetting = false
+		if !succeeded {
+			pc.reset = r.Then(pc.reset)
 		}
 		c.changed.broadcast()
 	}()
 	err = c.options.OnReset(r)
-	told = err == nil
+	succeeded = err == nil
 	return err
 }
 
-func (c *Consumer) stall() error {
-	if c.stalled > 0 {
-		for _, l := range c.ownLegs() {
-			if l.stalled != nil && len(l.queue) == 0 {
-				return l.stalled
+// stallError returns the error of a stalled partition that has no messages left to
+// hand out, if there is one.
+func (c *Consumer) stallError() error {
+	if c.stalledCount > 0 {
+		for _, pc := range c.ownPartitions() {
+			if pc.stalled != nil && len(pc.queue) == 0 {
+				return pc.stalled
 			}
 		}
 	}
 	return nil
 }
 
-// pick returns the first leg with a message that may be handed out now. Given
-// room, it starts to vet that many suspects if it comes across them; given none,
-// it passes over suspects, which do not share a receive call with others.
-func (c *Consumer) pick(room int) *leg {
+// pick returns the first partition with a message that may be handed out now, or
+// nil. At a suspect delivery it starts to save the hand-over of up to room
+// messages. With a room of zero it skips suspect deliveries, which must not share
+// a receive call with other messages.
+func (c *Consumer) pick(room int) *partitionConsumer {
 	for i := 0; i < len(c.ready); i++ {
-		l := c.ready[i]
-		if len(l.queue) == 0 {
-			l.listed = false
+		pc := c.ready[i]
+		if len(pc.queue) == 0 {
+			pc.inReady = false
 			c.ready = slices.Delete(c.ready, i, i+1)
 			i--
 			continue
 		}
-		switch d := l.queue[0]; {
-		case !l.link.conn.leased(c.client.now()):
-		case !d.Suspect || room > 0 && d.rest[0].First < d.vetted:
-			return l
-		case room > 0 && c.vetting == nil:
-			l.vet(d, room)
+		switch d := pc.queue[0]; {
+		case !pc.attachment.conn.leased(c.client.now()):
+		case !d.Suspect || room > 0 && d.rest[0].First < d.savedEnd:
+			return pc
+		case room > 0 && c.suspect == nil:
+			pc.saveHandOver(d, room)
 		}
 	}
 	return nil
 }
 
-// next returns at most room messages from the head of the queue.
-func (l *leg) next(room int) (wire.Ticket, wire.Span) {
-	d := l.queue[0]
-	t, s := l.ticket, d.rest[0]
+// next returns the ticket and the span of at most room messages at the head of the
+// queue, and leaves them there.
+func (pc *partitionConsumer) next(room int) (wire.Ticket, wire.Span) {
+	d := pc.queue[0]
+	t, s := pc.ticket, d.rest[0]
 	t.Pass, s.End = d.Pass, s.First+Offset(min(s.Len(), uint64(room)))
 	if d.Suspect {
-		s.End = min(s.End, d.vetted)
+		s.End = min(s.End, d.savedEnd)
 	}
 	return t, s
 }
 
-// handOut takes s, from next, off the queue. It reports whether the same
-// delivery has more that may follow.
-func (l *leg) handOut(s wire.Span) (more bool) {
-	c, d := l.consumer, l.queue[0]
-	l.handedOut(d.Pass, s)
-	if d.rest[0].First = s.End; d.rest[0].Len() == 0 {
+// handOut removes s, which next returned, from the queue. It reports whether the
+// same delivery has more messages that may be handed out now.
+func (pc *partitionConsumer) handOut(s wire.Span) (more bool) {
+	c, d := pc.consumer, pc.queue[0]
+	pc.handedOut(d.Pass, s)
+	d.rest[0].First = s.End
+	if d.rest[0].Len() == 0 {
 		d.rest = d.rest[1:]
 	}
-	if d.Suspect && s.End == d.vetted {
-		c.vetting = nil
+	if d.Suspect && s.End == d.savedEnd {
+		c.suspect = nil
 		c.changed.broadcast()
 	}
 	if len(d.rest) > 0 {
-		return !d.Suspect || s.End < d.vetted
+		return !d.Suspect || s.End < d.savedEnd
 	}
 
 	d.release()
-	l.queue[0] = nil
-	if len(l.queue) == 1 {
-		l.queue = l.queue[:0] // which keeps its room, for a consumer that keeps up
+	pc.queue[0] = nil
+	if len(pc.queue) == 1 {
+		pc.queue = pc.queue[:0] // keep the capacity, so that the next delivery allocates nothing
 	} else {
-		l.queue = l.queue[1:]
-		l.unpacker.Load(l.queue[0].Batches)
+		pc.queue = pc.queue[1:]
+		pc.unpacker.Load(pc.queue[0].Batches)
 	}
-	if len(c.ready) > 1 { // the next partition's turn
-		i := slices.Index(c.ready, l)
-		c.ready = append(slices.Delete(c.ready, i, i+1), l)
+	if len(c.ready) > 1 { // go to the back, so that no partition starves
+		i := slices.Index(c.ready, pc)
+		c.ready = append(slices.Delete(c.ready, i, i+1), pc)
 	}
 	return false
 }
 
-// vet has the broker save the hand-over of d's next n messages. An earlier holder
-// died with them, and if they kill this process too, the attempt must count.
-func (l *leg) vet(d *delivery, n int) {
-	c, link := l.consumer, l.link
+// saveHandOver reports d's next n messages as handed out, and has the broker save
+// that before the application sees them. d is suspect: a consumer died while it
+// held these messages. If they kill this process too, the attempt must count, or
+// they would never reach the dead-letter topic.
+func (pc *partitionConsumer) saveHandOver(d *delivery, n int) {
+	c, attached := pc.consumer, pc.attachment
 	var end Offset
 	for _, s := range d.rest {
 		take := min(s.Len(), uint64(n))
-		if end, n = s.First+Offset(take), n-int(take); n == 0 {
+		end, n = s.First+Offset(take), n-int(take)
+		if n == 0 {
 			break
 		}
 	}
-	c.vetting = d
-	l.mark(d.Pass, end)
-	l.flush()
-	epoch := l.ticket.Epoch
+	c.suspect = d
+	pc.recordHandOver(d.Pass, end)
+	pc.flush()
+	epoch := pc.ticket.Epoch
 	// If the request cannot be sent, the connection is ending, and the queue with it.
-	_ = link.conn.begin(l.request(wire.OpSyncSubscription), &exchange{answered: func(a answer) {
+	_ = attached.conn.start(pc.request(wire.OpSyncSubscription), &exchange{answered: func(a answer) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		switch {
-		case l.link != link || l.ticket.Epoch != epoch || c.vetting != d:
+		case pc.attachment != attached || pc.ticket.Epoch != epoch || c.suspect != d:
 		case a.err == nil:
-			d.vetted = end
+			d.savedEnd = end
 			c.changed.broadcast()
 		case transient(a.err):
-			l.leave(a.err)
+			pc.detach(a.err)
 		default:
 			c.fail(a.err)
 		}

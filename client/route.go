@@ -13,20 +13,24 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// In a cluster each partition is served by its leader, which can change at any
+// time. The client caches each topic's map, sends requests where the map says, and
+// corrects the map from refusals, from notices, and by asking again.
+
 // refreshTimeout is how long one node gets to produce a map.
 const refreshTimeout = time.Second
 
 // route is what the client knows of one topic's partitions.
 type route struct {
-	client      *Client
-	name        string
-	current     atomic.Pointer[wire.TopicMap] // never changed in place
-	formatHeard atomic.Pointer[Format]
+	client       *Client
+	name         string
+	current      atomic.Pointer[wire.TopicMap] // never changed in place
+	cachedFormat atomic.Pointer[Format]
 
-	mu         sync.Mutex // guards the rest, and changes to current
-	refreshing chan struct{}
+	mu         sync.Mutex    // guards the rest, and changes to current
+	refreshing chan struct{} // closed when the refresh in progress ends; nil if there is none
 	watchers   map[*func()]struct{}
-	appender   *Producer // behind Topic.Append
+	appender   *Producer // the producer behind Topic.Append
 }
 
 func (c *Client) route(topic string) *route {
@@ -41,9 +45,10 @@ func (c *Client) route(topic string) *route {
 	return r
 }
 
-// askForMap sends a request whose reply has a topic's map, and goes by that map.
-func (c *Client) askForMap(ctx context.Context, req *wire.Request) (*route, TopicMap, error) {
-	reply, err := c.ask(ctx, req)
+// callForMap sends a request whose reply has a topic's map, and updates the
+// topic's route from it.
+func (c *Client) callForMap(ctx context.Context, req *wire.Request) (*route, TopicMap, error) {
+	reply, err := c.call(ctx, req)
 	if err != nil {
 		return nil, TopicMap{}, err
 	}
@@ -56,19 +61,20 @@ func (c *Client) askForMap(ctx context.Context, req *wire.Request) (*route, Topi
 	return r, m, nil
 }
 
-// format returns the topic's format as last heard, and asks if it never was.
+// format returns the topic's format from the cache, or from the broker the first
+// time.
 func (r *route) format(ctx context.Context) (Format, error) {
-	if f := r.formatHeard.Load(); f != nil {
+	if f := r.cachedFormat.Load(); f != nil {
 		return *f, nil
 	}
-	reply, err := r.client.ask(ctx, &wire.Request{Op: wire.OpTopicOptions, Topic: r.name})
+	reply, err := r.client.call(ctx, &wire.Request{Op: wire.OpTopicOptions, Topic: r.name})
 	if err == nil {
 		r.setFormat(reply.TopicOptions.Format)
 	}
 	return reply.TopicOptions.Format, err
 }
 
-func (r *route) setFormat(f Format) { r.formatHeard.Store(&f) }
+func (r *route) setFormat(f Format) { r.cachedFormat.Store(&f) }
 
 func (r *route) partitions() int { return len(r.current.Load().Partitions) }
 
@@ -80,8 +86,9 @@ func (r *route) address(partition int) string {
 	return ""
 }
 
-// update goes by m from now on, unless that would take partitions away on the
-// word of a node that is behind.
+// update replaces the cached map with m, and acts on new partitions and new
+// leaders. It ignores an older map with fewer partitions, which comes from a node
+// that is behind.
 func (r *route) update(m *wire.TopicMap) {
 	r.mu.Lock()
 	old := r.current.Load()
@@ -100,9 +107,9 @@ func (r *route) update(m *wire.TopicMap) {
 	}
 	if !slices.EqualFunc(m.Partitions, old.Partitions, func(a, b Placement) bool { return a.Leader.Addr == b.Leader.Addr }) {
 		for _, p := range m.Partitions {
-			r.client.learn(p.Leader)
+			r.client.addAddrs(p.Leader)
 		}
-		r.client.spawn(r.followLeaders)
+		r.client.spawn(r.abandonFormerLeaders)
 	}
 }
 
@@ -118,8 +125,9 @@ func (r *route) watch(grown func()) (stop func()) {
 	}
 }
 
-// learn remembers nodes to ask when the seeds are gone.
-func (c *Client) learn(nodes ...wire.Node) {
+// addAddrs remembers the addresses of nodes, so that the client can go on when
+// those given to Dial are gone.
+func (c *Client) addAddrs(nodes ...wire.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, node := range nodes {
@@ -129,9 +137,10 @@ func (c *Client) learn(nodes ...wire.Node) {
 	}
 }
 
-// followLeaders ends the exchanges that are with a former leader, which may be
-// in no state to end them itself. Their owners begin again.
-func (r *route) followLeaders() {
+// abandonFormerLeaders ends the exchanges with nodes that have stopped leading
+// their partition, since such a node may be down or cut off. The exchanges' owners
+// then retry at the new leader.
+func (r *route) abandonFormerLeaders() {
 	for _, conn := range r.client.connections() {
 		for _, x := range conn.all() {
 			if x.route != r {
@@ -167,13 +176,14 @@ func (r *route) refresh(ctx context.Context) {
 	}
 }
 
-// fetch has nobody to tell of a failure: the try that follows it will fail too.
+// fetch asks for the map and updates the route. It reports no error, because the
+// request that is retried next will meet the same failure.
 func (r *route) fetch() {
 	c := r.client
-	ctx, cancel := context.WithTimeout(c.life, refreshTimeout)
+	ctx, cancel := context.WithTimeout(c.lifetime, refreshTimeout)
 	defer cancel()
 	c.mu.Lock()
-	home := c.addrs[c.home]
+	preferred := c.addrs[c.preferred]
 	c.mu.Unlock()
 	var reply wire.Reply
 	conn, err := c.connect(ctx, "")
@@ -185,13 +195,14 @@ func (r *route) fetch() {
 	}
 	// A node that knows of no leader may be the one that is cut off.
 	if err != nil || reply.Map == nil || slices.ContainsFunc(reply.Map.Partitions, leaderless) {
-		c.leaveHome(home)
+		c.avoidAddr(preferred)
 	}
 }
 
 func leaderless(p Placement) bool { return len(p.Replicas) > 0 && p.Leader.Addr == "" }
 
-// reroute learns what it can from a transient failure on a partition.
+// reroute corrects the map after a transient failure on a partition: from the
+// leader that the error names, or else by asking for the map.
 func (r *route) reroute(ctx context.Context, partition int, err error) {
 	hint, _ := errors.AsType[*NotLeaderError](err)
 	m := *r.current.Load()
@@ -205,9 +216,10 @@ func (r *route) reroute(ctx context.Context, partition int, err error) {
 	}
 }
 
-// atLeader sends req to a partition's leader until it is answered, or p gives
-// up. For each try, prepare may change req, and give the exchange a stream.
-func (r *route) atLeader(ctx context.Context, partition int, p *patience, req wire.Request, prepare func(*conn, *wire.Request, *exchange)) answer {
+// callLeader sends req to a partition's leader until it is answered, or retry
+// gives up. If prepare is set it runs before each try, and may change req and give
+// the exchange a stream.
+func (r *route) callLeader(ctx context.Context, partition int, retry *backoff, req wire.Request, prepare func(*conn, *wire.Request, *exchange)) answer {
 	req.Topic, req.Partition = r.name, &partition
 	for {
 		x := &exchange{route: r, partition: partition, address: r.address(partition)}
@@ -220,16 +232,18 @@ func (r *route) atLeader(ctx context.Context, partition int, p *patience, req wi
 			}
 			a = conn.await(ctx, &req, x)
 		}
-		if again, err := r.recover(ctx, partition, p, a.err); !again {
+		again, err := r.prepareRetry(ctx, partition, retry, a.err)
+		if !again {
 			a.err = err
 			return a
 		}
 	}
 }
 
-// recover is patience.wait for a failure on a partition.
-func (r *route) recover(ctx context.Context, partition int, p *patience, err error) (again bool, _ error) {
-	again, end := p.wait(ctx, err)
+// prepareRetry is backoff.wait for a request to a partition's leader. It also
+// corrects the map before another try.
+func (r *route) prepareRetry(ctx context.Context, partition int, retry *backoff, err error) (again bool, _ error) {
+	again, end := retry.wait(ctx, err)
 	if again {
 		r.reroute(ctx, partition, err)
 	}
@@ -250,7 +264,8 @@ func (s scope) partitions() (first, end int) {
 	return 0, s.route.partitions()
 }
 
-// single returns the scope's one partition, which the thing described needs.
+// single returns the scope's partition, or an error if it has several. what names
+// the operation for that error.
 func (s scope) single(what string) (int, error) {
 	first, end := s.partitions()
 	if end-first > 1 {
@@ -264,7 +279,8 @@ func (s scope) check(ctx context.Context) error {
 	if s.only == nil || 0 <= *s.only && *s.only < s.route.partitions() {
 		return nil
 	}
-	if s.route.refresh(ctx); *s.only < 0 || *s.only >= s.route.partitions() {
+	s.route.refresh(ctx)
+	if *s.only < 0 || *s.only >= s.route.partitions() {
 		return fmt.Errorf("partition %d of topic %q: %w", *s.only, s.route.name, ErrNotFound)
 	}
 	return nil

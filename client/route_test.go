@@ -87,7 +87,7 @@ func (c *fakeCluster) dial(_ context.Context, node string) (net.Conn, error) {
 	return near, nil
 }
 
-func say[T *wire.Hello | *wire.Reply | *wire.Fault](conn net.Conn, kind wire.FrameKind, id uint32, v T) {
+func writeFrame[T *wire.Hello | *wire.Reply | *wire.Fault](conn net.Conn, kind wire.FrameKind, id uint32, v T) {
 	body, _ := wire.EncodeBody(kind, v)
 	_, _ = conn.Write(wire.AppendFrame(nil, kind, id, body))
 }
@@ -97,13 +97,13 @@ func (c *fakeCluster) refuse(conn net.Conn, id uint32) {
 	if c.hints {
 		refusal.Leader = wire.Node{Name: c.leader, Addr: c.leader}
 	}
-	say(conn, wire.FrameEnd, id, wire.NewFault(refusal))
+	writeFrame(conn, wire.FrameEnd, id, wire.NewFault(refusal))
 }
 
 func (c *fakeCluster) handle(node string, conn net.Conn, f Frame) {
 	switch f.Kind {
 	case wire.FrameHello:
-		say(conn, wire.FrameHello, 0, &wire.Hello{Protocol: wire.Protocol, Features: wire.Features(), Lease: 3 * time.Second})
+		writeFrame(conn, wire.FrameHello, 0, &wire.Hello{Protocol: wire.Protocol, Features: wire.Features(), Lease: 3 * time.Second})
 	case wire.FramePing:
 		_, _ = conn.Write(wire.AppendPong(nil, c.lease))
 	case wire.FrameCancel:
@@ -111,7 +111,8 @@ func (c *fakeCluster) handle(node string, conn net.Conn, f Frame) {
 	case wire.FramePublish:
 		s := c.last()
 		x, _ := Must(wire.ParseBatch(f.Body))(c.t).Extensions()
-		if s.sequences = append(s.sequences, x.Sequence); c.confirm {
+		s.sequences = append(s.sequences, x.Sequence)
+		if c.confirm {
 			_, _ = conn.Write(wire.AppendStored(nil, f.ID, wire.Appended{}))
 		}
 	case wire.FrameRequest:
@@ -124,7 +125,7 @@ func (c *fakeCluster) handle(node string, conn net.Conn, f Frame) {
 			}
 			c.streams = append(c.streams, &fakeStream{node: node, conn: conn, id: f.ID, request: req})
 		}
-		say(conn, wire.FrameReply, f.ID, &wire.Reply{
+		writeFrame(conn, wire.FrameReply, f.ID, &wire.Reply{
 			Map:      &wire.TopicMap{Name: "t", Epoch: 5, Partitions: []wire.Placement{{Leader: wire.Node{Addr: c.leader}}}},
 			Attached: wire.Attached{Notify: true, Place: wire.Place{Incarnation: 9, Epoch: 4, Standing: 2}},
 		})
@@ -146,16 +147,16 @@ func (c *fakeCluster) consumer(seeds string) *client.Consumer {
 	return Must(sub.Attach(c.t.Context(), client.ConsumerOptions{}))(c.t)
 }
 
-// handovers are the ways in which "b" can take over from "a".
-var handovers = map[string]func(*fakeCluster){
+// leaderChanges are the ways in which "b" can take over from "a".
+var leaderChanges = map[string]func(*fakeCluster){
 	"refused":             func(c *fakeCluster) { c.refuse(c.last().conn, c.last().id) },
 	"refused with a hint": func(c *fakeCluster) { c.hints = true; c.refuse(c.last().conn, c.last().id) },
 	"dead":                func(c *fakeCluster) { c.stop("a") },
 	"frozen":              func(c *fakeCluster) { c.links["a"][0].Hold() },
 }
 
-func eachHandover(t *testing.T, test func(t *testing.T, c *fakeCluster, handOver func())) {
-	for name, handover := range handovers {
+func eachLeaderChange(t *testing.T, test func(t *testing.T, c *fakeCluster, changeLeader func())) {
+	for name, handover := range leaderChanges {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c := newFakeCluster(t)
@@ -173,14 +174,14 @@ func eachHandover(t *testing.T, test func(t *testing.T, c *fakeCluster, handOver
 }
 
 func TestProducerResendsToTheNewLeaderUnderTheSameSequences(t *testing.T) {
-	eachHandover(t, func(t *testing.T, c *fakeCluster, handOver func()) {
+	eachLeaderChange(t, func(t *testing.T, c *fakeCluster, changeLeader func()) {
 		p := Must(c.topic("a,b").Producer(client.ProducerOptions{BatchBytes: 1}))(t)
 		Must(p.Append(t.Context(), client.Record{}))(t)
 		c.with(func() { c.confirm = false })
 		for range 3 {
 			OK(t, p.Send(t.Context(), client.Record{}))
 		}
-		handOver()
+		changeLeader()
 		OK(t, p.Flush(t.Context()))
 		c.with(func() {
 			was, now := c.streams[0], c.last()
@@ -193,10 +194,10 @@ func TestProducerResendsToTheNewLeaderUnderTheSameSequences(t *testing.T) {
 }
 
 func TestConsumerAttachesToTheNewLeaderFromWhereItWas(t *testing.T) {
-	eachHandover(t, func(t *testing.T, c *fakeCluster, handOver func()) {
+	eachLeaderChange(t, func(t *testing.T, c *fakeCluster, changeLeader func()) {
 		consumer := c.consumer("a,b")
 		c.with(c.deliver)
-		handOver()
+		changeLeader()
 		Equal(t, "left from the old leader", TakeAll(t, consumer), nil)
 		c.with(func() {
 			Equal(t, "presented", c.last().request.Attach.Last, wire.Place{Incarnation: 9, Epoch: 4, Standing: 2})

@@ -41,7 +41,7 @@ func (s *Subscription) request(op wire.Op) *wire.Request {
 }
 
 func (s *Subscription) do(ctx context.Context, req *wire.Request) error {
-	_, err := s.client().ask(ctx, req)
+	_, err := s.client().call(ctx, req)
 	return err
 }
 
@@ -89,7 +89,7 @@ func (s *Subscription) Sync(ctx context.Context) error {
 }
 
 func (s *Subscription) syncPartition(ctx context.Context, partition int) error {
-	return s.scope.route.atLeader(ctx, partition, s.client().patience(), *s.request(wire.OpSyncSubscription), nil).err
+	return s.scope.route.callLeader(ctx, partition, s.client().newBackoff(), *s.request(wire.OpSyncSubscription), nil).err
 }
 
 // Seek moves the subscription to a position, under a new epoch. Once it has
@@ -127,11 +127,11 @@ func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult,
 func (s *Subscription) SeekEach(ctx context.Context, o SeekOptions) ([]SeekResult, error) {
 	req := s.request(wire.OpSeek)
 	req.Seek = o
-	ask := s.client().askOnce
+	call := s.client().callOnce
 	if o.DryRun {
-		ask = s.client().ask
+		call = s.client().call
 	}
-	reply, err := ask(ctx, req)
+	reply, err := call(ctx, req)
 	if err != nil && len(reply.Seeks) > 0 && !o.DryRun {
 		partial := &PartialError{Err: err}
 		for _, r := range reply.Seeks {
@@ -144,21 +144,21 @@ func (s *Subscription) SeekEach(ctx context.Context, o SeekOptions) ([]SeekResul
 
 // History returns each partition's latest seeks, oldest first.
 func (s *Subscription) History(ctx context.Context) ([][]SeekRecord, error) {
-	reply, err := s.client().ask(ctx, s.request(wire.OpHistory))
+	reply, err := s.client().call(ctx, s.request(wire.OpHistory))
 	return reply.History, err
 }
 
 // Stats counts the unacked messages of all the handle's partitions. Its Epoch is
 // the highest among them.
 func (s *Subscription) Stats(ctx context.Context) (SubscriptionStats, error) {
-	reply, err := s.client().ask(ctx, s.request(wire.OpSubscriptionStats))
+	reply, err := s.client().call(ctx, s.request(wire.OpSubscriptionStats))
 	return reply.Stats, err
 }
 
-// Describe says all there is to say about each partition. If some are down it
-// returns the rest beside an error.
+// Describe returns the subscription's full state on each partition. If some are
+// down it returns the rest beside an error.
 func (s *Subscription) Describe(ctx context.Context) ([]SubscriptionInfo, error) {
-	reply, err := s.client().ask(ctx, s.request(wire.OpDescribe))
+	reply, err := s.client().call(ctx, s.request(wire.OpDescribe))
 	return reply.Subscriptions, err
 }
 
@@ -166,13 +166,13 @@ func (s *Subscription) Describe(ctx context.Context) ([]SubscriptionInfo, error)
 func (s *Subscription) Skip(ctx context.Context, r Range) error {
 	req := s.request(wire.OpSkip)
 	req.Range = r
-	_, err := s.client().askOnce(ctx, req)
+	_, err := s.client().callOnce(ctx, req)
 	return err
 }
 
 // Redrive has the subscription's dead letters delivered again, to it alone.
 func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
-	reply, err := s.client().askOnce(ctx, s.request(wire.OpRedrive))
+	reply, err := s.client().callOnce(ctx, s.request(wire.OpRedrive))
 	return reply.Count, err
 }
 
@@ -203,6 +203,6 @@ func (s *Subscription) endLane(ctx context.Context, op wire.Op, lane string, to 
 	}
 	req := s.request(op)
 	req.Lane, req.Disposal = lane, to
-	_, err := s.client().askOnce(ctx, req)
+	_, err := s.client().callOnce(ctx, req)
 	return err
 }

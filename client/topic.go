@@ -25,7 +25,7 @@ func (t *Topic) Partition(n int) *Topic { return &Topic{scope{t.scope.route, &n}
 
 // Map asks for the topic's partitions and where they are.
 func (t *Topic) Map(ctx context.Context) (TopicMap, error) {
-	_, m, err := t.client().askForMap(ctx, t.scope.request(wire.OpTopicMap))
+	_, m, err := t.client().callForMap(ctx, t.scope.request(wire.OpTopicMap))
 	return m, err
 }
 
@@ -41,14 +41,14 @@ func (t *Topic) Grow(ctx context.Context, add int, on ...string) (TopicMap, erro
 		return m, err
 	}
 	req := t.scope.request(wire.OpGrowTopic)
-	req.Layout = Layout{Partitions: len(m.Partitions) + add, On: on} // a total is safe to repeat
-	_, m, err = t.client().askForMap(ctx, req)
+	req.Layout = Layout{Partitions: len(m.Partitions) + add, On: on} // a total, unlike an increment, is safe to repeat
+	_, m, err = t.client().callForMap(ctx, req)
 	return m, err
 }
 
 // Options returns the stored options, which all partitions share.
 func (t *Topic) Options(ctx context.Context) (TopicOptions, error) {
-	reply, err := t.client().ask(ctx, t.scope.request(wire.OpTopicOptions))
+	reply, err := t.client().call(ctx, t.scope.request(wire.OpTopicOptions))
 	return reply.TopicOptions, err
 }
 
@@ -59,7 +59,7 @@ func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
 	}
 	req := t.scope.request(wire.OpConfigureTopic)
 	req.TopicOptions = o
-	_, err := t.client().ask(ctx, req)
+	_, err := t.client().call(ctx, req)
 	if err == nil {
 		t.scope.route.setFormat(o.Format)
 	}
@@ -68,7 +68,7 @@ func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
 
 // Stats describes each partition. If some are down it returns the rest beside an error.
 func (t *Topic) Stats(ctx context.Context) ([]TopicStats, error) {
-	reply, err := t.client().ask(ctx, t.scope.request(wire.OpTopicStats))
+	reply, err := t.client().call(ctx, t.scope.request(wire.OpTopicStats))
 	return reply.TopicStats, err
 }
 
@@ -88,7 +88,7 @@ func (t *Topic) LastSequence(ctx context.Context, producer string) (sequence uin
 	if err = cmp.Or(err, wire.CheckName("producer", producer)); err != nil {
 		return 0, false, err
 	}
-	a := t.scope.route.atLeader(ctx, partition, t.client().patience(), wire.Request{Op: wire.OpLastSequence, Producer: producer}, nil)
+	a := t.scope.route.callLeader(ctx, partition, t.client().newBackoff(), wire.Request{Op: wire.OpLastSequence, Producer: producer}, nil)
 	if a.reply.Sequence == nil {
 		return 0, false, a.err
 	}
@@ -114,7 +114,7 @@ func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (
 	r.mu.Lock()
 	if r.appender == nil {
 		r.appender = newProducer(scope{route: r}, ProducerOptions{})
-		r.appender.forgiving = true
+		r.appender.independentBatches = true
 	}
 	appender := r.appender
 	r.mu.Unlock()
@@ -142,8 +142,9 @@ func (t *Topic) openSubscription(ctx context.Context, op wire.Op, name string, o
 	s := &Subscription{t.scope, name}
 	req := s.request(op)
 	req.SubscriptionOptions = o
-	// That some partitions have figures for it proves that it exists.
-	if reply, err := t.client().ask(ctx, req); err != nil && reply.Stats.Epoch == 0 {
+	// An error beside statistics means that only some partitions are down, and the
+	// others have shown that the subscription exists.
+	if reply, err := t.client().call(ctx, req); err != nil && reply.Stats.Epoch == 0 {
 		return nil, err
 	}
 	return s, nil
@@ -151,7 +152,7 @@ func (t *Topic) openSubscription(ctx context.Context, op wire.Op, name string, o
 
 // Subscriptions returns the names of the topic's subscriptions, sorted.
 func (t *Topic) Subscriptions(ctx context.Context) ([]string, error) {
-	reply, err := t.client().ask(ctx, t.scope.request(wire.OpListSubscriptions))
+	reply, err := t.client().call(ctx, t.scope.request(wire.OpListSubscriptions))
 	return reply.Names, err
 }
 
@@ -160,6 +161,6 @@ func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
 	if err := wire.CheckName("subscription", name); err != nil {
 		return err
 	}
-	_, err := t.client().askOnce(ctx, (&Subscription{t.scope, name}).request(wire.OpDeleteSubscription))
+	_, err := t.client().callOnce(ctx, (&Subscription{t.scope, name}).request(wire.OpDeleteSubscription))
 	return err
 }

@@ -45,14 +45,14 @@ func (c *Consumer) Work(ctx context.Context, o WorkOptions, handle func(ctx cont
 	}
 	p := &pool{
 		consumer: c, options: o, handle: handle,
-		turn:     make(chan struct{}, 1),
-		slots:    make(chan struct{}, 16*o.Workers),
-		contexts: make(map[int32]epochContext),
-		keys:     make(map[string][]job),
+		receiving: make(chan struct{}, 1),
+		slots:     make(chan struct{}, 16*o.Workers),
+		contexts:  make(map[int32]epochContext),
+		keys:      make(map[string][]job),
 	}
 	working, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	handling, finish := outlast(working, o.Grace)
+	handling, finish := withGrace(working, o.Grace)
 	defer finish()
 	var workers sync.WaitGroup
 	for range o.Workers {
@@ -62,8 +62,8 @@ func (c *Consumer) Work(ctx context.Context, o WorkOptions, handle func(ctx cont
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, l := range c.ownLegs() {
-		delete(l.handlers, p)
+	for _, pc := range c.ownPartitions() {
+		delete(pc.handlers, p)
 	}
 	if err := ctx.Err(); err != nil {
 		return err
@@ -71,15 +71,16 @@ func (c *Consumer) Work(ctx context.Context, o WorkOptions, handle func(ctx cont
 	return context.Cause(working)
 }
 
-// outlast returns a context that ends a while after parent does, with its cause.
-func outlast(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
-	if by == 0 {
+// withGrace returns a context that ends grace after parent does, with parent's
+// cause.
+func withGrace(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	if grace == 0 {
 		return context.WithCancel(parent)
 	}
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
 	context.AfterFunc(parent, func() {
 		select {
-		case <-time.After(by):
+		case <-time.After(grace):
 			cancel(context.Cause(parent))
 		case <-ctx.Done():
 		}
@@ -87,15 +88,17 @@ func outlast(parent context.Context, by time.Duration) (context.Context, context
 	return ctx, func() { cancel(nil) }
 }
 
-// pool is one call of Work. Its workers take turns to receive.
+// pool is the state of one call of Work. One worker at a time receives. If another
+// worker is handling the message's key, the message is queued for that worker,
+// which keeps each key in order without holding up the others.
 type pool struct {
 	consumer *Consumer
 	options  WorkOptions
 	handle   func(context.Context, Message) error
 
-	turn     chan struct{}          // held by the worker that is receiving; guards contexts
-	contexts map[int32]epochContext // by partition
-	slots    chan struct{}          // one for each job that waits in keys
+	receiving chan struct{}          // held by the worker that is receiving; guards contexts
+	contexts  map[int32]epochContext // by partition
+	slots     chan struct{}          // a semaphore that bounds the jobs waiting in keys
 
 	mu   sync.Mutex
 	keys map[string][]job // for each key that is being handled, what waits behind it
@@ -119,15 +122,16 @@ func (p *pool) work(ctx, handling context.Context) error {
 		if err != nil {
 			return err
 		}
-		key := p.orderOf(&j.message)
-		for more := true; more; j, more = p.after(key) {
+		key := p.orderingKey(&j.message)
+		for more := true; more; j, more = p.nextJob(key) {
 			p.run(ctx, j)
 		}
 	}
 }
 
-// orderOf returns the key by which m must wait its turn, if there is one.
-func (p *pool) orderOf(m *Message) string {
+// orderingKey returns the key within which m must be handled in order, or "" if it
+// needs no ordering beyond what a single worker gives.
+func (p *pool) orderingKey(m *Message) string {
 	if p.options.Workers == 1 {
 		return ""
 	}
@@ -137,8 +141,8 @@ func (p *pool) orderOf(m *Message) string {
 // receive returns the next job whose key is free, and leaves the others to the
 // workers that have their keys.
 func (p *pool) receive(ctx, handling context.Context) (job, error) {
-	p.turn <- struct{}{} // whoever has it lets go when ctx ends
-	defer func() { <-p.turn }()
+	p.receiving <- struct{}{} // needs no select: the holder returns when ctx ends
+	defer func() { <-p.receiving }()
 	for {
 		m, err := p.consumer.Receive(ctx)
 		if _, notice := errors.AsType[*EvictionError](err); notice {
@@ -147,11 +151,11 @@ func (p *pool) receive(ctx, handling context.Context) (job, error) {
 		} else if err != nil {
 			return job{}, err
 		}
-		j, key := job{p.contextOf(handling, m.Receipt), m}, p.orderOf(&m)
+		j, key := job{p.contextOf(handling, m.Receipt), m}, p.orderingKey(&m)
 		if key == "" {
 			return j, nil
 		}
-		p.slots <- struct{}{} // the workers with a key's jobs free them, even after ctx ends
+		p.slots <- struct{}{} // needs no select: workers drain their keys even after ctx ends
 		p.mu.Lock()
 		waiting, taken := p.keys[key]
 		if taken {
@@ -166,8 +170,9 @@ func (p *pool) receive(ctx, handling context.Context) (job, error) {
 	}
 }
 
-// after returns the next job with a key, or else frees the key.
-func (p *pool) after(key string) (job, bool) {
+// nextJob returns the next job that waits for key, or frees the key if there is
+// none.
+func (p *pool) nextJob(key string) (job, bool) {
 	if key == "" {
 		return job{}, false
 	}
@@ -183,7 +188,8 @@ func (p *pool) after(key string) (job, bool) {
 	return waiting[0], true
 }
 
-// contextOf returns a context that ends when r stops counting.
+// contextOf returns the context for r's handler, which is cancelled when r's epoch
+// or attachment ends.
 func (p *pool) contextOf(parent context.Context, r Receipt) context.Context {
 	t, _ := wire.OpenReceipt(r)
 	t.Pass = wire.AnyPass
@@ -195,21 +201,22 @@ func (p *pool) contextOf(parent context.Context, r Receipt) context.Context {
 	c := p.consumer
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch l := c.issuer(t); {
-	case l.stale(t):
+	switch pc := c.issuer(t); {
+	case pc.stale(t):
 		cancel(ErrStaleEpoch)
-	case l.ticket != t:
-		cancel(l.left)
-	case l.handlers == nil:
-		l.handlers = map[*pool]context.CancelCauseFunc{p: cancel}
+	case pc.ticket != t:
+		cancel(pc.detachCause)
+	case pc.handlers == nil:
+		pc.handlers = map[*pool]context.CancelCauseFunc{p: cancel}
 	default:
-		l.handlers[p] = cancel
+		pc.handlers[p] = cancel
 	}
 	return ctx
 }
 
-// run has no use for the errors of settling. A stale receipt needs none, and the
-// next receive call tells of a consumer that has ended.
+// run handles one message and settles it. It ignores the errors of settling: a
+// stale receipt needs no settling, and if the consumer has ended the next receive
+// call says so.
 func (p *pool) run(working context.Context, j job) {
 	c, m, ctx := p.consumer, &j.message, j.ctx
 	if working.Err() != nil || ctx.Err() != nil {

@@ -1,0 +1,218 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/reel/reel/wire"
+)
+
+// drainGrace is how long the application gets to settle what it holds, once its
+// broker has begun to shut down.
+const drainGrace = 2 * time.Second
+
+var errDraining = fmt.Errorf("broker is %w: it is shutting down", ErrUnavailable)
+
+// attachment is the stream on which one partition delivers to a consumer, over one
+// connection. Consumer.mu guards the fields that change. Its stream methods run
+// under conn.handling, and must not block.
+type attachment struct {
+	owner       *partitionConsumer
+	conn        *conn
+	exchange    *exchange
+	sessionTurn uint32
+
+	tries         int           // failed tries before it opened; 0 once it has delivered or lasted a second
+	since         time.Duration // when it opened
+	settlesAtOpen uint64        // owner.settles when it opened
+	flushQueued   bool          // in conn.unflushed
+	draining      bool
+	grace         *time.Timer // ends a drain after drainGrace
+}
+
+// unsynced reports whether acks were made on a that are not known to be durable.
+func (a *attachment) unsynced() bool { return a.owner.settles > max(a.owner.synced, a.settlesAtOpen) }
+
+// opened makes a the partition's current attachment, and checks whether a seek
+// happened while there was none.
+func (a *attachment) opened(reply *wire.Reply) {
+	pc, c, current := a.owner, a.owner.consumer, reply.Attached
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pc.attachment, pc.recentAckLoss = a, false
+	a.since, a.settlesAtOpen = c.client.now(), pc.settles
+	pc.ticket.Attachment, pc.ticket.Epoch = uint64(c.id)<<32|uint64(a.sessionTurn), current.Epoch
+	if pc.incarnation != current.Incarnation {
+		pc.incarnation, pc.incarnationTurn = current.Incarnation, a.sessionTurn
+	}
+	pc.lastSeen.Standing = current.Standing
+	switch last := pc.lastSeen; {
+	case last.Epoch == 0 || last.Epoch == current.Epoch && (last.Incarnation == 0 || last.Incarnation == current.Incarnation):
+		// This is the first attach, or nothing was missed.
+		pc.lastSeen = current.Place
+	case !current.Notify:
+		// A seek was missed, and this broker will send no reset notice for it.
+		pc.beginEpoch(Reset{Epoch: current.Epoch, Offset: reply.Offset})
+	}
+	if c.err != nil {
+		pc.detach(c.err)
+	} else if a.conn.unusable.Load() {
+		pc.detach(errDraining)
+	}
+}
+
+func (a *attachment) frame(kind wire.FrameKind, body []byte) error {
+	switch kind {
+	case wire.FrameDeliver:
+		return a.deliver()
+	case wire.FrameReset:
+		r, err := wire.ParseReset(body)
+		if err == nil {
+			a.reset(r)
+		}
+		return err
+	case wire.FrameNotice:
+		var n wire.Notice
+		err := wire.DecodeBody(body, &n)
+		if err == nil {
+			a.notice(&n)
+		}
+		return err
+	default:
+		return unexpected(kind)
+	}
+}
+
+// deliver queues the delivery in the frame that was just read, keeping the frame's
+// memory so that nothing is copied.
+func (a *attachment) deliver() error {
+	d := deliveries.Get().(*delivery)
+	d.block, d.refs = a.conn.in.Keep(), 1
+	if err := wire.ParseDelivery(d.block.B, &d.Delivery); err != nil {
+		return err
+	}
+	d.rest = d.Spans
+
+	pc, c := a.owner, a.owner.consumer
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d.Epoch != pc.ticket.Epoch {
+		return protocolError(fmt.Sprintf("a delivery of epoch %d in epoch %d", d.Epoch, pc.ticket.Epoch))
+	}
+	if pc.ticket.Attachment == 0 || a.draining {
+		d.release()
+		return nil
+	}
+	pc.queue = append(pc.queue, d)
+	if len(pc.queue) == 1 {
+		pc.unpacker.Load(d.Batches)
+	}
+	if !pc.inReady {
+		pc.inReady = true
+		c.ready = append(c.ready, pc)
+	}
+	a.tries = 0
+	pc.setStalled(nil)
+	c.changed.broadcast()
+	return nil
+}
+
+// reset handles a reset notice: it empties the queue and then confirms. Both
+// happen on the connection's reader, so that a seek never waits for the
+// application.
+func (a *attachment) reset(r Reset) {
+	pc := a.owner
+	pc.consumer.mu.Lock()
+	defer pc.consumer.mu.Unlock()
+	pc.beginEpoch(r)
+	pc.put(&wire.Settle{Verb: wire.VerbConfirm})
+}
+
+// notice records an eviction or a stall for the next receive call.
+func (a *attachment) notice(n *wire.Notice) {
+	pc := a.owner
+	pc.consumer.mu.Lock()
+	defer pc.consumer.mu.Unlock()
+	if lost := n.Evicted; lost != nil {
+		if pc.evicted.Len() > 0 {
+			lost.First, lost.End = min(lost.First, pc.evicted.First), max(lost.End, pc.evicted.End)
+		}
+		pc.evicted = *lost
+		pc.queueNotice()
+	}
+	if n.Stalled != nil {
+		pc.setStalled(n.Stalled)
+	} else if n.Resumed {
+		pc.setStalled(nil)
+	}
+}
+
+// wake wakes the receive calls that were waiting for the lease to be renewed.
+func (a *attachment) wake() {
+	c := a.owner.consumer
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.changed.broadcast()
+}
+
+// drain detaches from a broker that is shutting down. It first gives the
+// application drainGrace to settle the messages that it holds, so that none of
+// them is handled twice.
+func (a *attachment) drain() {
+	pc, c := a.owner, a.owner.consumer
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a.draining {
+		return
+	}
+	a.draining = true
+	pc.emptyQueue()
+	if pc.held <= 0 {
+		pc.detach(errDraining)
+		return
+	}
+	a.grace = time.AfterFunc(drainGrace, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if pc.attachment == a {
+			pc.detach(errDraining)
+		}
+	})
+}
+
+// ended fences the partition and records whether acks may have been lost. Then it
+// attaches again, or fails the consumer if the error is permanent.
+func (a *attachment) ended(err error) {
+	pc, c := a.owner, a.owner.consumer
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a.grace != nil {
+		a.grace.Stop()
+	}
+	endedBySeek := errors.Is(err, ErrStaleEpoch) // without reset-notify, a seek ends the stream
+	switch {
+	case err == nil && pc.ticket.Attachment != 0:
+		err = protocolError("a stream ended for no reason")
+	case err == nil:
+		err = pc.detachCause
+	case pc.settles > pc.synced && !endedBySeek:
+		pc.ackLoss, pc.recentAckLoss = err, pc.recentAckLoss || a.unsynced()
+	}
+	pc.fence(err)
+	pc.attachment, pc.ticket.Attachment, pc.detachCause = nil, 0, err
+	c.changed.broadcast()
+
+	if c.client.now()-a.since > time.Second {
+		a.tries = 0
+	}
+	switch {
+	case c.err != nil:
+	case endedBySeek:
+		c.client.spawn(func() { pc.reattach(0, nil) })
+	case transient(err):
+		c.client.spawn(func() { pc.reattach(a.tries, err) })
+	default:
+		c.fail(err)
+	}
+}
