@@ -64,7 +64,7 @@ func (s *Subscription) keepAhead() {
 		}
 		s.ahead.reads--
 		s.mu.Unlock()
-		next, err := s.read(backlog, wire.Unlimited, consumers, router)
+		next, err := s.read(s.topic.life, backlog, wire.Unlimited, consumers, router)
 		if s.mu.Lock(); err != nil {
 			break // the consumer will meet it
 		}

@@ -55,7 +55,7 @@ func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (
 	if err != nil || t.relaxed {
 		return appended, err
 	}
-	if err := t.journal.Wait(ctx, end); err != nil {
+	if err := t.storage.Wait(ctx, end); err != nil {
 		return Appended{}, unknownOutcome(err)
 	}
 	return appended, nil
@@ -118,7 +118,7 @@ func (t *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
 		done(appended, nil)
 		return nil
 	}
-	t.journal.Notify(end, appended.First, func(_ Offset, err error) {
+	t.storage.Notify(end, appended.First, func(_ Offset, err error) {
 		if err != nil {
 			done(Appended{}, unknownOutcome(err))
 		} else {
@@ -163,7 +163,7 @@ func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch, now int64)
 		switch {
 		case err == nil:
 			t.touch()
-			if t.relaxed || t.journal.Committed() >= end { // a commit that came so soon saw nothing new
+			if t.relaxed || t.storage.Committed() >= end { // a commit that came so soon saw nothing new
 				t.watchers.announce()
 			}
 			return appended, end, nil
@@ -190,7 +190,7 @@ var (
 // log has entries beside its messages, which trimming can never be rid of, so one
 // with no messages counts as empty.
 func (t *Topic) lacksRoom(size, most int64) bool {
-	return t.log.Bytes()+size > most && (size > most || t.log.Start() < t.journal.Written())
+	return t.storage.Bytes()+size > most && (size > most || t.storage.Start() < t.storage.Written())
 }
 
 func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
@@ -218,7 +218,7 @@ func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Of
 		t.withhold()
 		defer t.reveal()
 	}
-	first, err := t.journal.Write(b, now)
+	first, err := t.storage.Write(b, now)
 	if err != nil {
 		return Appended{}, 0, err
 	}

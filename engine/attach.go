@@ -5,13 +5,13 @@ import (
 	"slices"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 )
 
 // attach adds a consumer to the dispatcher, and has bind, which runs under s.mu,
 // make the attachment for it.
 func (s *Subscription) attach(ctx context.Context, cc dispatch.ConsumerConfig, last Epoch, bind func(*dispatch.Consumer) attachment) error {
-	serve := func(r *state.SubscriptionRecord) (changed bool, err error) {
+	serve := func(r *store.SubscriptionRecord) (changed bool, err error) {
 		r.Lanes, changed, err = r.Lanes.Serve(cc.Lane, cc.Standing, s.dispatcher.Vacant)
 		return changed, err
 	}
@@ -34,7 +34,7 @@ func (s *Subscription) attach(ctx context.Context, cc dispatch.ConsumerConfig, l
 		case err != nil:
 			return s.topic.subscriptionError(s.name, err)
 		case firstOfLane: // which must be remembered, or the lane would fall back at once after a restart
-			err = s.update(ctx, func(r *state.SubscriptionRecord) error {
+			err = s.update(ctx, func(r *store.SubscriptionRecord) error {
 				_, err := serve(r)
 				return err
 			})

@@ -5,8 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/reel/reel/internal/store/state"
-	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/internal/store"
 )
 
 // Backup makes in dest, which must be missing or empty, a durable copy of the
@@ -17,18 +16,15 @@ import (
 // append that needs a topic to be trimmed waits. Open refuses an unfinished copy,
 // which an error leaves for the caller to remove.
 func (e *Engine) Backup(ctx context.Context, dest string) error {
-	if err := e.backup(ctx, directory{e.host.FS, dest}); err != nil {
+	if err := e.backup(ctx, dest); err != nil {
 		return fmt.Errorf("back up to %q: %w", dest, err)
 	}
 	return nil
 }
 
-func (e *Engine) backup(ctx context.Context, dest directory) error {
-	if e.dir.manages(dest.path) {
-		return fmt.Errorf("%w directory: it is among the engine's own files", ErrInvalid)
-	} else if names, err := dest.list(); len(names) > 0 || dest.path == "" {
-		return fmt.Errorf("%w directory: a backup needs a new or empty one", ErrInvalid)
-	} else if err != nil {
+func (e *Engine) backup(ctx context.Context, dest string) error {
+	b, err := e.dir.NewBackup(dest)
+	if err != nil {
 		return err
 	}
 	if err := e.Sync(ctx); err != nil {
@@ -38,33 +34,31 @@ func (e *Engine) backup(ctx context.Context, dest directory) error {
 		return err
 	}
 	defer e.copying.release()
-	if err := e.manifest.checkAlone(); err != nil {
+	if err := e.dir.CheckStandalone(); err != nil {
 		return err
 	}
 	e.keepAll.Store(true)
 	defer e.keepAll.Store(false)
 
-	topics, err := e.checkpoint(ctx, dest)
+	topics, err := e.checkpoint(ctx, b)
 	if err != nil {
 		return err
 	}
 	// The logs are copied after the state, so they reach at least as far.
 	for _, t := range topics {
 		end := t.committedEnd()
-		if err := errors.Join(ctx.Err(), e.Err(), t.journal.Sync()); err != nil {
+		if err := errors.Join(ctx.Err(), e.Err(), t.storage.Sync()); err != nil {
 			return err
 		}
-		if err := t.log.Backup(dest.topic(t.id), end); err != nil {
+		if err := t.storage.CopyLog(ctx, b, end); err != nil {
 			return fmt.Errorf("topic %q: %w", t.name, err)
 		}
 	}
-	m := e.manifest
-	m.Copy = true
-	return dest.writeManifest(m)
+	return b.Finish()
 }
 
 // checkpoint copies the saved state, and returns all the topics that are in it.
-func (e *Engine) checkpoint(ctx context.Context, dest directory) ([]*Topic, error) {
+func (e *Engine) checkpoint(ctx context.Context, b *store.Backup) ([]*Topic, error) {
 	if err := e.enter(ctx, e.admin); err != nil {
 		return nil, err
 	}
@@ -72,7 +66,7 @@ func (e *Engine) checkpoint(ctx context.Context, dest directory) ([]*Topic, erro
 	for _, name := range e.Topics() {
 		id, t, err := e.find(name)
 		if err == nil && t == nil {
-			t, err = e.loadTopic(name, id)
+			t, err = e.loadTopic(ctx, name, id)
 		}
 		if err == nil {
 			err = t.sync(ctx) // which waits for a trim that began before the backup
@@ -81,30 +75,5 @@ func (e *Engine) checkpoint(ctx context.Context, dest directory) ([]*Topic, erro
 			return nil, fmt.Errorf("topic %q: %w", name, err)
 		}
 	}
-	if err := vfs.MkdirAll(dest.fs, dest.join(topicsDir)); err != nil {
-		return nil, err
-	}
-	return e.loadedTopics(), e.db.Checkpoint(dest.join(stateDir))
-}
-
-// adoptCopy makes a backup an engine in its own right. The original has gone on
-// using epochs that this one will use again, so clients must be able to tell them apart.
-func (e *Engine) adoptCopy() error {
-	for _, id := range e.known.Topics {
-		rows := e.db.Topic(id)
-		records, _, err := rows.Subscriptions()
-		if err != nil {
-			return err
-		}
-		var c state.Change
-		for name, r := range records {
-			r.Incarnation = newIncarnation()
-			c.SetSubscription(name, r)
-		}
-		if err := rows.Commit(&c); err != nil {
-			return err
-		}
-	}
-	e.manifest.Copy = false
-	return e.dir.writeManifest(e.manifest)
+	return e.loadedTopics(), b.CopyState()
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/env"
-	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -185,7 +185,7 @@ func (c *Consumer) receive(ctx context.Context, most int, spans []Span,
 // lend calls f, which may touch the window's bytes, and then releases the window.
 func (w *window) lend(f func() error) error {
 	defer w.release()
-	return vfs.Guard(f)
+	return store.Guard(f)
 }
 
 // await passes on what the consumer must be told, and waits for messages.
@@ -208,7 +208,7 @@ func (c *Consumer) await(ctx context.Context, most int, spans []Span) (h haul, e
 			return h, err
 		}
 		if !c.resetting {
-			if h, err = c.step(most, spans); errors.Is(err, errAgain) {
+			if h, err = c.step(ctx, most, spans); errors.Is(err, errAgain) {
 				continue
 			} else if h.window != nil || err != nil {
 				return h, err
@@ -228,7 +228,7 @@ func (c *Consumer) await(ctx context.Context, most int, spans []Span) (h haul, e
 }
 
 // step does the next thing that a receive call should. It is as Subscription.take.
-func (c *Consumer) step(most int, spans []Span) (haul, error) {
+func (c *Consumer) step(ctx context.Context, most int, spans []Span) (haul, error) {
 	d := c.sub.dispatcher
 	if r, ok := d.TakeReset(c.state); ok && c.onReset != nil {
 		return haul{}, c.reset(r)
@@ -236,7 +236,7 @@ func (c *Consumer) step(most int, spans []Span) (haul, error) {
 	if lost, ok := d.TakeEviction(c.state); ok {
 		return haul{}, &EvictionError{Lost: lost}
 	}
-	h, err := c.sub.take(c.state, most, spans, func() bool { return c.ended == nil })
+	h, err := c.sub.take(ctx, c.state, most, spans, func() bool { return c.ended == nil })
 	if h.window != nil && !h.window.begun {
 		h.window.begun = true
 		c.sub.readAhead(h.window)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -25,14 +25,14 @@ const moveAtOnce = 1024
 
 // letters is a dead-letter topic: a Topic, or in a cluster one on any node.
 type letters interface {
-	store(ctx context.Context, r Record, address state.SubscriptionID) error
+	store(ctx context.Context, r Record, address store.SubscriptionID) error
 	// flush commits what has been stored.
 	flush(ctx context.Context) error
 	extent() (offsets Range, incarnation uint64)
 	scan(ctx context.Context, r Range, f func(Message) bool) error
 }
 
-func (t *Topic) flush(context.Context) error { return t.journal.Sync() }
+func (t *Topic) flush(context.Context) error { return t.storage.Sync() }
 func (t *Topic) extent() (Range, uint64)     { return t.Offsets(), t.record.Load().Incarnation }
 
 // deadLetters opens the topic that the subscription's exhausted messages go to.
@@ -43,12 +43,18 @@ func (s *Subscription) deadLetters(ctx context.Context, create bool) (letters, e
 	if create {
 		o = &TopicOptions{Format: t.Options().Format}
 	}
-	if t.replica != nil {
-		return t.openRemoteLetters(ctx, name, o)
-	}
-	dead, err := t.engine.LookupTopic(ctx, name)
-	if errors.Is(err, ErrNotFound) && create {
-		return t.engine.Topic(ctx, name, *o)
+	return t.openDeadLetters(ctx, name, o)
+}
+
+// deadLetterOpener opens a dead-letter topic. If that is missing, it creates it with
+// the options, or gives ErrNotFound if they are nil.
+type deadLetterOpener func(ctx context.Context, name string, create *TopicOptions) (letters, error)
+
+// openDeadLetterTopic is the deadLetterOpener of local topics.
+func (e *Engine) openDeadLetterTopic(ctx context.Context, name string, create *TopicOptions) (letters, error) {
+	dead, err := e.LookupTopic(ctx, name)
+	if errors.Is(err, ErrNotFound) && create != nil {
+		return e.Topic(ctx, name, *create)
 	}
 	return dead, err
 }
@@ -149,7 +155,7 @@ func (s *Subscription) deadLetter(m Message, d dispatch.Dead) Record {
 
 // store queues a record that has been stored before, and so needs no lifting.
 // With an address, only that subscription delivers it.
-func (t *Topic) store(ctx context.Context, r Record, address state.SubscriptionID) error {
+func (t *Topic) store(ctx context.Context, r Record, address store.SubscriptionID) error {
 	a := appenders.Get().(*appender)
 	defer a.release()
 	if err := a.rebuild(r, address); err != nil {
@@ -160,7 +166,7 @@ func (t *Topic) store(ctx context.Context, r Record, address state.SubscriptionI
 }
 
 // rebuild makes a batch of a record that has been stored before.
-func (a *appender) rebuild(r Record, address state.SubscriptionID) error {
+func (a *appender) rebuild(r Record, address store.SubscriptionID) error {
 	o := wire.BatchOptions{Address: uint64(address)}
 	o.Headers, r.Headers = wire.FitHeaders(r.Headers, &r.Meta)
 	return errors.Join(a.builder.Reset(o), a.builder.Add(&r))
@@ -188,7 +194,7 @@ func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
 		return 0, err
 	}
 	all, incarnation := from.extent()
-	done := state.Redriven{Incarnation: incarnation}
+	done := store.Redriven{Incarnation: incarnation}
 	if before := s.record.Load().Redriven; before.Incarnation == done.Incarnation {
 		done = before
 	}
@@ -209,7 +215,7 @@ func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
 			done.End = part.End
 		}
 		// Whatever stopped it, what has been sent back must be remembered.
-		err = cmp.Or(err, s.update(context.WithoutCancel(ctx), func(r *state.SubscriptionRecord) error {
+		err = cmp.Or(err, s.update(context.WithoutCancel(ctx), func(r *store.SubscriptionRecord) error {
 			r.Redriven = done
 			return nil
 		}))

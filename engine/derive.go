@@ -1,10 +1,11 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"math"
 
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -19,7 +20,7 @@ type deriver struct {
 	producer []byte
 	sequence uint64
 	laned    bool
-	timers   []state.Timer // with offsets from the start of the batch
+	timers   []store.Timer // with offsets from the start of the batch
 }
 
 func (d *deriver) inspect(b wire.Batch, now int64) error {
@@ -38,13 +39,13 @@ func (d *deriver) inspect(b wire.Batch, now int64) error {
 			continue
 		}
 		if due := nanos(d.record.Meta.NotBefore); due > max(now, 0) {
-			d.timers = appendTimer(d.timers, state.Timer{Due: due, Offsets: Range{First: i, End: i + 1}})
+			d.timers = appendTimer(d.timers, store.Timer{Due: due, Offsets: Range{First: i, End: i + 1}})
 		}
 	}
 	return err
 }
 
-func appendTimer(timers []state.Timer, t state.Timer) []state.Timer {
+func appendTimer(timers []store.Timer, t store.Timer) []store.Timer {
 	if n := len(timers); n > 0 && timers[n-1].Due == t.Due && timers[n-1].Offsets.End == t.Offsets.First {
 		timers[n-1].Offsets.End = t.Offsets.End
 		return timers
@@ -60,7 +61,7 @@ func (t *Topic) reveal()   { t.horizon.Store(math.MaxUint64) }
 // derive accounts for an inspected batch that was stored at r. t.mu is held.
 func (t *Topic) derive(d *deriver, r Range, now int64) {
 	if len(d.producer) > 0 {
-		t.producers.store(d.producer, state.Stored{Sequence: d.sequence, First: r.First}, now)
+		t.producers.store(d.producer, store.StoredBatch{Sequence: d.sequence, First: r.First}, now)
 	}
 	t.laned = t.laned || d.laned
 	if len(d.timers) > 0 {
@@ -78,7 +79,7 @@ func (t *Topic) derive(d *deriver, r Range, now int64) {
 }
 
 // release hands over messages whose NotBefore has come. t.mu is held.
-func (t *Topic) release(timers []state.Timer) {
+func (t *Topic) release(timers []store.Timer) {
 	for _, timer := range timers {
 		t.waiting.Remove(timer.Offsets)
 	}
@@ -87,7 +88,7 @@ func (t *Topic) release(timers []state.Timer) {
 	}
 }
 
-func (s *Subscription) tell(timers []state.Timer, event func(Range)) {
+func (s *Subscription) tell(timers []store.Timer, event func(Range)) {
 	if s.lock() != nil {
 		return
 	}
@@ -97,21 +98,21 @@ func (s *Subscription) tell(timers []state.Timer, event func(Range)) {
 	}
 }
 
-func (t *Topic) loadDerived() (err error) {
+func (t *Topic) loadDerived(ctx context.Context) (err error) {
 	t.laned = t.record.Load().Laned
-	if t.producers.byName, err = t.rows.Producers(); err != nil {
+	if t.producers.byName, err = t.storage.Producers(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(t.rows.LoadWaiting(&t.waiting), t.delays.open(state.Delays())); err != nil {
+	if err := errors.Join(t.storage.LoadWaiting(ctx, &t.waiting), t.delays.open(ctx, store.Delays())); err != nil {
 		return err
 	}
 	t.waiting.Track()
 
 	var d deriver
-	now, end := t.engine.now(), t.journal.Committed()
-	reader := t.log.NewReader()
-	for from := max(t.mark.Applied, t.log.Start()); from < end; {
-		next, err := visit(reader, from, end, func(batches []byte) error {
+	now, end := t.engine.now(), t.storage.Committed()
+	reader := t.storage.NewReader()
+	for from := max(t.mark.Applied, t.storage.Start()); from < end; {
+		next, err := visit(ctx, reader, from, end, readBytes, func(batches []byte) error {
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			for b := range wire.Batches(batches) {

@@ -377,7 +377,7 @@ func TestManyTopicsStayWithinTheirDescriptorsAndIdleForFree(t *testing.T) {
 		// A stack dump, unlike runtime.NumGoroutine, is exact while others are exiting.
 		stacks := make([]byte, 1<<20)
 		stacks = stacks[:runtime.Stack(stacks, true)]
-		if regexp.MustCompile(`reel/(engine|internal/store/commitlog)\.`).Match(stacks) {
+		if regexp.MustCompile(`reel/(engine|internal/store|internal/store/commitlog)\.`).Match(stacks) {
 			r.Fatalf("an idle topic has a goroutine:\n%s", stacks)
 		}
 		r.fs.SetHook(func(op memfs.Op) error { return fmt.Errorf("an idle engine made a call: %v", op) })

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,10 +15,8 @@ import (
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/env"
-	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/internal/store/replica"
-	"github.com/reel/reel/internal/store/state"
-	"github.com/reel/reel/internal/vfs"
 )
 
 // Options last until the engine is closed. The zero value is the safest.
@@ -48,16 +44,12 @@ type slot = env.Slot
 
 // Engine is an open directory of topics.
 type Engine struct {
-	port
+	replicaAccessor
 
-	options  Options
-	host     env.Env
-	opened   time.Time
-	dir      directory
-	manifest manifest
-	lock     io.Closer
-	db       *state.DB
-	logs     *commitlog.Pool
+	options Options
+	host    env.Env
+	opened  time.Time
+	dir     *store.Dir
 
 	fault     fault // ErrClosed, or the failure of the saved state
 	closeOnce sync.Once
@@ -67,7 +59,6 @@ type Engine struct {
 	admin   turn        // held to create, load or delete a topic
 
 	mu     sync.Mutex
-	known  state.Directory // changed under admin too
 	loaded map[string]*Topic
 }
 
@@ -84,51 +75,29 @@ func Open(dir string, o Options) (*Engine, error) {
 		options: o, host: env.Get(o.slot), opened: time.Now(),
 		copying: newTurn(), admin: newTurn(), loaded: make(map[string]*Topic),
 	}
-	e.port = replica.NewPort[*Topic](replication{e})
-	e.dir = directory{e.host.FS, dir}
-	if absolute, err := filepath.Abs(dir); err == nil && dir != "" && e.host.FS == vfs.OS() {
-		e.dir.path = absolute // files are opened long after this, perhaps from another working directory
-	}
-	e.logs = commitlog.NewPool(e.host.FS, commitlog.PoolOptions{
-		MaxFiles: o.MaxOpenFiles, ReserveBytes: o.ReserveBytes, Inline: e.host.Inline,
-	})
-	if err := e.open(); err != nil {
-		e.fault.set(err)
-		_ = e.shutDown() // it could only repeat err
+	if err := e.open(dir); err != nil {
 		return nil, fmt.Errorf("open %q: %w", dir, err)
 	}
 	return e, nil
 }
 
-func (e *Engine) open() (err error) {
-	if e.lock, e.manifest, err = e.dir.lock(!e.options.MustExist); err != nil {
-		return err
-	}
-	if err := vfs.MkdirAll(e.host.FS, e.dir.join(topicsDir)); err != nil {
-		return err
-	}
-	e.db, err = state.Open(e.host.FS, e.dir.join(stateDir), state.Options{Logger: e.options.Logger, OnFailure: e.fail})
+func (e *Engine) open(dir string) (err error) {
+	o := e.options
+	e.dir, err = store.Open(dir, store.Options{
+		Env: e.host, Logger: o.Logger, MustExist: o.MustExist, Relaxed: o.SyncInterval > 0,
+		ReserveBytes: o.ReserveBytes, MaxOpenFiles: o.MaxOpenFiles, OnFailure: e.fail,
+	})
 	if err != nil {
+		e.fault.set(err)
 		return err
 	}
-	if e.known, err = e.db.Directory(); err != nil {
-		return err
-	}
-	if err := e.dir.checkLogs(e.known.NextID); err != nil {
-		return err
-	}
-	for _, id := range e.known.Deleted {
-		if err := e.removeFiles(id); err != nil {
-			return err
-		}
-	}
-	if e.manifest.Copy {
-		if err := e.adoptCopy(); err != nil {
-			return err
-		}
-	}
+	e.replicaAccessor = replica.NewAccessor(e.dir, replicaHost{e})
 	e.loadAging()
-	return e.Err()
+	if err := e.Err(); err != nil {
+		_ = e.shutDown() // it could only repeat err
+		return err
+	}
+	return nil
 }
 
 // now returns the time on the wall clock, and instant that on a monotonic one.
@@ -220,13 +189,7 @@ func (e *Engine) shutDown() error {
 		t.release()
 	}
 	err := e.eachTopic(func(t *Topic) error { return t.close(e.Err(), true) })
-	if e.db != nil {
-		err = errors.Join(err, e.db.Close())
-	}
-	if e.lock != nil {
-		err = errors.Join(err, e.lock.Close())
-	}
-	return err
+	return errors.Join(err, e.dir.Close())
 }
 
 // enter takes one of the engine's turns, unless it is closed or has failed.

@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -19,7 +19,7 @@ func (s *Subscription) SetLane(ctx context.Context, lane string, o LaneOptions) 
 	if err := o.Validate(); err != nil {
 		return err
 	}
-	return s.update(ctx, func(r *state.SubscriptionRecord) (err error) {
+	return s.update(ctx, func(r *store.SubscriptionRecord) (err error) {
 		r.Lanes, err = r.Lanes.Set(lane, o, s.topic.committedEnd(), s.dispatcher.Vacant)
 		return err
 	})
@@ -32,7 +32,7 @@ func (s *Subscription) PromoteLane(ctx context.Context, lane string) error {
 	if err := wire.CheckName("lane", lane); err != nil {
 		return err
 	}
-	return s.update(ctx, func(r *state.SubscriptionRecord) (err error) {
+	return s.update(ctx, func(r *store.SubscriptionRecord) (err error) {
 		r.Lanes, err = r.Lanes.Promote(lane)
 		return err
 	})
@@ -45,7 +45,7 @@ func (s *Subscription) RetireLane(ctx context.Context, lane string, to Disposal)
 	if err := wire.CheckName("lane", lane); err != nil {
 		return err
 	}
-	err := s.update(ctx, func(r *state.SubscriptionRecord) (err error) {
+	err := s.update(ctx, func(r *store.SubscriptionRecord) (err error) {
 		r.Lanes, err = r.Lanes.Retire(lane, to, s.dispatcher.Vacant)
 		return err
 	})

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -17,13 +17,6 @@ const (
 	defaultMaxInFlightBytes = 64 << 20
 	defaultSeekWait         = time.Second
 )
-
-func segmentBytes(o TopicOptions) int64 {
-	if o.MaxBytes > 0 {
-		return cmp.Or(o.SegmentBytes, min(max(o.MaxBytes/8, 1), commitlog.DefaultSegmentBytes))
-	}
-	return cmp.Or(o.SegmentBytes, commitlog.DefaultSegmentBytes)
-}
 
 // inForce fills in the defaults of the options of a subscription to t.
 func (t *Topic) inForce(subscription string, o SubscriptionOptions) SubscriptionOptions {
@@ -57,7 +50,7 @@ func consumerConfig(o ConsumerOptions) (dispatch.ConsumerConfig, error) {
 
 func topicConflict(asked, stored TopicOptions) error {
 	return errors.Join(
-		conflict("SegmentBytes", asked.SegmentBytes, segmentBytes(stored)),
+		conflict("SegmentBytes", asked.SegmentBytes, store.SegmentBytes(stored)),
 		conflict("MaxBytes", asked.MaxBytes, stored.MaxBytes),
 		conflict("MaxAge", asked.MaxAge, stored.MaxAge),
 		conflict("Evict", asked.Evict, stored.Evict),

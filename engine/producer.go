@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 )
 
 const (
@@ -19,8 +19,8 @@ const (
 
 // producers is what a topic knows of those that number their batches.
 type producers struct {
-	byName  map[string]*state.Producer
-	changed map[*state.Producer]string
+	byName  map[string]*store.Producer
+	changed map[*store.Producer]string
 	swept   int64
 }
 
@@ -41,7 +41,7 @@ func (ps *producers) find(name []byte, sequence uint64) (first Offset, stored bo
 	if p == nil || sequence > p.Recent[len(p.Recent)-1].Sequence {
 		return 0, false, nil
 	}
-	i, found := slices.BinarySearchFunc(p.Recent, sequence, func(s state.Stored, n uint64) int {
+	i, found := slices.BinarySearchFunc(p.Recent, sequence, func(s store.StoredBatch, n uint64) int {
 		return cmp.Compare(s.Sequence, n)
 	})
 	switch {
@@ -55,10 +55,10 @@ func (ps *producers) find(name []byte, sequence uint64) (first Offset, stored bo
 		ErrConflict, name, p.Recent[len(p.Recent)-1].Sequence, sequence)
 }
 
-func (ps *producers) store(name []byte, s state.Stored, now int64) {
+func (ps *producers) store(name []byte, s store.StoredBatch, now int64) {
 	p := ps.byName[string(name)]
 	if p == nil {
-		p = new(state.Producer)
+		p = new(store.Producer)
 		ps.byName[string(name)] = p
 	}
 	if len(p.Recent) == recentBatches {
@@ -67,13 +67,13 @@ func (ps *producers) store(name []byte, s state.Stored, now int64) {
 	p.Recent, p.Time = append(p.Recent, s), now
 	if _, ok := ps.changed[p]; !ok {
 		if ps.changed == nil {
-			ps.changed = make(map[*state.Producer]string)
+			ps.changed = make(map[*store.Producer]string)
 		}
 		ps.changed[p] = string(name)
 	}
 }
 
-func (ps *producers) save(c *state.Change, now int64) {
+func (ps *producers) save(c *store.Change, now int64) {
 	for _, name := range slices.Sorted(maps.Values(ps.changed)) {
 		c.SetProducer(name, ps.byName[name])
 	}

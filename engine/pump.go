@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -37,7 +37,7 @@ func (f *Feed) pump() {
 		var err error
 		if f.ended == nil {
 			s.dispatcher.Appended(s.topic.committedEnd())
-			h, err = s.take(f.state, wire.Unlimited, f.delivery.Spans[:0], func() bool { return f.ended == nil })
+			h, err = s.take(s.topic.life, f.state, wire.Unlimited, f.delivery.Spans[:0], func() bool { return f.ended == nil })
 		}
 		again := errors.Is(err, errAgain)
 		f.woken = f.woken || again || h.window != nil
@@ -81,7 +81,7 @@ func (f *Feed) deliver(h *haul) error {
 	}
 	f.lastStall = ""
 	more := true
-	err := vfs.Guard(func() error {
+	err := store.Guard(func() error {
 		more = f.sink.Deliver(&f.delivery)
 		return nil
 	})

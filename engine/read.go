@@ -7,8 +7,7 @@ import (
 	"iter"
 	"math"
 
-	"github.com/reel/reel/internal/store/commitlog"
-	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -16,12 +15,14 @@ import (
 const readBytes = 256 << 10
 
 // Resolve returns the offset that p stands for now, or ErrOutOfRange.
-func (t *Topic) Resolve(p Position) (Offset, error) {
+func (t *Topic) Resolve(p Position) (Offset, error) { return t.resolve(t.life, p) }
+
+func (t *Topic) resolve(ctx context.Context, p Position) (Offset, error) {
 	if err := t.fault.get(); err != nil {
 		return 0, err
 	}
 	if at, ok := p.Time(); ok {
-		o, err := t.log.Find(nanos(at))
+		o, err := t.storage.Find(ctx, nanos(at))
 		return min(o, t.committedEnd()), err
 	}
 	r := t.Offsets()
@@ -37,19 +38,15 @@ func (t *Topic) Resolve(p Position) (Offset, error) {
 	return r.First, nil
 }
 
-// visit calls f with the batches from the one that holds from on, reading none
-// that start at end or later, and returns where they end.
-func visit(r *commitlog.Reader, from, end Offset, f func(batches []byte) error) (next Offset, _ error) {
-	return visitBytes(r, from, end, readBytes, f)
-}
-
-func visitBytes(r *commitlog.Reader, from, end Offset, maxBytes int, f func(batches []byte) error) (Offset, error) {
-	run, err := r.Read(from, int(min(end-from, math.MaxInt32)), maxBytes)
+// visit calls f with about maxBytes of batches, from the one that holds from on. It
+// reads none that starts at end or later, and returns where they end.
+func visit(ctx context.Context, r store.Reader, from, end Offset, maxBytes int, f func(batches []byte) error) (Offset, error) {
+	run, err := r.Read(ctx, from, int(min(end-from, math.MaxInt32)), maxBytes)
 	if err != nil {
 		return from, err
 	}
 	defer run.Release()
-	return run.Offsets.End, vfs.Guard(func() error { return f(run.Bytes) })
+	return run.Offsets.End, store.Guard(func() error { return f(run.Bytes) })
 }
 
 // ViewBatches waits until the message at from is committed, and calls f, on this
@@ -59,7 +56,7 @@ func (t *Topic) ViewBatches(ctx context.Context, from Offset, maxBytes int, f fu
 	if err := t.await(ctx, from); err != nil {
 		return err
 	}
-	_, err := visitBytes(t.log.NewReader(), from, t.committedEnd(), maxBytes, f)
+	_, err := visit(ctx, t.storage.NewReader(), from, t.committedEnd(), maxBytes, f)
 	return err
 }
 
@@ -68,8 +65,8 @@ func (t *Topic) ViewBatches(ctx context.Context, from Offset, maxBytes int, f fu
 // The messages' bytes are the caller's to keep. An error ends the sequence.
 func (t *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
-		first, err := t.Resolve(from)
-		end, toErr := t.Resolve(to)
+		first, err := t.resolve(ctx, from)
+		end, toErr := t.resolve(ctx, to)
 		if err == nil {
 			err = toErr
 		}
@@ -86,7 +83,7 @@ func (t *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, 
 // then yields its error.
 func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
-		first, err := t.Resolve(from)
+		first, err := t.resolve(ctx, from)
 		if err == nil {
 			err = t.scan(ctx, Range{First: first, End: UnknownOffset}, func(m Message) bool { return yield(m, nil) })
 		}
@@ -101,12 +98,12 @@ func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, er
 func (t *Topic) scan(ctx context.Context, r Range, f func(Message) bool) error {
 	var unpacker wire.Unpacker
 	var copied []byte
-	reader := t.log.NewReader()
+	reader := t.storage.NewReader()
 	for r.First < r.End {
 		if err := t.await(ctx, r.First); err != nil {
 			return err
 		}
-		next, err := visit(reader, r.First, min(r.End, t.committedEnd()), func(batches []byte) error {
+		next, err := visit(ctx, reader, r.First, min(r.End, t.committedEnd()), readBytes, func(batches []byte) error {
 			copied = append(copied[:0], batches...)
 			return nil
 		})

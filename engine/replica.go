@@ -4,124 +4,74 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
-	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/internal/store/replica"
-	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
-// featureReplication marks the directory of a cluster's node.
-const featureReplication = "replication"
+// A cluster serves each partition that it leads as an ordinary Topic, over storage
+// that commits through Raft. This file is all that the engine knows of that.
 
-// checkAlone refuses a node's directory to those who would miss its replicas.
-func (m manifest) checkAlone() error {
-	if slices.Contains(m.Features, featureReplication) {
-		return fmt.Errorf("%w: the directory is that of a cluster's node, whose copies are on the other nodes", ErrUnsupported)
-	}
-	return nil
+type replicaAccessor = replica.Accessor[*Topic]
+
+// replicaHost implements [replica.Host], which has the contracts.
+type replicaHost struct{ e *Engine }
+
+func (h replicaHost) WithBackupLock(ctx context.Context, f func() error) error {
+	return h.with(ctx, h.e.copying, f)
 }
 
-type port = replica.Port[*Topic]
+func (h replicaHost) WithAdminLock(ctx context.Context, f func() error) error {
+	return h.with(ctx, h.e.admin, f)
+}
 
-// replication implements [replica.Replication], which has the contracts.
-type replication struct{ e *Engine }
-
-func (r replication) DB() *state.DB                      { return r.e.db }
-func (r replication) SegmentBytes(o TopicOptions) int64  { return segmentBytes(o) }
-func (r replication) RemoveFiles(id state.TopicID) error { return r.e.removeFiles(id) }
-
-func (r replication) MarkReplicated() error {
-	e := r.e
-	if err := e.enter(context.Background(), e.copying); err != nil {
+func (h replicaHost) with(ctx context.Context, mu turn, f func() error) error {
+	if err := h.e.enter(ctx, mu); err != nil {
 		return err
 	}
-	defer e.copying.release()
-	if e.manifest.checkAlone() == nil {
-		e.manifest.Features = append(e.manifest.Features, featureReplication)
-	}
-	return e.dir.writeManifest(e.manifest)
+	defer mu.release()
+	return f()
 }
 
-func (r replication) Reserve(n int) (state.TopicID, error) {
-	e := r.e
-	if err := e.enter(context.Background(), e.admin); err != nil {
-		return 0, err
-	}
-	defer e.admin.release()
-	first := e.known.NextID
-	var c state.NodeChange
-	c.SetNextID(first + state.TopicID(n))
-	e.mu.Lock()
-	e.known.NextID += state.TopicID(n)
-	e.mu.Unlock()
-	return first, e.db.CommitNode(&c)
-}
-
-func (r replication) OpenLog(id state.TopicID, m commitlog.Mark) (*commitlog.Log, error) {
-	return commitlog.Open(r.e.logs, r.e.dir.topic(id), commitlog.Options{Replicated: true, Mark: m, Logger: r.e.options.Logger})
-}
-
-func (r replication) ConvertToReplica(ctx context.Context, name string, take func(*state.NodeChange, state.TopicID, state.Mark) error) error {
-	e := r.e
-	if err := e.enter(ctx, e.admin); err != nil {
-		return err
-	}
-	defer e.admin.release()
-	id, t, err := e.find(name)
+func (h replicaHost) CloseTopic(ctx context.Context, name string) (store.TopicID, store.Mark, error) {
+	id, t, err := h.e.find(name)
 	if err == nil && t == nil {
-		t, err = e.loadTopic(name, id) // which recovers its log
+		t, err = h.e.loadTopic(ctx, name, id) // which recovers its log
 	}
 	if err != nil {
-		return err
+		return 0, store.Mark{}, err
 	}
-	e.unload(name)
+	h.e.unload(name)
 	if err := t.close(fmt.Errorf("topic %q is %w: it has been given to a cluster", name, ErrClosed), true); err != nil {
-		return err
+		return 0, store.Mark{}, err
 	}
-	var c state.NodeChange
-	c.Unlist(name)
-	end := t.log.Mark()
-	if err := take(&c, id, state.Mark{Start: t.mark.Start, Synced: end.Synced, Time: end.Time}); err != nil {
-		return err
-	}
-	if err := e.db.CommitNode(&c); err != nil {
-		return err
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.known.Topics, name)
-	return nil
+	end, lastAppend := t.storage.Synced()
+	return id, store.Mark{Start: t.mark.Start, Synced: end, Time: lastAppend}, nil
 }
 
-func (e *Engine) unload(key string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.loaded, key)
-}
-
-func (r replication) Serve(p replica.Partition) (replica.Served[*Topic], error) {
-	t := newTopic(r.e, p.Name, p.ID)
-	t.relaxed, t.replica = false, &p
-	if err := r.e.Err(); err != nil {
+func (h replicaHost) Load(name string, id store.TopicID, storage store.Topic, deadLetters replica.OpenDeadLetters) (replica.Served[*Topic], error) {
+	if err := h.e.Err(); err != nil {
 		return nil, err
 	}
-	s := served{t}
-	return s, r.e.keepLoaded(s.key(), t)
+	s := served{newTopic(h.e, name, id, func(ctx context.Context, name string, create *TopicOptions) (letters, error) {
+		remote, err := deadLetters(ctx, name, create)
+		return remoteLetters{remote}, err
+	})}
+	return s, h.e.keepLoaded(s.t.life, s.key(), s.t, storage)
 }
 
 // served implements [replica.Served].
 type served struct{ t *Topic }
 
 // key is one that no topic's name can be.
-func (s served) key() string { return "\x00" + topicName(s.t.id) }
+func (s served) key() string { return fmt.Sprintf("\x00%d", s.t.id) }
 
 func (s served) Topic() *Topic         { return s.t }
 func (s served) Committed()            { s.t.committed() }
 func (s served) Life() context.Context { return s.t.life }
 func (s served) Incarnation() uint64   { return s.t.record.Load().Incarnation }
-func (s served) Sync() error           { return s.t.journal.Sync() }
+func (s served) Sync() error           { return s.t.storage.Sync() }
 
 func (s served) Close(reason error, save bool) error {
 	defer s.t.engine.unload(s.key())
@@ -138,15 +88,10 @@ func (s served) Store(ctx context.Context, b wire.Batch) error {
 // remoteLetters is the dead-letter topic of a replica.
 type remoteLetters struct{ replica.DeadLetters }
 
-func (t *Topic) openRemoteLetters(ctx context.Context, name string, create *TopicOptions) (letters, error) {
-	remote, err := t.replica.DeadLetters(ctx, name, create)
-	return remoteLetters{remote}, err
-}
-
 func (l remoteLetters) extent() (Range, uint64)         { return l.Extent() }
 func (l remoteLetters) flush(ctx context.Context) error { return l.Sync(ctx) }
 
-func (l remoteLetters) store(ctx context.Context, r Record, address state.SubscriptionID) error {
+func (l remoteLetters) store(ctx context.Context, r Record, address store.SubscriptionID) error {
 	a := appenders.Get().(*appender)
 	defer a.release()
 	if err := a.rebuild(r, address); err != nil {

@@ -25,8 +25,8 @@ func (t *Topic) saveAndTrim(need int64) error {
 	if t.planIsStale(end) {
 		t.touch()
 	}
-	if start > t.log.Start() {
-		if err := t.journal.Trim(start); err != nil {
+	if start > t.storage.Start() {
+		if err := t.storage.Trim(start); err != nil {
 			return err
 		}
 	}
@@ -54,48 +54,48 @@ func (t *Topic) planTrim(need int64) (Offset, error) {
 		t.trimSoon.set(time.Second)
 		return start, nil
 	}
-	now, slowest, size := t.engine.now(), t.slowest(), t.log.Bytes()+need
+	now, slowest, size := t.engine.now(), t.slowest(), t.storage.Bytes()+need
 	t.noteEarlyStamps(now, o.MaxAge)
-	for segment, err := range t.log.Segments() {
-		if err != nil || segment.Offsets.Len() == 0 && !segment.Sealed {
+	for unit, err := range t.storage.TrimUnits(t.life) {
+		if err != nil || unit.Offsets.Len() == 0 && !unit.Sealed {
 			return start, err
 		}
 		tooBig := o.MaxBytes > 0 && size > o.MaxBytes
-		if expiry := t.expiry(segment.Offsets.End, segment.LastTime); !tooBig && now < expiry {
+		if expiry := t.expiry(unit.Offsets.End, unit.LastTime); !tooBig && now < expiry {
 			t.trimSoon.setWall(expiry, now)
-			if !segment.Sealed && now >= t.expiry(segment.Offsets.First+1, segment.FirstTime) {
+			if !unit.Sealed && now >= t.expiry(unit.Offsets.First+1, unit.FirstTime) {
 				_, err = t.seal() // or a trickle would keep it young for ever
 			}
 			return start, err
 		}
-		if slowest != nil && slowest.Offset < segment.Offsets.End && (!tooBig || !t.mayEvict(slowest)) {
+		if slowest != nil && slowest.Offset < unit.Offsets.End && (!tooBig || !t.mayEvict(slowest)) {
 			hold = slowest
 			break
 		}
-		if !segment.Sealed {
+		if !unit.Sealed {
 			// If it has been appended to meanwhile, the next save looks again.
-			if end, err := t.seal(); err != nil || end != segment.Offsets.End {
+			if end, err := t.seal(); err != nil || end != unit.Offsets.End {
 				return start, err
 			}
 		}
-		if segment.Offsets.End > t.committedEnd() {
+		if unit.Offsets.End > t.committedEnd() {
 			break
 		}
-		if start, size = max(start, segment.Offsets.End), size-segment.Bytes; !segment.Sealed {
+		if start, size = max(start, unit.Offsets.End), size-unit.Bytes; !unit.Sealed {
 			break
 		}
 	}
 	return start, nil
 }
 
-// seal ends the active segment, and returns where.
+// seal ends the active unit, and returns where.
 func (t *Topic) seal() (Offset, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.journal.Roll(); err != nil {
+	if err := t.storage.Roll(); err != nil {
 		return 0, err
 	}
-	return t.journal.Written(), t.journal.Sync()
+	return t.storage.Written(), t.storage.Sync()
 }
 
 const stateDamaged = "damaged"
@@ -143,7 +143,7 @@ func (s *Subscription) evict(start Offset) {
 // earlyStamp says that all messages below end had been appended by a time.
 //
 // Append times never go back, so after the clock has jumped ahead and returned
-// they are all in the future. Segments then age from when this was noticed.
+// they are all in the future. Units then age from when this was noticed.
 type earlyStamp struct {
 	end Offset
 	at  int64
@@ -154,7 +154,10 @@ func (t *Topic) noteEarlyStamps(now int64, maxAge time.Duration) {
 		t.early = t.early[1:]
 	}
 	end, n := t.committedEnd(), len(t.early)
-	if maxAge == 0 || t.log.Mark().Time <= later(now, time.Second) || n > 0 && t.early[n-1].end == end {
+	if maxAge == 0 {
+		return
+	}
+	if _, lastAppend := t.storage.Synced(); lastAppend <= later(now, time.Second) || n > 0 && t.early[n-1].end == end {
 		return
 	}
 	// Rounding up keeps the list short, and errs on the side of keeping data.
@@ -196,14 +199,14 @@ func (t *Topic) makeRoom(ctx context.Context, size int64) error {
 	if most > 0 && size > most {
 		return fmt.Errorf("%w: batch of %d bytes is over topic %q's MaxBytes of %d", ErrTooLarge, size, t.name, most)
 	}
-	if err := t.journal.Sync(); err != nil { // only committed segments can go
+	if err := t.storage.Sync(); err != nil { // only committed units can go
 		return t.fail(err)
 	}
 	if err := t.saveAndTrim(size); err != nil {
 		return err
 	}
 	// Other appends may have taken the room, and a hold may be only on MaxAge.
-	if hold := t.heldBy.Load(); hold != nil && !t.mayEvict(hold) && most > 0 && t.log.Bytes()+size > most {
+	if hold := t.heldBy.Load(); hold != nil && !t.mayEvict(hold) && most > 0 && t.storage.Bytes()+size > most {
 		return t.explainFull(fmt.Errorf("%w: it is at its MaxBytes of %d", ErrFull, most))
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 )
 
 const (
@@ -38,7 +38,7 @@ func (t *Topic) rest() {
 	if t.dirty.Load() { // perhaps only with acks, whose save does not set the alarm
 		t.restSoon.set(restInterval)
 	} else {
-		t.log.Rest()
+		t.storage.ReleaseBuffers()
 	}
 }
 
@@ -53,14 +53,14 @@ func (t *Topic) sync(ctx context.Context) error {
 
 // save commits all that has changed about the topic, with whatever edit adds, in
 // one write. t.saving is held. Any error fails the topic.
-func (t *Topic) save(edit func(*state.Change, *state.TopicRecord)) error {
+func (t *Topic) save(edit func(*store.Change, *store.TopicRecord)) error {
 	return t.saveFrom(t.mark.Start, edit)
 }
 
 // saveFrom is save with a new start for the log, which no cursor is below.
-func (t *Topic) saveFrom(start Offset, edit func(*state.Change, *state.TopicRecord)) error {
+func (t *Topic) saveFrom(start Offset, edit func(*store.Change, *store.TopicRecord)) error {
 	t.dirty.Store(false)
-	var c state.Change
+	var c store.Change
 	record := *t.record.Load()
 
 	t.mu.Lock()
@@ -90,13 +90,13 @@ func (t *Topic) saveFrom(start Offset, edit func(*state.Change, *state.TopicReco
 
 	// No row may refer past the synced log, or a power cut would leave cursors
 	// ahead of it, and the next messages acked before they were appended.
-	if err := t.journal.Sync(); err != nil {
+	if err := t.storage.Sync(); err != nil {
 		return t.fail(err)
 	}
-	synced := t.log.Mark()
-	mark := state.Mark{Start: start, Synced: synced.Synced, Applied: applied, Time: synced.Time}
+	synced, lastAppend := t.storage.Synced()
+	mark := store.Mark{Start: start, Synced: synced, Applied: applied, Time: lastAppend}
 	c.SetMark(mark)
-	if err := t.journal.Commit(&c); err != nil {
+	if err := t.storage.Commit(&c); err != nil {
 		return unknownOutcome(t.fail(err))
 	}
 
@@ -114,7 +114,7 @@ func (t *Topic) saveFrom(start Offset, edit func(*state.Change, *state.TopicReco
 }
 
 // collect adds to c what has changed about the subscription's progress.
-func (s *Subscription) collect(c *state.Change) (_ dispatch.Head, changed bool) {
+func (s *Subscription) collect(c *store.Change) (_ dispatch.Head, changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dirty = false

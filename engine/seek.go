@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 )
 
 // historyLength is how many seeks a subscription remembers.
@@ -56,7 +56,7 @@ func (s *Subscription) move(ctx context.Context, o SeekOptions) (SeekResult, err
 	}
 	defer t.saving.release()
 	record := *s.record.Load()
-	next, err := s.target(o, &record)
+	next, err := s.target(ctx, o, &record)
 	if err != nil {
 		return SeekResult{}, t.subscriptionError(s.name, err)
 	}
@@ -84,7 +84,7 @@ func (s *Subscription) move(ctx context.Context, o SeekOptions) (SeekResult, err
 	record.History = append(slices.Clone(record.History[max(len(record.History)+1-historyLength, 0):]), SeekRecord{
 		Epoch: record.Epoch, Time: time.Unix(0, t.engine.now()).UTC(), From: from, To: next.Floor(), Undo: o.Undo,
 	})
-	err = t.save(func(c *state.Change, _ *state.TopicRecord) {
+	err = t.save(func(c *store.Change, _ *store.TopicRecord) {
 		c.EndEpoch(s.id, record.Epoch-1)
 		c.SetSubscription(s.name, record)
 		c.SaveProgress(s.id, record.Epoch, next)
@@ -113,29 +113,29 @@ func (s *Subscription) move(ctx context.Context, o SeekOptions) (SeekResult, err
 }
 
 // target returns the progress that a seek begins its epoch with.
-func (s *Subscription) target(o SeekOptions, record *state.SubscriptionRecord) (*dispatch.Progress, error) {
+func (s *Subscription) target(ctx context.Context, o SeekOptions, record *store.SubscriptionRecord) (*dispatch.Progress, error) {
 	t := s.topic
 	if o.IfEpoch != 0 && o.IfEpoch != record.Epoch {
 		return nil, fmt.Errorf("%w: the epoch is %d, not %d", ErrStaleEpoch, record.Epoch, o.IfEpoch)
 	}
 	if !o.Undo {
-		to, err := t.Resolve(o.To)
+		to, err := t.resolve(ctx, o.To)
 		return dispatch.NewProgress(to), err
 	}
 	if len(record.History) == 0 {
 		return nil, fmt.Errorf("%w: there is no seek to undo", ErrConflict)
 	}
-	previous, err := t.rows.Progress(s.id, record.Epoch-1)
+	previous, err := t.storage.Progress(ctx, s.id, record.Epoch-1)
 	if err != nil {
 		return nil, err
 	}
-	_, err = t.Resolve(AtOffset(previous.Floor()))
+	_, err = t.resolve(ctx, AtOffset(previous.Floor()))
 	return previous.OnlyAcks(), err
 }
 
 // beginEpoch puts a committed seek into effect, and returns the feeds to be told.
 // A subscription that has ended meanwhile still does, since it is saved once more.
-func (s *Subscription) beginEpoch(record *state.SubscriptionRecord, p *dispatch.Progress) (feeds []*Feed) {
+func (s *Subscription) beginEpoch(record *store.SubscriptionRecord, p *dispatch.Progress) (feeds []*Feed) {
 	t := s.topic
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -151,7 +151,7 @@ func (s *Subscription) beginEpoch(record *state.SubscriptionRecord, p *dispatch.
 	}
 	s.record.Store(record)
 	s.damage, s.trouble = nil, nil
-	s.retries.reset(state.Retries(s.id, record.Epoch))
+	s.retries.reset(store.Retries(s.id, record.Epoch))
 	s.dispatcher.Appended(t.committedEnd())
 	s.dispatcher.Seek(Reset{Epoch: record.Epoch, Offset: p.Floor(), Lowest: p.Floor()}, p, &t.waiting)
 	return feeds

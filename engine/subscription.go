@@ -8,16 +8,16 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 )
 
 // Subscription is a named cursor on a topic, shared by its consumers.
 type Subscription struct {
 	topic *Topic
 	name  string
-	id    state.SubscriptionID
+	id    store.SubscriptionID
 	// record is replaced under Topic.saving and mu. Its epoch is the dispatcher's.
-	record atomic.Pointer[state.SubscriptionRecord]
+	record atomic.Pointer[store.SubscriptionRecord]
 
 	moving   turn // held to move messages to or from the dead-letter topic
 	tickSoon alarm
@@ -38,7 +38,7 @@ type Subscription struct {
 	burying     bool             // burySoon is set, or has rung
 	tickAt      dispatch.Instant // when tickSoon rings
 	confirmed   chan struct{}    // closed at the next change in who is unconfirmed
-	timers      []state.Timer    // scratch
+	timers      []store.Timer    // scratch
 }
 
 // attachment is a Consumer or a Feed. Its methods are called under Subscription.mu.
@@ -49,7 +49,7 @@ type attachment interface {
 	end(error)
 }
 
-func newSubscription(t *Topic, name string, record state.SubscriptionRecord) *Subscription {
+func newSubscription(t *Topic, name string, record store.SubscriptionRecord) *Subscription {
 	s := &Subscription{
 		topic: t, name: name, id: record.ID, moving: newTurn(), tickAt: dispatch.Never,
 		attachments: make(map[*dispatch.Consumer]attachment),
@@ -128,13 +128,13 @@ func (s *Subscription) schedule(retries []dispatch.Retry) {
 	now := max(s.topic.engine.now(), 0)
 	s.timers = s.timers[:0]
 	for _, r := range retries {
-		s.timers = appendTimer(s.timers, state.Timer{Due: later(now, r.Delay), Offsets: r.Offsets})
+		s.timers = appendTimer(s.timers, store.Timer{Due: later(now, r.Delay), Offsets: r.Offsets})
 	}
 	s.retries.add(s.timers)
 }
 
 // retryDue is called under s.mu.
-func (s *Subscription) retryDue(timers []state.Timer) {
+func (s *Subscription) retryDue(timers []store.Timer) {
 	for _, timer := range timers {
 		s.dispatcher.RetryDue(timer.Offsets)
 	}
@@ -183,7 +183,7 @@ func (s *Subscription) enter(ctx context.Context) error {
 
 // update durably changes the record. Edit runs under s.mu, and consumers can
 // neither come nor go between it and the change taking effect, but by Close.
-func (s *Subscription) update(ctx context.Context, edit func(*state.SubscriptionRecord) error) error {
+func (s *Subscription) update(ctx context.Context, edit func(*store.SubscriptionRecord) error) error {
 	if err := s.enter(ctx); err != nil {
 		return err
 	}
@@ -196,7 +196,7 @@ func (s *Subscription) update(ctx context.Context, edit func(*state.Subscription
 	if err != nil {
 		return s.topic.subscriptionError(s.name, err)
 	}
-	err = s.topic.save(func(c *state.Change, _ *state.TopicRecord) { c.SetSubscription(s.name, record) })
+	err = s.topic.save(func(c *store.Change, _ *store.TopicRecord) { c.SetSubscription(s.name, record) })
 	if err == nil {
 		s.apply(record)
 	}
@@ -204,7 +204,7 @@ func (s *Subscription) update(ctx context.Context, edit func(*state.Subscription
 }
 
 // apply puts a saved record into effect. Topic.saving is held.
-func (s *Subscription) apply(record state.SubscriptionRecord) {
+func (s *Subscription) apply(record store.SubscriptionRecord) {
 	if s.lock() == nil {
 		defer s.unlock()
 		s.record.Store(&record)
@@ -213,7 +213,7 @@ func (s *Subscription) apply(record state.SubscriptionRecord) {
 	}
 }
 
-func (s *Subscription) config(r *state.SubscriptionRecord) dispatch.Config {
+func (s *Subscription) config(r *store.SubscriptionRecord) dispatch.Config {
 	return dispatch.Config{Options: s.topic.inForce(s.name, r.Options), Lanes: r.Lanes, Paused: r.Paused}
 }
 
@@ -236,7 +236,7 @@ func (s *Subscription) Configure(ctx context.Context, o SubscriptionOptions) err
 	if err != nil {
 		return err
 	}
-	return s.update(ctx, func(r *state.SubscriptionRecord) error {
+	return s.update(ctx, func(r *store.SubscriptionRecord) error {
 		if (o.Mode != r.Options.Mode || o.StrictOrder != r.Options.StrictOrder) && len(s.attachments) > 0 {
 			return fmt.Errorf("%w: its mode cannot change while consumers are attached", ErrBusy)
 		}
@@ -252,7 +252,7 @@ func (s *Subscription) Pause(ctx context.Context) error { return s.setPaused(ctx
 func (s *Subscription) Resume(ctx context.Context) error { return s.setPaused(ctx, false) }
 
 func (s *Subscription) setPaused(ctx context.Context, paused bool) error {
-	return s.update(ctx, func(r *state.SubscriptionRecord) error {
+	return s.update(ctx, func(r *store.SubscriptionRecord) error {
 		r.Paused = paused
 		return nil
 	})

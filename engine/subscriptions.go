@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -69,13 +69,13 @@ func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
 	delete(t.damaged, name)
 	t.subs.Store(new(slices.DeleteFunc(slices.Clone(t.subscriptions()), func(other *Subscription) bool { return other == s })))
 	t.mu.Unlock()
-	var id state.SubscriptionID // unknown if its record is damaged
+	var id store.SubscriptionID // unknown if its record is damaged
 	if s != nil {
 		id = s.id
 		s.end(t.subscriptionError(name, fmt.Errorf("%w: it has been deleted", ErrNotFound)))
 		t.watchers.removeSubscription(s)
 	}
-	if err := t.save(func(c *state.Change, _ *state.TopicRecord) { c.DeleteSubscription(name, id) }); err != nil {
+	if err := t.save(func(c *store.Change, _ *store.TopicRecord) { c.DeleteSubscription(name, id) }); err != nil {
 		return err
 	}
 	return t.saveAndTrim(0)
@@ -122,13 +122,13 @@ func (t *Topic) createSubscription(ctx context.Context, name string, o Subscript
 	if err != nil {
 		return nil, err
 	}
-	start, err := t.Resolve(o.Start)
+	start, err := t.resolve(ctx, o.Start)
 	if err != nil {
 		return nil, err
 	}
-	record := state.SubscriptionRecord{Incarnation: newIncarnation(), Epoch: 1, Options: stored}
+	record := store.SubscriptionRecord{Incarnation: store.NewIncarnation(), Epoch: 1, Options: stored}
 	progress := dispatch.NewProgress(start)
-	err = t.save(func(c *state.Change, topic *state.TopicRecord) {
+	err = t.save(func(c *store.Change, topic *store.TopicRecord) {
 		topic.Subscriptions++
 		record.ID = topic.Subscriptions
 		c.SetSubscription(name, record)
@@ -138,13 +138,13 @@ func (t *Topic) createSubscription(ctx context.Context, name string, o Subscript
 		return nil, err
 	}
 	s := newSubscription(t, name, record)
-	s.retries.reset(state.Retries(record.ID, record.Epoch))
+	s.retries.reset(store.Retries(record.ID, record.Epoch))
 	s.start(progress)
 	return s, nil
 }
 
-func (t *Topic) loadSubscriptions() error {
-	records, damaged, err := t.rows.Subscriptions()
+func (t *Topic) loadSubscriptions(ctx context.Context) error {
+	records, damaged, err := t.storage.Subscriptions(ctx)
 	if err != nil {
 		return err
 	}
@@ -157,13 +157,13 @@ func (t *Topic) loadSubscriptions() error {
 			continue
 		}
 		s := newSubscription(t, name, record)
-		retriesErr := s.retries.open(state.Retries(record.ID, record.Epoch))
-		progress, err := t.rows.Progress(record.ID, record.Epoch)
+		retriesErr := s.retries.open(ctx, store.Retries(record.ID, record.Epoch))
+		progress, err := t.storage.Progress(ctx, record.ID, record.Epoch)
 		if err = errors.Join(err, retriesErr); errors.Is(err, ErrCorrupt) {
 			// Any guess would skip messages or repeat them, so a person must choose.
 			s.damage = t.subscriptionError(name, fmt.Errorf("%w; a seek gives it a new cursor", err))
 			t.engine.options.Logger.Error("damaged cursor", "error", s.damage)
-			progress = dispatch.NewProgress(t.log.Start())
+			progress = dispatch.NewProgress(t.storage.Start())
 		} else if err != nil {
 			return err
 		}
@@ -172,7 +172,7 @@ func (t *Topic) loadSubscriptions() error {
 	if len(transient) == 0 {
 		return nil
 	}
-	return t.save(func(c *state.Change, _ *state.TopicRecord) {
+	return t.save(func(c *store.Change, _ *store.TopicRecord) {
 		for _, name := range transient {
 			c.DeleteSubscription(name, records[name].ID)
 		}

@@ -29,14 +29,14 @@ type readError struct {
 //
 // s.mu is held, but may be let go meanwhile. The caller's proceed says whether
 // it still makes sense to go on after that; if not, take gives errAgain.
-func (s *Subscription) take(c *dispatch.Consumer, most int, spans []Span, proceed func() bool) (haul, error) {
+func (s *Subscription) take(ctx context.Context, c *dispatch.Consumer, most int, spans []Span, proceed func() bool) (haul, error) {
 	d := s.dispatcher
 	from, room, ok := d.Peek(c)
 	if !ok {
 		return haul{}, nil
 	}
 	epoch := d.Epoch()
-	w, err := s.window(from, min(most, room))
+	w, err := s.window(ctx, from, min(most, room))
 	if overtaken := d.Epoch() != epoch || !proceed(); overtaken || err != nil {
 		if w != nil {
 			w.release()
@@ -99,7 +99,7 @@ func (s *Subscription) sortAll(ctx context.Context) error {
 			s.unlock()
 			return nil
 		}
-		w, err := s.window(from, wire.Unlimited)
+		w, err := s.window(ctx, from, wire.Unlimited)
 		if err == nil {
 			if s.ended == nil {
 				s.dispatcher.Sort(&w.Window)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 )
 
 // timersInMemory is about how many of a timetable's timers are in memory at
@@ -20,29 +20,29 @@ type timetable struct {
 
 	// mu is its owner's lock. It guards unsaved, and is held for calls of due.
 	mu      sync.Locker
-	due     func([]state.Timer)
+	due     func([]store.Timer)
 	unsaved timerHeap
 
 	// Topic.saving guards these.
-	list state.Timers
-	next state.Timer   // no row before this is still to ring
-	rung []state.Timer // rows to be deleted
+	list store.Timers
+	next store.Timer   // no row before this is still to ring
+	rung []store.Timer // rows to be deleted
 }
 
-func (tt *timetable) init(t *Topic, mu sync.Locker, due func([]state.Timer)) {
+func (tt *timetable) init(t *Topic, mu sync.Locker, due func([]store.Timer)) {
 	tt.topic, tt.mu, tt.due = t, mu, due
 	tt.alarm = alarm{tasks: &t.tasks, ring: tt.ring}
 }
 
 // reset turns to a list that is empty. Both locks are held.
-func (tt *timetable) reset(list state.Timers) {
-	tt.list, tt.next, tt.unsaved, tt.rung = list, state.Timer{Due: never}, nil, nil
+func (tt *timetable) reset(list store.Timers) {
+	tt.list, tt.next, tt.unsaved, tt.rung = list, store.Timer{Due: never}, nil, nil
 }
 
 // open turns to a list that was saved. Nothing rings until arm is called.
-func (tt *timetable) open(list state.Timers) error {
+func (tt *timetable) open(ctx context.Context, list store.Timers) error {
 	tt.reset(list)
-	return tt.topic.rows.ScanTimers(list, state.Timer{}, func(first state.Timer) bool {
+	return tt.topic.storage.ScanTimers(ctx, list, store.Timer{}, func(first store.Timer) bool {
 		tt.next = first
 		return false
 	})
@@ -51,7 +51,7 @@ func (tt *timetable) open(list state.Timers) error {
 func (tt *timetable) arm() { tt.alarm.setWall(tt.next.Due, tt.topic.engine.now()) }
 
 // add takes new timers. tt.mu is held.
-func (tt *timetable) add(timers []state.Timer) {
+func (tt *timetable) add(timers []store.Timer) {
 	for _, t := range timers {
 		tt.unsaved.push(t)
 	}
@@ -65,11 +65,11 @@ func (tt *timetable) add(timers []state.Timer) {
 func (tt *timetable) crowded() bool { return len(tt.unsaved) >= timersInMemory }
 
 // save moves what is in memory to c. Both locks are held.
-func (tt *timetable) save(c *state.Change) {
+func (tt *timetable) save(c *store.Change) {
 	for _, t := range tt.rung {
 		c.DeleteTimer(tt.list, t)
 	}
-	slices.SortFunc(tt.unsaved, state.Timer.Compare) // Pebble takes keys in order faster
+	slices.SortFunc(tt.unsaved, store.Timer.Compare) // Pebble takes keys in order faster
 	for _, t := range tt.unsaved {
 		c.AddTimer(tt.list, t)
 	}
@@ -112,13 +112,13 @@ func (tt *timetable) ring() {
 }
 
 // readDue reads the saved timers that are due, or the first of them.
-func (tt *timetable) readDue(now int64) (due []state.Timer, _ error) {
+func (tt *timetable) readDue(now int64) (due []store.Timer, _ error) {
 	if tt.next.Due > now {
 		return nil, nil
 	}
 	from := tt.next
-	tt.next = state.Timer{Due: never}
-	err := tt.topic.rows.ScanTimers(tt.list, from, func(t state.Timer) bool {
+	tt.next = store.Timer{Due: never}
+	err := tt.topic.storage.ScanTimers(tt.topic.life, tt.list, from, func(t store.Timer) bool {
 		if t.Due > now || len(due) == timersInMemory {
 			tt.next = t
 			return false
@@ -131,9 +131,9 @@ func (tt *timetable) readDue(now int64) (due []state.Timer, _ error) {
 
 // timerHeap has the earliest timer first. Package container/heap would allocate
 // for each one.
-type timerHeap []state.Timer
+type timerHeap []store.Timer
 
-func (h *timerHeap) push(t state.Timer) {
+func (h *timerHeap) push(t store.Timer) {
 	s := append(*h, t)
 	for i := len(s) - 1; i > 0 && s[i].Due < s[(i-1)/2].Due; i = (i - 1) / 2 {
 		s[i], s[(i-1)/2] = s[(i-1)/2], s[i]
@@ -141,7 +141,7 @@ func (h *timerHeap) push(t state.Timer) {
 	*h = s
 }
 
-func (h *timerHeap) pop() state.Timer {
+func (h *timerHeap) pop() store.Timer {
 	s, first := *h, (*h)[0]
 	s[0], s = s[len(s)-1], s[:len(s)-1]
 	for i, child := 0, 1; child < len(s); i, child = child, 2*child+1 {

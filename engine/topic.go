@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,22 +9,18 @@ import (
 	"sync/atomic"
 
 	"github.com/reel/reel/cursor"
-	"github.com/reel/reel/internal/store/commitlog"
-	"github.com/reel/reel/internal/store/replica"
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
 // Topic is a log of messages, and the subscriptions to it.
 type Topic struct {
-	engine  *Engine
-	name    string
-	id      state.TopicID
-	rows    state.Topic
-	log     *commitlog.Log  // for reading
-	journal replica.Journal // for writing
-	relaxed bool
-	replica *replica.Partition // nil unless a cluster owns the log and the journal
+	engine          *Engine
+	name            string
+	id              store.TopicID
+	storage         store.Topic
+	relaxed         bool // storage.Relaxed(), kept here for the path of an append
+	openDeadLetters deadLetterOpener
 
 	fault fault           // why the topic is of no more use
 	life  context.Context // ends after fault is set
@@ -33,11 +30,11 @@ type Topic struct {
 	// saving is held to write rows, and so to change the settings, an epoch, or
 	// the start of the log. Whoever holds it has all offsets pinned.
 	saving   turn
-	record   atomic.Pointer[state.TopicRecord]
+	record   atomic.Pointer[store.TopicRecord]
 	subs     atomic.Pointer[[]*Subscription] // in order of name; replaced under mu too
 	damaged  map[string]error                // subscriptions that cannot be read; as subs
 	dirty    atomic.Bool                     // a save is on its way
-	mark     state.Mark                      // as last saved
+	mark     store.Mark                      // as last saved
 	early    []earlyStamp
 	heldBy   atomic.Pointer[wire.RetentionHold]
 	saveSoon alarm
@@ -57,10 +54,9 @@ type Topic struct {
 	watchers watchers
 }
 
-func newTopic(e *Engine, name string, id state.TopicID) *Topic {
+func newTopic(e *Engine, name string, id store.TopicID, openDeadLetters deadLetterOpener) *Topic {
 	t := &Topic{
-		engine: e, name: name, id: id, rows: e.db.Topic(id), relaxed: e.options.SyncInterval > 0,
-		saving: newTurn(),
+		engine: e, name: name, id: id, openDeadLetters: openDeadLetters, saving: newTurn(),
 	}
 	t.tasks.gates = e.host.Gates
 	t.life, t.die = context.WithCancel(context.Background())
@@ -72,24 +68,23 @@ func newTopic(e *Engine, name string, id state.TopicID) *Topic {
 	return t
 }
 
-func (t *Topic) load() error {
+func (t *Topic) load(ctx context.Context, storage store.Topic) error {
+	t.storage, t.relaxed = storage, storage.Relaxed()
 	t.saving.wait()
 	defer t.saving.release()
-	record, err := t.rows.Record()
+	record, err := t.storage.Record(ctx)
 	if err != nil {
 		return err
 	}
 	t.record.Store(&record)
-	if t.mark, err = t.rows.Mark(); err != nil {
+	t.mark, err = t.storage.Mark(ctx)
+	if err != nil {
 		return err
 	}
-	if err := t.openLog(record.Options); err != nil {
+	if err := t.loadDerived(ctx); err != nil {
 		return err
 	}
-	if err := t.loadDerived(); err != nil {
-		return err
-	}
-	if err := t.loadSubscriptions(); err != nil {
+	if err := t.loadSubscriptions(ctx); err != nil {
 		return err
 	}
 	if record.Options.MaxAge > 0 || record.Options.MaxBytes > 0 || t.mark.Applied != t.committedEnd() {
@@ -98,29 +93,9 @@ func (t *Topic) load() error {
 	return nil
 }
 
-func (t *Topic) openLog(o TopicOptions) (err error) {
-	if t.replica != nil {
-		t.log, t.journal = t.replica.Log, t.replica.Journal
-		return nil
-	}
-	t.log, err = commitlog.Open(t.engine.logs, t.engine.dir.topic(t.id), commitlog.Options{
-		SegmentBytes: segmentBytes(o), Relaxed: t.relaxed, Mark: logMark(t.mark),
-		OnCommit: t.committed, Logger: t.engine.options.Logger.With("topic", t.name),
-	})
-	if err != nil {
-		return err
-	}
-	t.journal = replica.Local{Log: t.log, Rows: t.rows}
-	return nil
-}
-
-func logMark(m state.Mark) commitlog.Mark {
-	return commitlog.Mark{Start: m.Start, Synced: m.Synced, Time: m.Time}
-}
-
 // committed runs when the log has committed more, or has failed.
 func (t *Topic) committed() {
-	if err := t.log.Err(); err != nil {
+	if err := t.storage.Err(); err != nil {
 		_ = t.fail(err) // which every later call reports
 	}
 	t.watchers.announce()
@@ -169,12 +144,7 @@ func (t *Topic) close(reason error, save bool) (err error) {
 	}
 	t.saving.release()
 	t.tasks.stop()
-	if t.log != nil && t.replica == nil {
-		if closeErr := t.log.Close(); err == nil {
-			err = closeErr
-		}
-	}
-	return err
+	return cmp.Or(err, t.storage.Close())
 }
 
 // enter takes t.saving, unless the topic is of no more use.
@@ -204,10 +174,10 @@ func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
 		return err
 	}
 	defer t.saving.release()
-	if err := t.save(func(_ *state.Change, r *state.TopicRecord) { r.Options = o }); err != nil {
+	if err := t.save(func(_ *store.Change, r *store.TopicRecord) { r.Options = o }); err != nil {
 		return err
 	}
-	t.log.SetSegmentBytes(segmentBytes(o))
+	t.storage.Configure(o)
 	for _, s := range t.subscriptions() {
 		s.apply(*s.record.Load())
 	}
@@ -216,19 +186,19 @@ func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
 
 // committedEnd returns the end of what consumers may see.
 func (t *Topic) committedEnd() Offset {
-	committed := t.journal.Committed() // first, as a batch is withheld before it is written
+	committed := t.storage.Committed() // first, as a batch is withheld before it is written
 	return min(committed, Offset(t.horizon.Load()))
 }
 
 // Offsets returns those of the messages that are retained and committed.
-func (t *Topic) Offsets() Range { return Range{First: t.log.Start(), End: t.committedEnd()} }
+func (t *Topic) Offsets() Range { return Range{First: t.storage.Start(), End: t.committedEnd()} }
 
 // Stats describes the topic.
 func (t *Topic) Stats() TopicStats {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	stats := TopicStats{
-		Name: t.name, Options: t.Options(), Offsets: t.Offsets(), Bytes: t.log.Bytes(),
+		Name: t.name, Options: t.Options(), Offsets: t.Offsets(), Bytes: t.storage.Bytes(),
 		Delayed: t.waiting.Len(), Forms: t.forms,
 	}
 	if hold := t.heldBy.Load(); hold != nil {

@@ -4,12 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"math/rand/v2"
-	"slices"
 
-	"github.com/reel/reel/internal/store/state"
-	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -39,28 +35,20 @@ func (e *Engine) LookupTopic(ctx context.Context, name string) (*Topic, error) {
 }
 
 // Topics returns the names of all topics, sorted.
-func (e *Engine) Topics() []string {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	names := slices.AppendSeq(slices.Collect(maps.Keys(e.known.Topics)), maps.Keys(e.known.Damaged))
-	slices.Sort(names)
-	return names
-}
+func (e *Engine) Topics() []string { return e.dir.Topics() }
 
 // find returns a topic's id, and the topic if it is loaded.
-func (e *Engine) find(name string) (state.TopicID, *Topic, error) {
+func (e *Engine) find(name string) (store.TopicID, *Topic, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err := e.Err(); err != nil {
 		return 0, nil, err
 	}
-	if id, ok := e.known.Topics[name]; ok {
-		return id, e.loaded[name], nil
-	}
-	if err := e.known.Damaged[name]; err != nil {
+	id, err := e.dir.FindTopic(name)
+	if err != nil {
 		return 0, nil, err
 	}
-	return 0, nil, ErrNotFound
+	return id, e.loaded[name], nil
 }
 
 // topic returns a topic, which is loaded at its first use, and is created if
@@ -75,38 +63,30 @@ func (e *Engine) topic(ctx context.Context, name string, create *TopicOptions) (
 	defer e.admin.release()
 	id, t, err := e.find(name)
 	if errors.Is(err, ErrNotFound) && create != nil {
-		id, err = e.createTopic(name, *create)
+		id, err = e.dir.CreateTopic(name, *create)
 	}
 	if t != nil || err != nil {
 		return t, err
 	}
-	return e.loadTopic(name, id)
+	return e.loadTopic(ctx, name, id)
 }
 
-func (e *Engine) createTopic(name string, o TopicOptions) (state.TopicID, error) {
-	id := e.known.NextID
-	if err := e.db.CreateTopic(id, state.TopicRecord{Name: name, Options: o, Incarnation: newIncarnation()}); err != nil {
-		return 0, err
+// loadTopic opens a local topic's storage, and loads the topic from it.
+func (e *Engine) loadTopic(ctx context.Context, name string, id store.TopicID) (*Topic, error) {
+	t := newTopic(e, name, id, e.openDeadLetterTopic)
+	storage, err := e.dir.OpenTopic(ctx, id, t.committed)
+	if err != nil {
+		return nil, err
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.known.Topics[name], e.known.NextID = id, id+1
-	return id, nil
-}
-
-func newIncarnation() uint64 { return rand.Uint64() | 1 }
-
-func (e *Engine) loadTopic(name string, id state.TopicID) (*Topic, error) {
-	t := newTopic(e, name, id)
-	if err := e.keepLoaded(name, t); err != nil {
+	if err := e.keepLoaded(ctx, name, t, storage); err != nil {
 		return nil, err
 	}
 	return t, nil
 }
 
-// keepLoaded loads a new Topic, and lists it under a key.
-func (e *Engine) keepLoaded(key string, t *Topic) error {
-	if err := t.load(); err != nil {
+// keepLoaded loads a new Topic from its storage, and lists it under a key.
+func (e *Engine) keepLoaded(ctx context.Context, key string, t *Topic, storage store.Topic) error {
+	if err := t.load(ctx, storage); err != nil {
 		_ = t.close(err, false) // it could only repeat err
 		return err
 	}
@@ -122,10 +102,15 @@ func (e *Engine) keepLoaded(key string, t *Topic) error {
 // loadAging loads the topics that must be trimmed even if nobody opens them.
 // One that cannot be loaded must not keep the others from being used.
 func (e *Engine) loadAging() {
-	for _, name := range slices.Sorted(maps.Keys(e.known.Topics)) {
-		r, err := e.db.Topic(e.known.Topics[name]).Record()
+	ctx := context.Background()
+	for _, name := range e.dir.Topics() {
+		id, err := e.dir.FindTopic(name)
+		if err != nil {
+			continue // whoever opens the topic is told of the damage
+		}
+		r, err := e.dir.TopicRecord(ctx, id)
 		if err == nil && r.Options.MaxAge > 0 {
-			_, err = e.topic(context.Background(), name, nil)
+			_, err = e.topic(ctx, name, nil)
 		}
 		if err != nil {
 			e.options.Logger.Error("cannot load topic", "topic", name, "error", err)
@@ -146,25 +131,16 @@ func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
 	if err != nil {
 		return fmt.Errorf("topic %q: %w", name, err)
 	}
-	e.mu.Lock()
-	delete(e.known.Topics, name)
-	delete(e.loaded, name)
-	e.mu.Unlock()
+	e.dir.HideTopic(name)
+	e.unload(name)
 	if t != nil {
 		_ = t.close(fmt.Errorf("topic %q %w: it has been deleted", name, ErrNotFound), false) // its files are about to go
 	}
-	if err := e.db.DeleteTopic(id, name); err != nil {
-		return err
-	}
-	return e.removeFiles(id)
+	return e.dir.DeleteTopic(id, name)
 }
 
-func (e *Engine) removeFiles(id state.TopicID) error {
-	if err := vfs.RemoveAll(e.host.FS, e.dir.topic(id)); err != nil {
-		return err
-	}
-	if err := e.host.FS.SyncDir(e.dir.join(topicsDir)); err != nil {
-		return err
-	}
-	return e.db.ForgetTopic(id)
+func (e *Engine) unload(key string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.loaded, key)
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"runtime"
 	"slices"
 	"sync"
@@ -8,8 +9,7 @@ import (
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/env"
-	"github.com/reel/reel/internal/store/commitlog"
-	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -34,8 +34,8 @@ const (
 type window struct {
 	dispatch.Window
 	batches []byte
-	run     commitlog.Run
-	reader  *commitlog.Reader
+	run     store.Run
+	reader  store.Reader
 	users   atomic.Int32 // raised under windows.mu; at 0 it may be refilled
 	begun   bool         // an embedded consumer has taken from it; under Subscription.mu
 
@@ -55,7 +55,7 @@ func (w *window) release() {
 func (w *window) decode(f func(*wire.Unpacker) error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	err := vfs.Guard(func() error { return f(&w.unpacker) })
+	err := store.Guard(func() error { return f(&w.unpacker) })
 	if err != nil {
 		w.unpacker.Load(w.batches)
 	}
@@ -90,7 +90,7 @@ func (ws *windows) find(from Offset, router *dispatch.Router) *window {
 }
 
 // blank returns, in use, a window to be filled from the given offset and then added.
-func (ws *windows) blank(from Offset, log *commitlog.Log, keep int) *window {
+func (ws *windows) blank(from Offset, log store.Log, keep int) *window {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	var w *window
@@ -116,7 +116,7 @@ func (ws *windows) add(w *window, keep int) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	for _, other := range ws.cached {
-		if other.Offsets == w.Offsets && other.Router == w.Router && other.run.SameMapping(w.run) {
+		if other.Offsets == w.Offsets && other.Router == w.Router && other.run.SharesMemory(&w.run) {
 			return // two consumers read it at once
 		}
 	}
@@ -128,14 +128,14 @@ func (ws *windows) add(w *window, keep int) {
 
 // window returns, in use, one that holds from. s.mu is held, but is let go while
 // the log is read; the subscription may then have ended.
-func (s *Subscription) window(from Offset, count int) (*window, error) {
+func (s *Subscription) window(ctx context.Context, from Offset, count int) (*window, error) {
 	router := s.dispatcher.Router()
 	if w := s.windows.find(from, router); w != nil {
 		return w, nil
 	}
 	consumers, end := max(len(s.attachments), 1), s.topic.committedEnd()
 	s.unlock()
-	w, err := s.read(Range{First: from, End: end}, count, consumers, router)
+	w, err := s.read(ctx, Range{First: from, End: end}, count, consumers, router)
 	s.mu.Lock()
 	if s.ended == nil {
 		s.dispatcher.Appended(end)
@@ -147,7 +147,7 @@ func (s *Subscription) window(from Offset, count int) (*window, error) {
 }
 
 // read returns, in use, a window on the start of backlog. No lock is held.
-func (s *Subscription) read(backlog Range, count, consumers int, router *dispatch.Router) (*window, error) {
+func (s *Subscription) read(ctx context.Context, backlog Range, count, consumers int, router *dispatch.Router) (*window, error) {
 	size := readBytes
 	if consumers > 1 && router.Needs(wire.FlagKeys) { // only some of what is read will be for this consumer
 		size = min(max(consumers*keyedShareBytes, readBytes), maxKeyedWindowBytes)
@@ -161,9 +161,9 @@ func (s *Subscription) read(backlog Range, count, consumers int, router *dispatc
 		}
 	}
 	keep := min(windowsPerConsumer*consumers, maxCachedBytes/size)
-	w := s.windows.blank(backlog.First, s.topic.log, keep)
+	w := s.windows.blank(backlog.First, s.topic.storage, keep)
 	s.topic.tasks.gates.New(env.Read).Pass()
-	if err := w.fill(backlog.First, int(min(uint64(max(count, leastWindow)), backlog.Len())), size, router, uint64(s.id)); err != nil {
+	if err := w.fill(ctx, backlog.First, int(min(uint64(max(count, leastWindow)), backlog.Len())), size, router, uint64(s.id)); err != nil {
 		return nil, err
 	}
 	s.windows.add(w, keep)
@@ -171,12 +171,12 @@ func (s *Subscription) read(backlog Range, count, consumers int, router *dispatc
 }
 
 // fill reads about count messages or size bytes, and leaves them pinned.
-func (w *window) fill(from Offset, count, size int, router *dispatch.Router, subscription uint64) (err error) {
-	if w.run, err = w.reader.Read(from, count, size); err != nil {
+func (w *window) fill(ctx context.Context, from Offset, count, size int, router *dispatch.Router, subscription uint64) (err error) {
+	if w.run, err = w.reader.Read(ctx, from, count, size); err != nil {
 		return err
 	}
 	w.Window = dispatch.Window{Offsets: w.run.Offsets, Router: router, Ends: w.Ends[:0], Routes: w.Routes[:0], Void: w.Void[:0]}
-	if err := vfs.Guard(func() error { return w.survey(from, max(size, plainWindowBytes), subscription) }); err != nil {
+	if err := store.Guard(func() error { return w.survey(from, max(size, plainWindowBytes), subscription) }); err != nil {
 		w.run.Release()
 		return err
 	}

@@ -64,3 +64,13 @@ func StoredReplicas(db *state.DB) (map[state.TopicID]Extent, error) {
 	}
 	return replicas, nil
 }
+
+// StoredMarks returns what the log of each of the [StoredReplicas] must hold.
+func StoredMarks(db *state.DB) (map[state.TopicID]commitlog.Mark, error) {
+	replicas, err := StoredReplicas(db)
+	marks := make(map[state.TopicID]commitlog.Mark, len(replicas))
+	for id, extent := range replicas {
+		marks[id] = extent.Mark()
+	}
+	return marks, err
+}

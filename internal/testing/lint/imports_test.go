@@ -57,6 +57,8 @@ func TestImportsPointOneWay(t *testing.T) {
 			switch {
 			case under(dep, pebble) && pkg != "./internal/store/state":
 				t.Errorf("%s calls Pebble, whose failures only internal/store/state contains", pkg)
+			case pkg == "./engine" && under(dep, "./internal/store/commitlog", "./internal/store/state", "./internal/vfs", "os"):
+				t.Errorf("%s imports %s, but must reach the disk through internal/store", pkg, dep)
 			case under(pkg, "./broker/internal") && dep == "./broker":
 				t.Errorf("%s imports the broker that wires it in", pkg)
 			case (pkg == "./broker" || under(pkg, "./broker/internal/pulsar")) && under(dep, engineParts...):

@@ -1,0 +1,75 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+// Backup is a copy of an open [Dir] in the making. Its steps are CopyState, then
+// [Log.CopyLog] for each topic, then Finish. The logs come after the saved state so
+// that no cursor is ahead of its log. The manifest comes last so that Open refuses
+// an unfinished copy.
+type Backup struct {
+	source *Dir
+	dest   layout
+}
+
+// NewBackup checks that dest is missing or empty, and writes nothing yet.
+func (d *Dir) NewBackup(dest string) (*Backup, error) {
+	if d.layout.manages(dest) {
+		return nil, fmt.Errorf("%w directory: it is among the engine's own files", wire.ErrInvalid)
+	}
+	b := &Backup{source: d, dest: layout{d.layout.fs, dest}}
+	names, err := b.dest.list()
+	if len(names) > 0 || dest == "" {
+		return nil, fmt.Errorf("%w directory: a backup needs a new or empty one", wire.ErrInvalid)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// CheckStandalone gives wire.ErrUnsupported for the directory of a cluster's node,
+// whose replicas a backup would miss.
+func (d *Dir) CheckStandalone() error { return d.manifest.checkStandalone() }
+
+// CopyState copies the saved state of all topics, as it was at one moment.
+func (b *Backup) CopyState() error {
+	if err := vfs.MkdirAll(b.dest.fs, b.dest.join(topicsDir)); err != nil {
+		return err
+	}
+	return b.source.db.Checkpoint(b.dest.join(stateDir))
+}
+
+// Finish makes the copy a directory that Open accepts.
+func (b *Backup) Finish() error {
+	m := b.source.manifest
+	m.Copy = true
+	return b.dest.writeManifest(m)
+}
+
+// adoptBackup gives each subscription a new incarnation when a backup is first
+// opened. The original has gone on using epochs that the copy will use again, so
+// clients must be able to tell the two apart.
+func (d *Dir) adoptBackup() error {
+	for _, id := range d.topics.Topics {
+		rows := d.db.Topic(id)
+		records, _, err := rows.Subscriptions()
+		if err != nil {
+			return err
+		}
+		var c Change
+		for name, r := range records {
+			r.Incarnation = NewIncarnation()
+			c.SetSubscription(name, r)
+		}
+		if err := rows.Commit(&c); err != nil {
+			return err
+		}
+	}
+	d.manifest.Copy = false
+	return d.layout.writeManifest(d.manifest)
+}

@@ -1,0 +1,79 @@
+package store
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+// formatVersion is that of the directory, and only ever moves forward.
+const formatVersion = 1
+
+// featureReplication marks the directory of a cluster's node.
+const featureReplication = "replication"
+
+// knownFeatures are the additions to the format that this release can open.
+var knownFeatures = []string{featureReplication}
+
+// manifest says what it takes to open a directory.
+type manifest struct {
+	Format   int      `json:"format"`
+	Features []string `json:"features,omitempty"`
+	// Copy marks a backup that has not been opened yet.
+	Copy bool `json:"copy,omitzero"`
+}
+
+// replicated reports whether the directory is that of a cluster's node.
+func (m manifest) replicated() bool { return slices.Contains(m.Features, featureReplication) }
+
+// checkStandalone refuses a node's directory, for work that would miss its replicas
+// or make them differ.
+func (m manifest) checkStandalone() error {
+	if m.replicated() {
+		return fmt.Errorf("%w: the directory is that of a cluster's node, whose copies are on the other nodes", wire.ErrUnsupported)
+	}
+	return nil
+}
+
+// readManifest gives wire.ErrNotFound if the directory is missing or as good as empty.
+func (l layout) readManifest() (m manifest, _ error) {
+	names, err := l.list()
+	if err != nil {
+		return m, err
+	}
+	if !slices.Contains(names, manifestFile) {
+		for _, name := range names {
+			if name != lockFile && name != manifestFile+vfs.TempSuffix {
+				return m, fmt.Errorf("%w directory: it is not Reel's, and not empty (it holds %q)", wire.ErrInvalid, name)
+			}
+		}
+		return m, fmt.Errorf("%w: no Reel data is there", wire.ErrNotFound)
+	}
+	data, err := vfs.ReadFile(l.fs, l.join(manifestFile))
+	if err != nil {
+		return m, err
+	}
+	if err := json.Unmarshal(data, &m); err != nil || m.Format < 1 {
+		return m, fmt.Errorf("%w: file %s does not give a format version", wire.ErrCorrupt, manifestFile)
+	}
+	if m.Format > formatVersion {
+		return m, fmt.Errorf("%w format version %d: this release reads up to %d", wire.ErrUnsupported, m.Format, formatVersion)
+	}
+	for _, feature := range m.Features {
+		if !slices.Contains(knownFeatures, feature) {
+			return m, fmt.Errorf("%w feature %q: the directory needs a release that has it", wire.ErrUnsupported, feature)
+		}
+	}
+	return m, nil
+}
+
+func (l layout) writeManifest(m manifest) error {
+	data, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return vfs.WriteFile(l.fs, l.join(manifestFile), append(data, '\n'))
+}

@@ -1,0 +1,113 @@
+package replica
+
+import (
+	"context"
+
+	"github.com/reel/reel/internal/store"
+	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/wire"
+)
+
+// Replication is what a cluster needs of an engine. T is the engine's type of topic,
+// which this package cannot name because the engine imports it.
+type Replication[T any] interface {
+	// DB returns the saved state, in which the node keeps its own rows too.
+	DB() *state.DB
+	// MarkReplicated records in the directory that it holds replicas.
+	MarkReplicated() error
+	// Reserve returns the first of n ids that have never been used.
+	Reserve(n int) (state.TopicID, error)
+	// OpenLog opens the replicated log with this id.
+	OpenLog(id state.TopicID, m commitlog.Mark) (*commitlog.Log, error)
+	// SegmentBytes returns the size of the segments of a topic with these options.
+	SegmentBytes(wire.TopicOptions) int64
+	// RemoveFiles removes the files and rows of an id that has been discarded.
+	RemoveFiles(id state.TopicID) error
+	// ConvertToReplica closes one of the engine's local topics and removes its name,
+	// in one write with whatever take adds. The mark covers all of the topic's log.
+	ConvertToReplica(ctx context.Context, name string, take func(*state.NodeChange, state.TopicID, state.Mark) error) error
+	// Serve loads a replica as a topic.
+	Serve(Partition) (Served[T], error)
+}
+
+// Host is the part of [Replication] that only the engine can do.
+type Host[T any] interface {
+	// WithBackupLock runs f while no backup runs, unless the engine has stopped.
+	WithBackupLock(ctx context.Context, f func() error) error
+	// WithAdminLock runs f while no topic is being created, loaded or deleted,
+	// unless the engine has stopped.
+	WithAdminLock(ctx context.Context, f func() error) error
+	// CloseTopic saves and closes a local topic, and returns a mark that covers all
+	// of its log. It is called inside WithAdminLock.
+	CloseTopic(ctx context.Context, name string) (store.TopicID, store.Mark, error)
+	// Load loads a topic from storage that is already open.
+	Load(name string, id store.TopicID, storage store.Topic, deadLetters OpenDeadLetters) (Served[T], error)
+}
+
+// replication implements [Replication].
+type replication[T any] struct {
+	dir  *store.Dir
+	host Host[T]
+}
+
+func (r replication[T]) DB() *state.DB                          { return r.dir.DB() }
+func (r replication[T]) SegmentBytes(o wire.TopicOptions) int64 { return store.SegmentBytes(o) }
+func (r replication[T]) RemoveFiles(id state.TopicID) error     { return r.dir.RemoveFiles(id) }
+
+func (r replication[T]) MarkReplicated() error {
+	return r.host.WithBackupLock(context.Background(), r.dir.MarkReplicated)
+}
+
+func (r replication[T]) Reserve(n int) (first state.TopicID, err error) {
+	err = r.host.WithAdminLock(context.Background(), func() (err error) {
+		first, err = r.dir.ReserveIDs(n)
+		return err
+	})
+	return first, err
+}
+
+func (r replication[T]) OpenLog(id state.TopicID, m commitlog.Mark) (*commitlog.Log, error) {
+	return r.dir.OpenReplicatedLog(id, m)
+}
+
+func (r replication[T]) ConvertToReplica(ctx context.Context, name string, take func(*state.NodeChange, state.TopicID, state.Mark) error) error {
+	return r.host.WithAdminLock(ctx, func() error {
+		id, mark, err := r.host.CloseTopic(ctx, name)
+		if err != nil {
+			return err
+		}
+		var c state.NodeChange
+		c.Unlist(name)
+		if err := take(&c, id, mark); err != nil {
+			return err
+		}
+		if err := r.dir.DB().CommitNode(&c); err != nil {
+			return err
+		}
+		r.dir.HideTopic(name)
+		return nil
+	})
+}
+
+func (r replication[T]) Serve(p Partition) (Served[T], error) {
+	return r.host.Load(p.Name, p.ID, &leader{r.dir.Files(p.ID, p.Log), p.Journal}, p.DeadLetters)
+}
+
+// Accessor holds an engine's Replication. The engine embeds one under an unexported
+// name, so that [ReplicationOf] can reach it and the engine's users cannot.
+type Accessor[T any] struct{ replication Replication[T] }
+
+// NewAccessor returns the Accessor of an engine that has opened dir.
+func NewAccessor[T any](dir *store.Dir, host Host[T]) Accessor[T] {
+	return Accessor[T]{replication[T]{dir, host}}
+}
+
+func (a Accessor[T]) replicate() Replication[T] { return a.replication }
+
+var _ = Accessor[any].replicate // the linter does not see a use through a generic interface
+
+// ReplicationOf returns the Replication of an engine.
+func ReplicationOf[T any](engine interface{ replicate() Replication[T] }) Replication[T] {
+	return engine.replicate()
+}
