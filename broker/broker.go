@@ -23,6 +23,7 @@ import (
 
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/cluster"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/broker/internal/pulsar"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
@@ -86,6 +87,13 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("%w MaxBufferedBytes %d: the least is %d", wire.ErrInvalid, o.MaxBufferedBytes, minBufferedBytes)
 	}
 	return o, nil
+}
+
+// listenerOptions are what each protocol's listener gets. Each counts by itself.
+func (o *Options) listenerOptions() listener.Options {
+	return listener.Options{Logger: o.Logger, TLS: o.TLS, Limits: listener.Limits{
+		MaxConnections: o.MaxConnections, MaxConnectionsPerHost: o.MaxConnectionsPerHost, MaxBufferedBytes: o.MaxBufferedBytes,
+	}}
 }
 
 // Broker serves one engine. It is safe for concurrent use.

@@ -10,7 +10,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/cluster"
 	"github.com/reel/reel/engine"
@@ -149,15 +148,9 @@ type rewound struct {
 
 func (r rewound) Read(p []byte) (int, error) { return r.all.Read(p) }
 
-// onCluster makes an operation of f, which needs a cluster and, unless right is
-// zero, that right on every topic.
-func onCluster(right auth.Right, f func(*call, context.Context, *cluster.Node) error) func(*call, context.Context) error {
+// onCluster makes a handler of f, which a broker that stands alone cannot serve.
+func onCluster(f func(*call, context.Context, *cluster.Node) error) func(*call, context.Context) error {
 	return func(c *call, ctx context.Context) error {
-		if right != 0 {
-			if err := c.conn.who.CheckAll(right); err != nil {
-				return err
-			}
-		}
 		if c.conn.broker.node == nil {
 			return fmt.Errorf("%w request %q: this broker is not in a cluster", wire.ErrUnsupported, c.Op)
 		}

@@ -69,7 +69,7 @@ func (c *conn) begin(id uint32, body []byte) error {
 	c.requestBytes += size
 	c.workers.Go(func() {
 		defer cancel(nil)
-		err := c.run(ctx, x, req)
+		err := c.serveRequest(ctx, x, req)
 		if errors.Is(err, context.Canceled) && c.broker.isClosing() {
 			err = fmt.Errorf("%w: %w", errDraining, err)
 		}

@@ -75,8 +75,8 @@ func (w *web) connections() admin.Connections {
 func (b *Broker) countConnections() []admin.Connections {
 	native := admin.Connections{Protocol: "native"}
 	native.Open, native.Accepted, native.Refused = b.connections()
-	pulsar := admin.Connections{Protocol: "pulsar"}
-	pulsar.Open, pulsar.Accepted, pulsar.Refused = b.pulsar.Connections()
+	stats := b.pulsar.Connections()
+	pulsar := admin.Connections{Protocol: "pulsar", Open: stats.Open, Accepted: stats.Accepted, Refused: stats.Refused}
 	return []admin.Connections{native, pulsar, b.web.connections()}
 }
 

@@ -9,9 +9,7 @@ import (
 func (b *Broker) setUpPulsar() (err error) {
 	o := &b.options
 	b.pulsar, err = pulsar.New(b.catalog, pulsar.Options{
-		Logger: o.Logger, TLS: o.TLS, MaxMessageBytes: o.PulsarMaxMessageBytes,
-		MaxConnections: o.MaxConnections, MaxConnectionsPerHost: o.MaxConnectionsPerHost,
-		MaxBufferedBytes: o.MaxBufferedBytes, FrameTimeout: o.FrameTimeout,
+		Options: o.listenerOptions(), MaxMessageBytes: o.PulsarMaxMessageBytes, FrameTimeout: o.FrameTimeout,
 	})
 	if err != nil && b.node != nil {
 		b.node.Close()

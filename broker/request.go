@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
@@ -24,126 +23,93 @@ type call struct {
 	partial bool // the reply has results that stand, even beside an error
 }
 
-type operation struct {
-	// right is what the client needs on the request's topic, if that has one.
-	right auth.Right
-	// Either run fills in a reply, or serve sends its own answer.
-	run   func(*call, context.Context) error
-	serve func(*conn, context.Context, *exchange, *wire.Request) error
+// streamHandlers serve the requests that queue their own answer, and not a [wire.Reply].
+var streamHandlers = map[wire.Op]func(*conn, context.Context, *exchange, *wire.Request) error{
+	wire.OpPublish: (*conn).publish,
+	wire.OpAttach:  (*conn).attach,
+	wire.OpRead:    (*conn).read,
 }
 
-const anyRight = auth.Produce | auth.Consume
+// callHandlers translate the requests that have a result or checks of their own. Any
+// other operation in the catalog's table is served by [call.apply].
+var callHandlers = map[wire.Op]func(*call, context.Context) error{
+	wire.OpResolve:          (*call).resolve,
+	wire.OpLastSequence:     (*call).lastSequence,
+	wire.OpSyncSubscription: (*call).syncSubscription,
 
-var operations = map[wire.Op]operation{
-	wire.OpPublish:          {right: auth.Produce, serve: (*conn).publish},
-	wire.OpAttach:           {right: auth.Consume, serve: (*conn).attach},
-	wire.OpRead:             {right: auth.Consume, serve: (*conn).read},
-	wire.OpResolve:          {right: auth.Consume, run: (*call).resolve},
-	wire.OpLastSequence:     {right: auth.Produce, run: (*call).lastSequence},
-	wire.OpSyncSubscription: {right: auth.Consume, run: (*call).syncSubscription},
+	wire.OpSync:       func(c *call, ctx context.Context) error { return c.conn.broker.engine.Sync(ctx) },
+	wire.OpBackup:     (*call).backup,
+	wire.OpListTopics: (*call).listTopics,
 
-	wire.OpSync:       {run: func(c *call, ctx context.Context) error { return c.conn.broker.engine.Sync(ctx) }},
-	wire.OpBackup:     {run: (*call).backup},
-	wire.OpListTopics: {run: (*call).listTopics},
-
-	wire.OpOpenTopic: {right: anyRight, run: (*call).openTopic},
-	wire.OpTopicMap: {right: anyRight, run: func(c *call, ctx context.Context) error {
-		return c.withMap(c.catalog.Map(ctx, c.Topic))
-	}},
-	wire.OpGrowTopic: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
-		return c.withMap(c.catalog.Grow(ctx, c.Topic, c.Layout))
-	}},
-	wire.OpTopicOptions: {right: anyRight, run: func(c *call, ctx context.Context) (err error) {
+	wire.OpOpenTopic:  (*call).openTopic,
+	wire.OpTopicStats: (*call).topicStats,
+	wire.OpTopicMap:   func(c *call, ctx context.Context) error { return c.withMap(c.catalog.Map(ctx, c.Topic)) },
+	wire.OpGrowTopic:  func(c *call, ctx context.Context) error { return c.withMap(c.catalog.Grow(ctx, c.Topic, c.Layout)) },
+	wire.OpTopicOptions: func(c *call, ctx context.Context) (err error) {
 		c.reply.TopicOptions, err = c.catalog.TopicOptions(ctx, c.Topic)
 		return err
-	}},
-	wire.OpConfigureTopic: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
+	},
+	wire.OpConfigureTopic: func(c *call, ctx context.Context) error {
 		return c.catalog.ConfigureTopic(ctx, c.Topic, c.TopicOptions)
-	}},
-	wire.OpTopicStats: {right: auth.Consume, run: (*call).topicStats},
-	wire.OpDeleteTopic: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
-		return c.catalog.DeleteTopic(ctx, c.Topic)
-	}},
+	},
+	wire.OpDeleteTopic: func(c *call, ctx context.Context) error { return c.catalog.DeleteTopic(ctx, c.Topic) },
 
-	wire.OpListSubscriptions: {right: auth.Consume, run: func(c *call, ctx context.Context) (err error) {
-		c.reply.Names, err = c.catalog.Subscriptions(ctx, c.Topic)
-		c.partial = len(c.reply.Names) > 0
-		return err
-	}},
-	wire.OpSubscribe: {right: auth.Consume, run: func(c *call, ctx context.Context) error {
-		return c.setOptions(ctx, c.catalog.Subscribe)
-	}},
-	wire.OpConfigureSubscription: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
-		return c.setOptions(ctx, c.catalog.ConfigureSubscription)
-	}},
-	wire.OpDeleteSubscription: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
-		return c.catalog.DeleteSubscription(ctx, c.target)
-	}},
-	wire.OpSubscriptionStats: {right: auth.Consume, run: (*call).subscriptionStats},
-	wire.OpDescribe: {right: auth.Consume, run: func(c *call, ctx context.Context) (err error) {
-		c.reply.Subscriptions, err = c.catalog.Describe(ctx, c.target)
-		c.partial = len(c.reply.Subscriptions) > 0
-		return err
-	}},
-	wire.OpPause:  {right: auth.Admin, run: func(c *call, ctx context.Context) error { return c.catalog.Pause(ctx, c.target) }},
-	wire.OpResume: {right: auth.Admin, run: func(c *call, ctx context.Context) error { return c.catalog.Resume(ctx, c.target) }},
-	wire.OpSeek: {right: auth.Consume, run: func(c *call, ctx context.Context) (err error) {
-		c.reply.Seeks, err = c.catalog.Seek(ctx, c.target, c.Seek)
-		c.partial = len(c.reply.Seeks) > 0
-		return err
-	}},
-	wire.OpHistory: {right: auth.Consume, run: (*call).history},
-	wire.OpSkip:    {right: auth.Admin, run: (*call).skip},
-	wire.OpRedrive: {right: auth.Admin, run: func(c *call, ctx context.Context) (err error) {
-		c.reply.Count, err = c.catalog.Redrive(ctx, c.target)
-		c.partial = c.reply.Count > 0
-		return err
-	}},
+	wire.OpListSubscriptions:     (*call).listSubscriptions,
+	wire.OpSubscribe:             func(c *call, ctx context.Context) error { return c.setOptions(ctx, c.catalog.Subscribe) },
+	wire.OpConfigureSubscription: func(c *call, ctx context.Context) error { return c.setOptions(ctx, c.catalog.ConfigureSubscription) },
+	wire.OpSubscriptionStats:     (*call).subscriptionStats,
+	wire.OpDescribe:              (*call).describe,
+	wire.OpSeek:                  (*call).seek,
+	wire.OpHistory:               (*call).history,
+	wire.OpSkip:                  (*call).skip,
+	wire.OpRedrive:               (*call).redrive,
 
-	wire.OpSetLane: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
-		return c.catalog.SetLane(ctx, c.target, c.Lane, c.LaneOptions)
-	}},
-	wire.OpPromoteLane: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
-		return c.catalog.PromoteLane(ctx, c.target, c.Lane)
-	}},
-	wire.OpRetireLane: {right: auth.Admin, run: func(c *call, ctx context.Context) error {
-		return c.catalog.RetireLane(ctx, c.target, c.Lane, c.Disposal)
-	}},
-
-	wire.OpMove:          {right: auth.Admin, run: onCluster(0, (*call).move)},
-	wire.OpClusterStatus: {run: onCluster(0, (*call).clusterStatus)},
-	wire.OpAddNode:       {run: onCluster(auth.Admin, (*call).addNode)},
-	wire.OpRemoveNode:    {run: onCluster(auth.Admin, (*call).removeNode)},
-	wire.OpFinalize:      {run: onCluster(auth.Admin, (*call).finalize)},
+	wire.OpMove:          onCluster((*call).move),
+	wire.OpClusterStatus: onCluster((*call).clusterStatus),
+	wire.OpAddNode:       onCluster((*call).addNode),
+	wire.OpRemoveNode:    onCluster((*call).removeNode),
+	wire.OpFinalize:      onCluster((*call).finalize),
 }
 
-// run answers a request, unless it returns an error.
-func (c *conn) run(ctx context.Context, x *exchange, req *wire.Request) error {
-	op, ok := operations[req.Op]
-	if !ok {
+// serveRequest checks the client's right and runs the request's handler. If it returns
+// an error, the caller must end the exchange with it.
+func (c *conn) serveRequest(ctx context.Context, x *exchange, req *wire.Request) error {
+	serveStream, serveCall := streamHandlers[req.Op], callHandlers[req.Op]
+	if serveCall == nil && catalog.CanApply(req.Op) {
+		serveCall = (*call).apply
+	}
+	if serveStream == nil && serveCall == nil {
 		return fmt.Errorf("%w request %.64q: this broker does not know it", wire.ErrUnsupported, req.Op)
 	}
-	if op.right != 0 {
-		if err := cmp.Or(wire.CheckName("topic", req.Topic), c.who.Check(op.right, req.Topic)); err != nil {
+	if catalog.NamesTopic(req.Op) {
+		if err := wire.CheckName("topic", req.Topic); err != nil {
 			return err
 		}
 	}
-	if op.serve != nil {
+	if err := catalog.Authorize(c.who, req.Op, req.Topic); err != nil {
+		return err
+	}
+	if serveStream != nil {
 		if err := c.watch(ctx, req.Topic); err != nil {
 			return err
 		}
-		return op.serve(c, ctx, x, req)
+		return serveStream(c, ctx, x, req)
 	}
 	call := &call{Request: req, conn: c, catalog: c.broker.catalog, target: catalog.Target{Topic: req.Topic, Subscription: req.Subscription}}
 	if req.Partition != nil {
 		call.target.Partitions = []int{*req.Partition}
 	}
-	err := op.run(call, ctx)
+	err := serveCall(call, ctx)
 	if err != nil && !call.partial {
 		return err
 	}
 	call.reply.Fault = wire.NewFault(err)
 	return c.reply(x, &call.reply)
+}
+
+// apply serves an operation that has no result, as its row in the catalog says.
+func (c *call) apply(ctx context.Context) error {
+	return c.catalog.Apply(ctx, c.Op, c.target, catalog.Request{Lane: c.Lane, LaneOptions: c.LaneOptions, Disposal: c.Disposal, Range: c.Range})
 }
 
 // partitionOf is for requests to one partition's leader, which by default are for the first.
@@ -194,9 +160,6 @@ func (c *call) syncSubscription(ctx context.Context) error {
 }
 
 func (c *call) backup(ctx context.Context) error {
-	if err := c.conn.who.CheckAll(auth.Admin); err != nil {
-		return err
-	}
 	if !filepath.IsAbs(c.Path) {
 		return fmt.Errorf("%w backup path %q: it is on the broker's machine, so it must be absolute", wire.ErrInvalid, c.Path)
 	}
@@ -204,7 +167,7 @@ func (c *call) backup(ctx context.Context) error {
 }
 
 func (c *call) listTopics(context.Context) error {
-	c.reply.Names = slices.DeleteFunc(slices.Clone(c.catalog.Topics()), func(topic string) bool { return !c.conn.who.May(anyRight, topic) })
+	c.reply.Names = slices.DeleteFunc(slices.Clone(c.catalog.Topics()), func(topic string) bool { return !catalog.Allows(c.conn.who, wire.OpTopicMap, topic) })
 	return nil
 }
 
@@ -217,7 +180,7 @@ func (c *call) withMap(m wire.TopicMap, err error) error {
 func (c *call) openTopic(ctx context.Context) error {
 	l := c.Layout
 	if c.TopicOptions != (wire.TopicOptions{}) || l.Partitions != 0 || l.Replicas != 0 || len(l.On) > 0 {
-		if denied := c.conn.who.Check(auth.Admin, c.Topic); denied != nil {
+		if denied := catalog.Authorize(c.conn.who, catalog.OpCreateTopic, c.Topic); denied != nil {
 			if _, err := c.catalog.Map(ctx, c.Topic); errors.Is(err, wire.ErrNotFound) {
 				return denied
 			} else if err != nil {
@@ -263,6 +226,30 @@ func (c *call) subscriptionStats(ctx context.Context) error {
 	return err
 }
 
+func (c *call) listSubscriptions(ctx context.Context) (err error) {
+	c.reply.Names, err = c.catalog.Subscriptions(ctx, c.Topic)
+	c.partial = len(c.reply.Names) > 0
+	return err
+}
+
+func (c *call) describe(ctx context.Context) (err error) {
+	c.reply.Subscriptions, err = c.catalog.Describe(ctx, c.target)
+	c.partial = len(c.reply.Subscriptions) > 0
+	return err
+}
+
+func (c *call) seek(ctx context.Context) (err error) {
+	c.reply.Seeks, err = c.catalog.Seek(ctx, c.target, c.Seek)
+	c.partial = len(c.reply.Seeks) > 0
+	return err
+}
+
+func (c *call) redrive(ctx context.Context) (err error) {
+	c.reply.Count, err = c.catalog.Redrive(ctx, c.target)
+	c.partial = c.reply.Count > 0
+	return err
+}
+
 // history leaves a gap for each partition that has no answer, so that the others keep their places.
 func (c *call) history(ctx context.Context) error {
 	all, err := c.catalog.History(ctx, c.target)
@@ -277,7 +264,7 @@ func (c *call) history(ctx context.Context) error {
 }
 
 func (c *call) skip(ctx context.Context) error {
-	if err := c.catalog.Skip(ctx, c.target, c.Range); err != nil {
+	if err := c.apply(ctx); err != nil {
 		return err
 	}
 	for _, conn := range c.conn.broker.clients() {

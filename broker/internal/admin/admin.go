@@ -164,7 +164,7 @@ func bearer(r *http.Request) string {
 
 func adminOnly(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if err := auth.FromContext(r.Context()).CheckAll(auth.Admin); err != nil {
+		if err := catalog.Authorize(auth.FromContext(r.Context()), catalog.OpProfile, ""); err != nil {
 			fail(w, err)
 			return
 		}

@@ -132,7 +132,7 @@ func (m *metrics) collect(ctx context.Context, s scrape) {
 	}
 	who := auth.FromContext(ctx)
 	for p, t := range m.catalog.Led(ctx) {
-		if who.May(auth.Consume, p.Topic) {
+		if catalog.Allows(who, wire.OpTopicStats, p.Topic) {
 			s.partition(ctx, t, p.Topic, strconv.Itoa(p.Number))
 		}
 	}

@@ -18,23 +18,23 @@ const (
 	topicPath        = "/v1/topics/{topic}"
 	subscriptionPath = topicPath + "/subscriptions/{subscription}"
 	lanePath         = subscriptionPath + "/lanes/{lane}"
-
-	anyRight = auth.Produce | auth.Consume
 )
 
-// call is what a request's path and query say.
+// call is what a request's route, path and query say.
 type call struct {
+	op wire.Op
 	catalog.Target
 	lane string
 	who  *auth.Principal
 }
 
-// route adds a route that needs a right on the topic in its path.
-func route[In, Out any](s *server, pattern string, right auth.Right, f func(context.Context, call, In) (Out, error)) {
+// route serves op at a pattern. It checks the caller's right on the topic in the path,
+// decodes the body as In, and answers with what f returns.
+func route[In, Out any](s *server, pattern string, op wire.Op, f func(context.Context, call, In) (Out, error)) {
 	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		c, err := parseCall(r)
+		c, err := parseCall(r, op)
 		if err == nil {
-			err = c.who.Check(right, c.Topic)
+			err = catalog.Authorize(c.who, op, c.Topic)
 		}
 		var in In
 		if err == nil {
@@ -53,12 +53,17 @@ func route[In, Out any](s *server, pattern string, right auth.Right, f func(cont
 }
 
 // action adds a route that answers with no body.
-func action[In any](s *server, pattern string, right auth.Right, f func(context.Context, call, In) error) {
-	route(s, pattern, right, func(ctx context.Context, c call, in In) (none, error) { return none{}, f(ctx, c, in) })
+func action[In any](s *server, pattern string, op wire.Op, f func(context.Context, call, In) error) {
+	route(s, pattern, op, func(ctx context.Context, c call, in In) (none, error) { return none{}, f(ctx, c, in) })
 }
 
-func parseCall(r *http.Request) (call, error) {
-	c := call{lane: r.PathValue("lane"), who: auth.FromContext(r.Context())}
+// apply serves an operation that has no body and no result.
+func (s *server) apply(ctx context.Context, c call, _ none) error {
+	return s.catalog.Apply(ctx, c.op, c.Target, catalog.Request{Lane: c.lane})
+}
+
+func parseCall(r *http.Request, op wire.Op) (call, error) {
+	c := call{op: op, lane: r.PathValue("lane"), who: auth.FromContext(r.Context())}
 	c.Topic, c.Subscription = r.PathValue("topic"), r.PathValue("subscription")
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
@@ -82,7 +87,7 @@ func parseCall(r *http.Request) (call, error) {
 func (s *server) addRoutes() {
 	s.routes.HandleFunc("GET /v1/topics", func(w http.ResponseWriter, r *http.Request) {
 		who := auth.FromContext(r.Context())
-		hidden := func(topic string) bool { return !who.May(anyRight, topic) }
+		hidden := func(topic string) bool { return !catalog.Allows(who, wire.OpTopicMap, topic) }
 		reply(w, http.StatusOK, slices.DeleteFunc(append([]string{}, s.catalog.Topics()...), hidden))
 	})
 	s.addTopicRoutes()
@@ -96,26 +101,26 @@ func (s *server) addTopicRoutes() {
 		wire.Layout
 		Options wire.TopicOptions `json:"options"`
 	}
-	route(s, "PUT "+topicPath, auth.Admin, func(ctx context.Context, c call, in creation) (wire.TopicMap, error) {
+	route(s, "PUT "+topicPath, catalog.OpCreateTopic, func(ctx context.Context, c call, in creation) (wire.TopicMap, error) {
 		m, _, err := cat.CreateTopic(ctx, c.Topic, in.Layout, in.Options)
 		return m, err
 	})
-	route(s, "GET "+topicPath, anyRight, func(ctx context.Context, c call, _ none) (wire.TopicMap, error) {
+	route(s, "GET "+topicPath, wire.OpTopicMap, func(ctx context.Context, c call, _ none) (wire.TopicMap, error) {
 		return cat.Map(ctx, c.Topic)
 	})
-	action(s, "DELETE "+topicPath, auth.Admin, func(ctx context.Context, c call, _ none) error {
+	action(s, "DELETE "+topicPath, wire.OpDeleteTopic, func(ctx context.Context, c call, _ none) error {
 		return cat.DeleteTopic(ctx, c.Topic)
 	})
-	action(s, "PUT "+topicPath+"/options", auth.Admin, func(ctx context.Context, c call, o wire.TopicOptions) error {
+	action(s, "PUT "+topicPath+"/options", wire.OpConfigureTopic, func(ctx context.Context, c call, o wire.TopicOptions) error {
 		return cat.ConfigureTopic(ctx, c.Topic, o)
 	})
-	route(s, "POST "+topicPath+"/grow", auth.Admin, func(ctx context.Context, c call, l wire.Layout) (wire.TopicMap, error) {
+	route(s, "POST "+topicPath+"/grow", wire.OpGrowTopic, func(ctx context.Context, c call, l wire.Layout) (wire.TopicMap, error) {
 		return cat.Grow(ctx, c.Topic, l)
 	})
-	route(s, "GET "+topicPath+"/stats", auth.Consume, func(ctx context.Context, c call, _ none) ([]wire.TopicStats, error) {
+	route(s, "GET "+topicPath+"/stats", wire.OpTopicStats, func(ctx context.Context, c call, _ none) ([]wire.TopicStats, error) {
 		return cat.TopicStats(ctx, c.Topic)
 	})
-	route(s, "GET "+topicPath+"/subscriptions", auth.Consume, func(ctx context.Context, c call, _ none) ([]string, error) {
+	route(s, "GET "+topicPath+"/subscriptions", wire.OpListSubscriptions, func(ctx context.Context, c call, _ none) ([]string, error) {
 		names, err := cat.Subscriptions(ctx, c.Topic)
 		return append([]string{}, names...), err
 	})
@@ -131,25 +136,22 @@ func (s *server) addSubscriptionRoutes() {
 			return f(ctx, c.Target, o)
 		}
 	}
-	bare := func(f func(context.Context, catalog.Target) error) func(context.Context, call, none) error {
-		return func(ctx context.Context, c call, _ none) error { return f(ctx, c.Target) }
-	}
-	action(s, "PUT "+subscriptionPath, auth.Consume, withOptions(cat.Subscribe))
-	action(s, "PUT "+subscriptionPath+"/options", auth.Admin, withOptions(cat.ConfigureSubscription))
-	action(s, "DELETE "+subscriptionPath, auth.Admin, bare(cat.DeleteSubscription))
-	action(s, "POST "+subscriptionPath+"/pause", auth.Admin, bare(cat.Pause))
-	action(s, "POST "+subscriptionPath+"/resume", auth.Admin, bare(cat.Resume))
-	route(s, "GET "+subscriptionPath, auth.Consume, func(ctx context.Context, c call, _ none) ([]wire.SubscriptionInfo, error) {
+	action(s, "PUT "+subscriptionPath, wire.OpSubscribe, withOptions(cat.Subscribe))
+	action(s, "PUT "+subscriptionPath+"/options", wire.OpConfigureSubscription, withOptions(cat.ConfigureSubscription))
+	action(s, "DELETE "+subscriptionPath, wire.OpDeleteSubscription, s.apply)
+	action(s, "POST "+subscriptionPath+"/pause", wire.OpPause, s.apply)
+	action(s, "POST "+subscriptionPath+"/resume", wire.OpResume, s.apply)
+	route(s, "GET "+subscriptionPath, wire.OpDescribe, func(ctx context.Context, c call, _ none) ([]wire.SubscriptionInfo, error) {
 		return cat.Describe(ctx, c.Target)
 	})
-	route(s, "GET "+subscriptionPath+"/history", auth.Consume, func(ctx context.Context, c call, _ none) ([]catalog.PartitionHistory, error) {
+	route(s, "GET "+subscriptionPath+"/history", wire.OpHistory, func(ctx context.Context, c call, _ none) ([]catalog.PartitionHistory, error) {
 		return cat.History(ctx, c.Target)
 	})
 	type seek struct {
 		wire.SeekOptions
 		To *wire.Position `json:"to"` // so that an empty body is not a seek to the start
 	}
-	route(s, "POST "+subscriptionPath+"/seek", auth.Consume, func(ctx context.Context, c call, in seek) ([]wire.SeekResult, error) {
+	route(s, "POST "+subscriptionPath+"/seek", wire.OpSeek, func(ctx context.Context, c call, in seek) ([]wire.SeekResult, error) {
 		if (in.To != nil) == in.Undo {
 			return nil, fmt.Errorf(`%w seek: give either "to" or "undo"`, wire.ErrInvalid)
 		} else if in.To != nil {
@@ -157,13 +159,13 @@ func (s *server) addSubscriptionRoutes() {
 		}
 		return cat.Seek(ctx, c.Target, in.SeekOptions)
 	})
-	action(s, "POST "+subscriptionPath+"/skip", auth.Admin, func(ctx context.Context, c call, r wire.Range) error {
-		return cat.Skip(ctx, c.Target, r)
+	action(s, "POST "+subscriptionPath+"/skip", wire.OpSkip, func(ctx context.Context, c call, r wire.Range) error {
+		return cat.Apply(ctx, c.op, c.Target, catalog.Request{Range: r})
 	})
 	type redriven struct {
 		Moved int `json:"moved"`
 	}
-	route(s, "POST "+subscriptionPath+"/redrive", auth.Admin, func(ctx context.Context, c call, _ none) (redriven, error) {
+	route(s, "POST "+subscriptionPath+"/redrive", wire.OpRedrive, func(ctx context.Context, c call, _ none) (redriven, error) {
 		moved, err := cat.Redrive(ctx, c.Target)
 		return redriven{moved}, err
 	})
@@ -172,17 +174,15 @@ func (s *server) addSubscriptionRoutes() {
 func (s *server) addLaneRoutes() {
 	cat := s.catalog
 	setLane := func(ctx context.Context, c call, o wire.LaneOptions) error {
-		return cat.SetLane(ctx, c.Target, c.lane, o)
+		return cat.Apply(ctx, c.op, c.Target, catalog.Request{Lane: c.lane, LaneOptions: o})
 	}
-	action(s, "PUT "+lanePath, auth.Admin, setLane)
-	action(s, "PUT "+subscriptionPath+"/base-lane", auth.Admin, setLane)
-	action(s, "POST "+lanePath+"/promote", auth.Admin, func(ctx context.Context, c call, _ none) error {
-		return cat.PromoteLane(ctx, c.Target, c.lane)
-	})
+	action(s, "PUT "+lanePath, wire.OpSetLane, setLane)
+	action(s, "PUT "+subscriptionPath+"/base-lane", wire.OpSetLane, setLane)
+	action(s, "POST "+lanePath+"/promote", wire.OpPromoteLane, s.apply)
 	type retirement struct {
 		To wire.Disposal `json:"to"`
 	}
-	action(s, "POST "+lanePath+"/retire", auth.Admin, func(ctx context.Context, c call, in retirement) error {
-		return cat.RetireLane(ctx, c.Target, c.lane, in.To)
+	action(s, "POST "+lanePath+"/retire", wire.OpRetireLane, func(ctx context.Context, c call, in retirement) error {
+		return cat.Apply(ctx, c.op, c.Target, catalog.Request{Lane: c.lane, Disposal: in.To})
 	})
 }

@@ -72,10 +72,10 @@ func TestEngineTopicIsPlainAndCanGrow(t *testing.T) {
 	all := Target{Topic: "t", Subscription: "s"}
 	check(t, c.Subscribe(ctx, all, wire.SubscriptionOptions{Mode: wire.Shared, MaxAttempts: 3, Start: wire.Latest()}))
 	check(t, c.Subscribe(ctx, Target{Topic: "t", Subscription: "reader"}, wire.SubscriptionOptions{Transient: true}))
-	check(t, c.SetLane(ctx, all, "canary", wire.LaneOptions{Policy: wire.Hold}))
-	check(t, c.SetLane(ctx, all, "old", wire.LaneOptions{}))
-	check(t, c.RetireLane(ctx, all, "old", wire.Discard))
-	check(t, c.Pause(ctx, all))
+	check(t, c.Apply(ctx, wire.OpSetLane, all, Request{Lane: "canary", LaneOptions: wire.LaneOptions{Policy: wire.Hold}}))
+	check(t, c.Apply(ctx, wire.OpSetLane, all, Request{Lane: "old"}))
+	check(t, c.Apply(ctx, wire.OpRetireLane, all, Request{Lane: "old", Disposal: wire.Discard}))
+	check(t, c.Apply(ctx, wire.OpPause, all, Request{}))
 	changed := c.Changed()
 	after := must(c.Grow(ctx, "t", wire.Layout{Partitions: 3}))
 	<-changed

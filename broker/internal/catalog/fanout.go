@@ -70,8 +70,13 @@ func (c *Catalog) partitions(ctx context.Context, t Target) (*Entry, []int, erro
 	return e, chosen, err
 }
 
-// run returns the replies of a target's partitions, in order.
-func (c *Catalog) run(ctx context.Context, t Target, r *Request) ([]Reply, error) {
+// run sends the step of op to each partition of t, and returns their replies in order.
+func (c *Catalog) run(ctx context.Context, op wire.Op, t Target, r Request) ([]Reply, error) {
+	if !CanApply(op) {
+		return nil, unsupported(string(op))
+	}
+	s := operations[op].step
+	r.Op, r.Subscription = s.name, t.Subscription
 	e, chosen, err := c.partitions(ctx, t)
 	if err != nil {
 		return nil, err
@@ -79,36 +84,34 @@ func (c *Catalog) run(ctx context.Context, t Target, r *Request) ([]Reply, error
 	if err := r.checkOffsets(t.Topic, len(chosen)); err != nil {
 		return nil, err
 	}
-	r.Subscription = t.Subscription
-	return c.each(ctx, t.Topic, e, chosen, r)
+	replies, err := c.fanOut(ctx, t.Topic, e, chosen, &r)
+	if err == nil && s.changesSettings && len(t.Partitions) == 0 {
+		err = c.repeatOnNewPartitions(ctx, t.Topic, replies[len(replies)-1].Partition+1, r)
+	}
+	return replies, err
 }
 
-// change runs a request that alters settings. One for a whole topic then goes
-// to the partitions that a growth has added or is preparing, in case they were
-// copied from the first before it changed.
-func (c *Catalog) change(ctx context.Context, t Target, r *Request) error {
-	replies, err := c.run(ctx, t, r)
-	if err != nil || len(t.Partitions) > 0 {
-		return err
-	}
-	e, err := c.current(ctx, t.Topic)
+// repeatOnNewPartitions sends a change of a whole topic's settings to the partitions
+// from first on. A growth may have added those, or be preparing them, from a template
+// that it read before the change.
+func (c *Catalog) repeatOnNewPartitions(ctx context.Context, topic string, first int, r Request) error {
+	e, err := c.current(ctx, topic)
 	if err != nil {
 		return err
 	}
-	late := *r
-	late.SubscriptionOptions.Start = wire.Earliest()
-	_, err = c.each(ctx, t.Topic, e, numbers(replies[len(replies)-1].Partition+1, len(e.Homes)), &late)
+	r.SubscriptionOptions.Start = wire.Earliest()
+	_, err = c.fanOut(ctx, topic, e, numbers(first, len(e.Homes)), &r)
 	if errors.Is(err, wire.ErrNotFound) {
 		return nil // the growth has yet to copy the subscription, and will see this change
 	}
 	return err
 }
 
-// each runs a request on several partitions side by side.
+// fanOut runs a request on several partitions side by side.
 //
 // A subscription may be on only some partitions, since Pulsar clients make
 // theirs one partition at a time. Its absence is an error only if it is on none.
-func (c *Catalog) each(ctx context.Context, topic string, e *Entry, chosen []int, r *Request) ([]Reply, error) {
+func (c *Catalog) fanOut(ctx context.Context, topic string, e *Entry, chosen []int, r *Request) ([]Reply, error) {
 	replies, errs := make([]Reply, len(chosen)), make([]error, len(chosen))
 	var g errgroup.Group
 	g.SetLimit(256)

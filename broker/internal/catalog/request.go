@@ -10,34 +10,37 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// op names an operation. The names travel between nodes, so they never change.
-type op string
+// step is the part of an operation that runs on the leader of one partition.
+type step struct {
+	// name identifies the step in a [Request]. It travels between nodes, so it never changes.
+	name string
+	// Exactly one of these does the work. The second is called only on a partition
+	// that has the request's subscription.
+	onTopic, onSubscription func(context.Context, *execution) error
+	// changesSettings says that partitions which are being added must get the change too.
+	changesSettings bool
+	// once says that running the step twice does more than running it once, so a node
+	// that has lost the answer must not send it again.
+	once bool
+	// namesOffsets says that the step makes sense on only one partition at a time.
+	namesOffsets bool
+}
 
-const (
-	opTopicStats     op = "topic-stats"
-	opConfigureTopic op = "configure-topic"
-	opTemplate       op = "template"
-	opImitate        op = "imitate"
-	opList           op = "list"
-	opSubscribe      op = "subscribe"
-	opConfigure      op = "configure"
-	opDelete         op = "delete"
-	opPause          op = "pause"
-	opResume         op = "resume"
-	opStats          op = "stats"
-	opDescribe       op = "describe"
-	opSeek           op = "seek"
-	opHistory        op = "history"
-	opSkip           op = "skip"
-	opRedrive        op = "redrive"
-	opSetLane        op = "set-lane"
-	opPromote        op = "promote"
-	opRetire         op = "retire"
-)
+// steps has every step by its name: those of the operations, and those of a growth.
+var steps = func() map[string]step {
+	byName := map[string]step{readTemplate.name: readTemplate, applyTemplate.name: applyTemplate}
+	for _, op := range operations {
+		if op.step.name != "" {
+			byName[op.step.name] = op.step
+		}
+	}
+	return byName
+}()
 
-// Request is an operation on one partition, in a form that can be sent to its leader.
+// Request is a step and its arguments, in a form that can be sent to a partition's
+// leader. The catalog fills in Op, which is the step's name, and Subscription.
 type Request struct {
-	Op                  op                       `json:"op"`
+	Op                  string                   `json:"op"`
 	Subscription        string                   `json:"subscription,omitzero"`
 	Lane                string                   `json:"lane,omitzero"`
 	TopicOptions        wire.TopicOptions        `json:"topic_options,omitzero"`
@@ -65,106 +68,117 @@ type Reply struct {
 }
 
 // Repeatable reports whether running r twice does no more than running it once.
-func (r *Request) Repeatable() bool {
-	switch r.Op {
-	case opSeek:
-		return r.Seek.DryRun
-	case opRedrive, opPromote, opDelete:
-		return false
-	default:
-		return true
-	}
-}
+func (r *Request) Repeatable() bool { return !steps[r.Op].once || r.Seek.DryRun }
 
 // checkOffsets refuses a request that names offsets, unless it is for one partition.
 func (r *Request) checkOffsets(topic string, partitions int) error {
 	_, seeks := r.Seek.To.Offset()
 	_, starts := r.SubscriptionOptions.Start.Offset()
-	if partitions > 1 && (seeks || starts || r.Op == opSkip) {
+	if partitions > 1 && (seeks || starts || steps[r.Op].namesOffsets) {
 		return fmt.Errorf("%w position: each partition of topic %q has its own offsets, so name one partition, or give a time", wire.ErrInvalid, topic)
 	}
 	return nil
 }
 
-// Run carries r out on t, which is partition p on its leader. A seek first waits
-// for seekableAt.
-func (r *Request) Run(ctx context.Context, p Partition, t *engine.Topic, seekableAt time.Time) (reply Reply, err error) {
-	switch r.Op {
-	case opTopicStats:
-		reply.TopicStats = t.Stats()
-		reply.TopicStats.Name, reply.TopicStats.Partition = p.Topic, p.Number
-	case opConfigureTopic:
-		err = t.Configure(ctx, r.TopicOptions)
-	case opTemplate:
-		reply.Template, err = templateOf(ctx, t)
-	case opImitate:
-		err = r.Template.imitate(ctx, p, t, r.Earlier)
-	case opList:
-		reply.Names = t.Subscriptions()
-	case opSubscribe:
-		_, err = p.subscribe(ctx, t, r.Subscription, r.SubscriptionOptions)
-	default:
-		var s *engine.Subscription
-		if s, err = t.LookupSubscription(ctx, r.Subscription); err == nil {
-			return r.runOn(ctx, p, t, s, seekableAt)
-		} else if errors.Is(err, wire.ErrNotFound) {
-			return Reply{Absent: true}, nil
-		} else if r.Op == opDelete {
-			err = t.DeleteSubscription(ctx, r.Subscription) // it may be damaged
-		}
-	}
-	return reply, err
+// execution is what a step works with.
+type execution struct {
+	*Request
+	partition  Partition
+	topic      *engine.Topic
+	sub        *engine.Subscription // set only for step.onSubscription
+	seekableAt time.Time
+	reply      Reply
 }
 
-func (r *Request) runOn(ctx context.Context, p Partition, t *engine.Topic, s *engine.Subscription, seekableAt time.Time) (reply Reply, err error) {
-	switch r.Op {
-	case opConfigure:
-		err = s.Configure(ctx, p.withDeadLetter(r.Subscription, r.SubscriptionOptions))
-	case opDelete:
-		err = t.DeleteSubscription(ctx, r.Subscription)
-	case opPause:
-		err = s.Pause(ctx)
-	case opResume:
-		err = s.Resume(ctx)
-	case opStats:
-		reply.Info.SubscriptionStats = s.Stats()
-	case opDescribe:
-		reply.Info, err = s.Describe(ctx)
-		reply.Info.Partition = p.Number
-	case opSeek:
-		if wait := time.Until(seekableAt); wait > 0 && !r.Seek.DryRun {
-			select {
-			case <-time.After(wait):
-			case <-ctx.Done():
-				return reply, ctx.Err()
-			}
-		}
-		reply.Seek, err = s.SeekWith(ctx, r.Seek)
-		reply.Seek.Partition = p.Number
-	case opHistory:
-		reply.History = s.History()
-	case opSkip:
-		err = s.Skip(ctx, r.Range)
-	case opRedrive:
-		reply.Moved, err = s.Redrive(ctx)
-	case opSetLane:
-		err = s.SetLane(ctx, r.Lane, r.LaneOptions)
-	case opPromote:
-		err = s.PromoteLane(ctx, r.Lane)
-	case opRetire:
-		err = s.RetireLane(ctx, r.Lane, r.Disposal)
-	default:
-		err = fmt.Errorf("%w operation %q", wire.ErrUnsupported, r.Op)
+// Run carries r out on t, which is partition p on its leader. A seek first waits for
+// seekableAt, when the leases that an earlier broker or leader granted have ended.
+func (r *Request) Run(ctx context.Context, p Partition, t *engine.Topic, seekableAt time.Time) (Reply, error) {
+	s, x := steps[r.Op], &execution{Request: r, partition: p, topic: t, seekableAt: seekableAt}
+	var err error
+	if s.onTopic != nil {
+		err = s.onTopic(ctx, x)
+		return x.reply, err
 	}
-	return reply, err
+	x.sub, err = t.LookupSubscription(ctx, r.Subscription)
+	switch {
+	case errors.Is(err, wire.ErrNotFound):
+		return Reply{Absent: true}, nil
+	case err != nil:
+		return Reply{}, err
+	case s.onSubscription == nil: // the request is from a node of a later release
+		return Reply{}, unsupported(r.Op)
+	}
+	err = s.onSubscription(ctx, x)
+	return x.reply, err
 }
 
-func (p Partition) subscribe(ctx context.Context, t *engine.Topic, name string, o wire.SubscriptionOptions) (*engine.Subscription, error) {
-	// On one that exists, a dead-letter topic that the caller left out is no conflict.
-	if _, err := t.LookupSubscription(ctx, name); err != nil {
-		o = p.withDeadLetter(name, o)
+func topicStats(_ context.Context, x *execution) error {
+	x.reply.TopicStats = x.topic.Stats()
+	x.reply.TopicStats.Name, x.reply.TopicStats.Partition = x.partition.Topic, x.partition.Number
+	return nil
+}
+
+func listSubscriptions(_ context.Context, x *execution) error {
+	x.reply.Names = x.topic.Subscriptions()
+	return nil
+}
+
+func subscribe(ctx context.Context, x *execution) error {
+	// The default is only for a new subscription. On one that exists, a dead-letter
+	// topic that the caller left out must not count as a conflict.
+	o := x.SubscriptionOptions
+	if _, err := x.topic.LookupSubscription(ctx, x.Subscription); err != nil {
+		o = x.partition.withDeadLetter(x.Subscription, o)
 	}
-	return t.Subscribe(ctx, name, o)
+	_, err := x.topic.Subscribe(ctx, x.Subscription, o)
+	return err
+}
+
+func configureSubscription(ctx context.Context, x *execution) error {
+	return x.sub.Configure(ctx, x.partition.withDeadLetter(x.Subscription, x.SubscriptionOptions))
+}
+
+// deleteSubscription also deletes one that is too damaged to be looked up.
+func deleteSubscription(ctx context.Context, x *execution) error {
+	if _, err := x.topic.LookupSubscription(ctx, x.Subscription); errors.Is(err, wire.ErrNotFound) {
+		x.reply.Absent = true
+		return nil
+	}
+	return x.topic.DeleteSubscription(ctx, x.Subscription)
+}
+
+func subscriptionStats(_ context.Context, x *execution) error {
+	x.reply.Info.SubscriptionStats = x.sub.Stats()
+	return nil
+}
+
+func describe(ctx context.Context, x *execution) (err error) {
+	x.reply.Info, err = x.sub.Describe(ctx)
+	x.reply.Info.Partition = x.partition.Number
+	return err
+}
+
+func seek(ctx context.Context, x *execution) (err error) {
+	if wait := time.Until(x.seekableAt); wait > 0 && !x.Seek.DryRun {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	x.reply.Seek, err = x.sub.SeekWith(ctx, x.Seek)
+	x.reply.Seek.Partition = x.partition.Number
+	return err
+}
+
+func history(_ context.Context, x *execution) error {
+	x.reply.History = x.sub.History()
+	return nil
+}
+
+func redrive(ctx context.Context, x *execution) (err error) {
+	x.reply.Moved, err = x.sub.Redrive(ctx)
+	return err
 }
 
 // withDeadLetter gives a later partition the default dead-letter topic of the

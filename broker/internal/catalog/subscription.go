@@ -11,25 +11,25 @@ import (
 // Subscribe opens or creates a subscription, as the engine does. All partitions
 // get the same dead-letter topic. A Start offset needs exactly one partition.
 func (c *Catalog) Subscribe(ctx context.Context, t Target, o wire.SubscriptionOptions) error {
-	return c.setOptions(ctx, t, opSubscribe, o)
+	return c.setOptions(ctx, t, wire.OpSubscribe, o)
 }
 
 // ConfigureSubscription replaces a subscription's options.
 func (c *Catalog) ConfigureSubscription(ctx context.Context, t Target, o wire.SubscriptionOptions) error {
 	o.Start = wire.Earliest()
-	return c.setOptions(ctx, t, opConfigure, o)
+	return c.setOptions(ctx, t, wire.OpConfigureSubscription, o)
 }
 
-func (c *Catalog) setOptions(ctx context.Context, t Target, op op, o wire.SubscriptionOptions) error {
+func (c *Catalog) setOptions(ctx context.Context, t Target, op wire.Op, o wire.SubscriptionOptions) error {
 	if err := errors.Join(wire.CheckName("subscription", t.Subscription), o.Validate(), c.checkNotPartition(o.DeadLetter)); err != nil {
 		return err
 	}
-	return c.change(ctx, t, &Request{Op: op, SubscriptionOptions: o})
+	return c.Apply(ctx, op, t, Request{SubscriptionOptions: o})
 }
 
 // Subscriptions returns the names of those on any partition of a topic, sorted.
 func (c *Catalog) Subscriptions(ctx context.Context, topic string) ([]string, error) {
-	replies, err := c.run(ctx, Target{Topic: topic}, &Request{Op: opList})
+	replies, err := c.run(ctx, wire.OpListSubscriptions, Target{Topic: topic}, Request{})
 	names := slices.Concat(collect(replies, func(r Reply) []string { return r.Names })...)
 	slices.Sort(names)
 	return slices.Compact(names), err
@@ -37,17 +37,7 @@ func (c *Catalog) Subscriptions(ctx context.Context, topic string) ([]string, er
 
 // DeleteSubscription deletes a subscription, and detaches its consumers.
 func (c *Catalog) DeleteSubscription(ctx context.Context, t Target) error {
-	return c.change(ctx, t, &Request{Op: opDelete})
-}
-
-// Pause stops a subscription's deliveries until Resume.
-func (c *Catalog) Pause(ctx context.Context, t Target) error {
-	return c.change(ctx, t, &Request{Op: opPause})
-}
-
-// Resume undoes Pause.
-func (c *Catalog) Resume(ctx context.Context, t Target) error {
-	return c.change(ctx, t, &Request{Op: opResume})
+	return c.Apply(ctx, wire.OpDeleteSubscription, t, Request{})
 }
 
 // PartitionStats count a subscription's unacked messages on one partition.
@@ -58,13 +48,13 @@ type PartitionStats struct {
 
 // SubscriptionStats is the cheap part of Describe.
 func (c *Catalog) SubscriptionStats(ctx context.Context, t Target) ([]PartitionStats, error) {
-	replies, err := c.run(ctx, t, &Request{Op: opStats})
+	replies, err := c.run(ctx, wire.OpSubscriptionStats, t, Request{})
 	return collect(replies, func(r Reply) PartitionStats { return PartitionStats{r.Partition, r.Info.SubscriptionStats} }), err
 }
 
 // Describe returns all that there is to say of a subscription.
 func (c *Catalog) Describe(ctx context.Context, t Target) ([]wire.SubscriptionInfo, error) {
-	replies, err := c.run(ctx, t, &Request{Op: opDescribe})
+	replies, err := c.run(ctx, wire.OpDescribe, t, Request{})
 	return collect(replies, func(r Reply) wire.SubscriptionInfo { return r.Info }), err
 }
 
@@ -72,7 +62,7 @@ func (c *Catalog) Describe(ctx context.Context, t Target) ([]wire.SubscriptionIn
 // that moved. An offset means nothing on several, and gives [wire.ErrInvalid].
 // It first waits for the leases that an earlier broker granted to end.
 func (c *Catalog) Seek(ctx context.Context, t Target, o wire.SeekOptions) ([]wire.SeekResult, error) {
-	replies, err := c.run(ctx, t, &Request{Op: opSeek, Seek: o})
+	replies, err := c.run(ctx, wire.OpSeek, t, Request{Seek: o})
 	return collect(replies, func(r Reply) wire.SeekResult { return r.Seek }), err
 }
 
@@ -84,37 +74,16 @@ type PartitionHistory struct {
 
 // History returns a subscription's recent seeks.
 func (c *Catalog) History(ctx context.Context, t Target) ([]PartitionHistory, error) {
-	replies, err := c.run(ctx, t, &Request{Op: opHistory})
+	replies, err := c.run(ctx, wire.OpHistory, t, Request{})
 	return collect(replies, func(r Reply) PartitionHistory { return PartitionHistory{r.Partition, r.History} }), err
-}
-
-// Skip acks a range unseen, on exactly one partition.
-func (c *Catalog) Skip(ctx context.Context, t Target, r wire.Range) error {
-	_, err := c.run(ctx, t, &Request{Op: opSkip, Range: r})
-	return err
 }
 
 // Redrive has a subscription's dead letters delivered to it again, each on the
 // partition from which it came.
 func (c *Catalog) Redrive(ctx context.Context, t Target) (moved int, err error) {
-	replies, err := c.run(ctx, t, &Request{Op: opRedrive})
+	replies, err := c.run(ctx, wire.OpRedrive, t, Request{})
 	for _, r := range replies {
 		moved += r.Moved
 	}
 	return moved, err
-}
-
-// SetLane stores a lane's options. The base lane has no name.
-func (c *Catalog) SetLane(ctx context.Context, t Target, lane string, o wire.LaneOptions) error {
-	return c.change(ctx, t, &Request{Op: opSetLane, Lane: lane, LaneOptions: o})
-}
-
-// PromoteLane makes a lane's consumers the base ones.
-func (c *Catalog) PromoteLane(ctx context.Context, t Target, lane string) error {
-	return c.change(ctx, t, &Request{Op: opPromote, Lane: lane})
-}
-
-// RetireLane ends a lane, and disposes of its messages.
-func (c *Catalog) RetireLane(ctx context.Context, t Target, lane string, to wire.Disposal) error {
-	return c.change(ctx, t, &Request{Op: opRetire, Lane: lane, Disposal: to})
 }

@@ -33,6 +33,17 @@ type laneTemplate struct {
 	Awaited bool `json:"awaited,omitzero"`
 }
 
+// These are the steps of a growth. No client can ask for them.
+var (
+	readTemplate = step{name: "template", onTopic: func(ctx context.Context, x *execution) (err error) {
+		x.reply.Template, err = templateOf(ctx, x.topic)
+		return err
+	}}
+	applyTemplate = step{name: "imitate", onTopic: func(ctx context.Context, x *execution) error {
+		return x.Template.apply(ctx, x.partition, x.topic, x.Earlier)
+	}}
+)
+
 func templateOf(ctx context.Context, t *engine.Topic) (*template, error) {
 	all := &template{Options: t.Options()}
 	for _, name := range t.Subscriptions() {
@@ -63,14 +74,14 @@ func templateOf(ctx context.Context, t *engine.Topic) (*template, error) {
 	return all, nil
 }
 
-// imitate makes t, which is partition p, agree with the template. It drops the
+// apply makes t, which is partition p, agree with the template. It drops the
 // subscriptions that only an earlier template had.
-func (all *template) imitate(ctx context.Context, p Partition, t *engine.Topic, earlier *template) error {
+func (all *template) apply(ctx context.Context, p Partition, t *engine.Topic, earlier *template) error {
 	if err := t.Configure(ctx, all.Options); err != nil {
 		return err
 	}
 	for _, sub := range all.Subscriptions {
-		if err := sub.imitate(ctx, p, t); err != nil {
+		if err := sub.apply(ctx, p, t); err != nil {
 			return err
 		}
 	}
@@ -88,7 +99,7 @@ func (all *template) imitate(ctx context.Context, p Partition, t *engine.Topic, 
 	return nil
 }
 
-func (sub subscriptionTemplate) imitate(ctx context.Context, p Partition, t *engine.Topic) error {
+func (sub subscriptionTemplate) apply(ctx context.Context, p Partition, t *engine.Topic) error {
 	o := p.withDeadLetter(sub.Name, sub.Options)
 	s, err := t.LookupSubscription(ctx, sub.Name)
 	if err == nil {
@@ -100,7 +111,7 @@ func (sub subscriptionTemplate) imitate(ctx context.Context, p Partition, t *eng
 		return err
 	}
 	for _, lane := range sub.Lanes {
-		if err := lane.imitate(ctx, s); err != nil {
+		if err := lane.apply(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -110,7 +121,7 @@ func (sub subscriptionTemplate) imitate(ctx context.Context, p Partition, t *eng
 	return s.Resume(ctx)
 }
 
-func (lane laneTemplate) imitate(ctx context.Context, s *engine.Subscription) error {
+func (lane laneTemplate) apply(ctx context.Context, s *engine.Subscription) error {
 	switch err := s.SetLane(ctx, lane.Name, lane.Options); {
 	case err != nil:
 		return err

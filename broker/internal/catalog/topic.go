@@ -134,15 +134,15 @@ func (c *Catalog) Grow(ctx context.Context, topic string, l wire.Layout) (wire.T
 }
 
 // carry makes new partitions like the first, and does so again if the first has
-// changed meanwhile. A change after that reaches them by itself: see [Catalog.change].
+// changed meanwhile. A change after that reaches them by itself: see [Catalog.repeatOnNewPartitions].
 func (c *Catalog) carry(ctx context.Context, topic string, e *Entry, fresh []int) error {
 	var carried *template
 	for len(fresh) > 0 {
-		first, err := c.dir.Do(ctx, e.Partition(topic, 0), &Request{Op: opTemplate})
+		first, err := c.dir.Do(ctx, e.Partition(topic, 0), &Request{Op: readTemplate.name})
 		if err != nil || reflect.DeepEqual(first.Template, carried) {
 			return err
 		}
-		if _, err := c.each(ctx, topic, e, fresh, &Request{Op: opImitate, Template: first.Template, Earlier: carried}); err != nil {
+		if _, err := c.fanOut(ctx, topic, e, fresh, &Request{Op: applyTemplate.name, Template: first.Template, Earlier: carried}); err != nil {
 			return err
 		}
 		carried = first.Template
@@ -163,7 +163,7 @@ func (c *Catalog) DeleteTopic(ctx context.Context, topic string) error {
 
 // TopicOptions returns the options of a topic's first partition.
 func (c *Catalog) TopicOptions(ctx context.Context, topic string) (wire.TopicOptions, error) {
-	replies, err := c.run(ctx, Target{Topic: topic, Partitions: []int{0}}, &Request{Op: opTopicStats})
+	replies, err := c.run(ctx, wire.OpTopicStats, Target{Topic: topic, Partitions: []int{0}}, Request{})
 	if err != nil {
 		return wire.TopicOptions{}, err
 	}
@@ -176,11 +176,11 @@ func (c *Catalog) ConfigureTopic(ctx context.Context, topic string, o wire.Topic
 	if err := o.Validate(); err != nil {
 		return err
 	}
-	return c.change(ctx, Target{Topic: topic}, &Request{Op: opConfigureTopic, TopicOptions: o})
+	return c.Apply(ctx, wire.OpConfigureTopic, Target{Topic: topic}, Request{TopicOptions: o})
 }
 
 // TopicStats returns an element for each partition that answers.
 func (c *Catalog) TopicStats(ctx context.Context, topic string) ([]wire.TopicStats, error) {
-	replies, err := c.run(ctx, Target{Topic: topic}, &Request{Op: opTopicStats})
+	replies, err := c.run(ctx, wire.OpTopicStats, Target{Topic: topic}, Request{})
 	return collect(replies, func(r Reply) wire.TopicStats { return r.TopicStats }), err
 }

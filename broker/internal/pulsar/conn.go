@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/broker/internal/pulsar/registry"
 	"github.com/reel/reel/wire"
@@ -40,8 +40,8 @@ const (
 // conn is one client's connection.
 type conn struct {
 	*Gateway
-	socket   net.Conn
-	hostName string
+	accepted *listener.Conn
+	socket   net.Conn // accepted.Stream
 	logger   *slog.Logger
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -55,7 +55,6 @@ type conn struct {
 	consumers roster[*consumer]
 
 	// Set by the handshake.
-	host    *host
 	who     *auth.Principal
 	version string
 	stamps  bool
@@ -70,24 +69,21 @@ type conn struct {
 	meta  protocol.Metadata
 }
 
-func newConn(g *Gateway, socket net.Conn) *conn {
-	if g.options.TLS != nil {
-		socket = tls.Server(socket, g.options.TLS)
-	}
+func newConn(g *Gateway, accepted *listener.Conn) *conn {
+	socket := accepted.Stream
 	c := &conn{
-		Gateway: g, socket: socket, in: bufio.NewReaderSize(socket, smallFrameBytes),
+		Gateway: g, accepted: accepted, socket: socket, in: bufio.NewReaderSize(socket, smallFrameBytes),
 		logger: g.options.Logger.With("protocol", "pulsar", "client", socket.RemoteAddr().String()),
 		out:    newOutbox(socket, g.options.MaxBufferedBytes), tasks: newTasks(),
 		borrowed: semaphore.NewWeighted(g.options.MaxBufferedBytes),
 	}
-	c.hostName = hostOf(c)
 	c.ctx, c.cancel = context.WithCancel(g.ctx)
+	context.AfterFunc(accepted.Context(), c.cancel)
 	return c
 }
 
 // run returns when the connection has ended and all that it held is released.
 func (c *conn) run() {
-	defer c.door.leave(c)
 	written := make(chan struct{})
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
@@ -108,7 +104,7 @@ func (c *conn) run() {
 	})
 
 	err := c.read()
-	if !errors.Is(err, io.EOF) && c.ctx.Err() == nil {
+	if !errors.Is(err, io.EOF) && c.ctx.Err() == nil && c.accepted.Context().Err() == nil {
 		c.logger.Warn("dropped a connection", "error", err)
 	}
 	c.cancel()
@@ -169,12 +165,10 @@ func (c *conn) readFrame(limit int, handle func(frame []byte) error) error {
 		return err
 	}
 	if size > smallFrameBytes {
-		for _, budget := range []*semaphore.Weighted{c.host.frames, c.frames} {
-			if err := budget.Acquire(c.ctx, int64(size)); err != nil {
-				return err
-			}
-			defer budget.Release(int64(size))
+		if err := c.accepted.ReserveFrame(c.ctx, size); err != nil {
+			return err
 		}
+		defer c.accepted.ReleaseFrame(size)
 	}
 	if c.in.Buffered() < size {
 		if err := c.readFor(c.options.FrameTimeout); err != nil {
@@ -210,7 +204,7 @@ func (c *conn) handshake(frame []byte) error {
 		})
 		return err
 	}
-	if err := c.door.admit(c); err != nil {
+	if err := c.accepted.Admit(); err != nil {
 		c.fail(noRequest, err)
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 )
 
@@ -34,10 +35,10 @@ func TestFramesAreBoundedInSizeAndTime(t *testing.T) {
 }
 
 func TestConnectionsAreLimitedButSilentOnesShutNobodyOut(t *testing.T) {
-	for _, o := range []Options{{MaxConnections: 1}, {MaxConnectionsPerHost: 1}} {
-		inWorldWith(t, nil, o, func(w *world) {
+	for _, o := range []listener.Limits{{MaxConnections: 1}, {MaxConnectionsPerHost: 1}} {
+		inWorldWith(t, nil, limitedTo(o), func(w *world) {
 			oldest := w.dial()
-			for range minGreeting {
+			for range listener.MinPending {
 				w.dial()
 			}
 			oldest.want("hung up")

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/wire"
 )
@@ -309,7 +310,7 @@ func TestAChangeOfModeForgetsHowBatchesWentOut(t *testing.T) {
 }
 
 func TestAConnectionsConsumersShareABudget(t *testing.T) {
-	inWorldWith(t, nil, Options{MaxBufferedBytes: 1}, func(w *world) {
+	inWorldWith(t, nil, limitedTo(listener.Limits{MaxBufferedBytes: 1}), func(w *world) {
 		w.appendNative(wire.Record{Value: []byte("a")}, wire.Record{Value: []byte("b")})
 		second := subscribe(protocol.Exclusive, "c")
 		second.Consumer, second.Subscription = 1, "second"
@@ -320,7 +321,7 @@ func TestAConnectionsConsumersShareABudget(t *testing.T) {
 }
 
 func TestABatchCountsAgainstTheBudgetAsDecompressed(t *testing.T) {
-	inWorldWith(t, nil, Options{MaxBufferedBytes: 1 << 20}, func(w *world) {
+	inWorldWith(t, nil, limitedTo(listener.Limits{MaxBufferedBytes: 1 << 20}), func(w *world) {
 		second := subscribe(protocol.Exclusive, "c")
 		second.Consumer, second.Subscription = 1, "second"
 		c := w.connect().say(subscribe(protocol.Exclusive, "c"), flow(1))

@@ -15,10 +15,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"net"
 	"net/http"
@@ -30,6 +28,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/broker/internal/pulsar/registry"
 	"github.com/reel/reel/broker/internal/pulsar/rest"
@@ -47,13 +46,9 @@ const (
 // Options mean what the broker's options of the same names do. Only TLS and
 // MaxMessageBytes may be left out.
 type Options struct {
-	Logger                *slog.Logger
-	TLS                   *tls.Config
-	MaxMessageBytes       int64
-	MaxConnections        int
-	MaxConnectionsPerHost int
-	MaxBufferedBytes      int64
-	FrameTimeout          time.Duration
+	listener.Options
+	MaxMessageBytes int64
+	FrameTimeout    time.Duration
 }
 
 // Gateway serves Pulsar's protocol. It is safe for concurrent use.
@@ -61,13 +56,13 @@ type Gateway struct {
 	options  Options
 	catalog  *catalog.Catalog
 	registry *registry.Registry
-	door     door
+	listener *listener.Server
 	// entryBytes is options.MaxMessageBytes.
 	entryBytes int
 
-	// frames and inflated share out the memory for large frames, and for what
-	// they decompress to. One of each may be needed at once, so they are apart.
-	frames, inflated *semaphore.Weighted
+	// inflated shares out the memory for what large frames decompress to. It is apart
+	// from the listener's memory for the frames, since a send may need both at once.
+	inflated *semaphore.Weighted
 
 	// Producers that have no name get instance and a number.
 	instance string
@@ -77,7 +72,7 @@ type Gateway struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	mu         sync.Mutex // guards the rest, and the end of ctx against running.Add
+	mu         sync.Mutex // guards the rest
 	addr       net.Addr   // of the latest listener
 	partitions map[partitionKey]*partition
 }
@@ -91,10 +86,10 @@ func New(c *catalog.Catalog, o Options) (*Gateway, error) {
 	}
 	g := &Gateway{
 		options: o, catalog: c, registry: registry.New(c), entryBytes: int(o.MaxMessageBytes),
-		frames: semaphore.NewWeighted(o.MaxBufferedBytes), inflated: semaphore.NewWeighted(o.MaxBufferedBytes),
+		inflated: semaphore.NewWeighted(o.MaxBufferedBytes),
 		instance: "reel-" + rand.Text()[:12], partitions: make(map[partitionKey]*partition),
 	}
-	g.door.options, g.door.hosts = &g.options, make(map[string]*host)
+	g.listener = listener.New(o.Options)
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	g.running.Go(g.followCatalog)
 	return g, nil
@@ -106,48 +101,25 @@ func (g *Gateway) Handler() http.Handler { return rest.Handler(g.catalog, g.regi
 
 // Serve accepts connections until Close, and then returns nil. It closes l.
 func (g *Gateway) Serve(l net.Listener) error {
-	shut := sync.OnceFunc(func() { _ = l.Close() })
-	defer shut()
-	defer context.AfterFunc(g.ctx, shut)()
 	g.mu.Lock()
 	g.addr = l.Addr()
 	g.mu.Unlock()
-	for {
-		socket, err := l.Accept()
-		switch {
-		case err == nil:
-			g.Accept(socket)
-		case g.ctx.Err() != nil:
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return err
-		default:
-			// Most likely out of descriptors, which passes as connections end.
-			g.options.Logger.Warn("cannot accept a Pulsar connection", "error", err)
-			_ = sleep(g.ctx, 100*time.Millisecond)
-		}
-	}
+	return g.listener.Serve(l, g.serveConn)
 }
 
 // Accept takes over a client's connection, and returns at once.
-func (g *Gateway) Accept(socket net.Conn) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.ctx.Err() != nil {
-		_ = socket.Close() // nothing has been said on it
-		return
-	}
-	c := newConn(g, socket)
-	g.door.knock(c)
-	g.running.Go(c.run)
-}
+func (g *Gateway) Accept(socket net.Conn) { g.listener.Accept(socket, g.serveConn) }
+
+func (g *Gateway) serveConn(accepted *listener.Conn) { newConn(g, accepted).run() }
+
+// Connections counts the gateway's connections.
+func (g *Gateway) Connections() listener.Stats { return g.listener.Stats() }
 
 // Close stops reading from clients, sends the receipts that they are owed, and
 // waits until their connections have ended.
 func (g *Gateway) Close() {
-	g.mu.Lock()
 	g.stop()
-	g.mu.Unlock()
+	g.listener.Shutdown(context.Background()) // each connection bounds its own end, by linger
 	g.running.Wait()
 }
 

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/pulsar/entry"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/broker/internal/pulsar/registry"
@@ -87,7 +87,7 @@ func (c *conn) subscribe(cmd *protocol.Subscribe) error {
 	if err != nil {
 		return err
 	}
-	a, err := c.locate(auth.Consume, cmd.Topic)
+	a, err := c.locate(wire.OpAttach, cmd.Topic)
 	if err != nil {
 		return err
 	}
@@ -280,7 +280,7 @@ func (c *consumer) unsubscribe(cmd *protocol.Unsubscribe) error {
 	defer g.unlock()
 	if !g.disposable || cmd.Force {
 		// As on the native protocol, dropping a stored cursor is not for every consumer.
-		if err := c.conn.who.Check(auth.Admin, g.partition.Topic); err != nil {
+		if err := catalog.Authorize(c.conn.who, wire.OpDeleteSubscription, g.partition.Topic); err != nil {
 			return err
 		}
 	}

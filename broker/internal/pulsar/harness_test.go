@@ -16,6 +16,7 @@ import (
 
 	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/internal/env"
@@ -49,6 +50,8 @@ type world struct {
 }
 
 func inWorld(t *testing.T, f func(*world)) { inWorldWith(t, nil, Options{}, f) }
+
+func limitedTo(l listener.Limits) Options { return Options{Options: listener.Options{Limits: l}} }
 
 func inWorldWith(t *testing.T, tokens *auth.Tokens, o Options, f func(*world)) {
 	synctest.Test(t, func(t *testing.T) {

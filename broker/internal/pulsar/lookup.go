@@ -3,19 +3,19 @@ package pulsar
 import (
 	"errors"
 
-	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/broker/internal/pulsar/registry"
 	"github.com/reel/reel/wire"
 )
 
-func (c *conn) locate(rights auth.Right, name string) (registry.Address, error) {
-	return c.registry.Locate(c.ctx, c.who, rights, name)
+func (c *conn) locate(op wire.Op, name string) (registry.Address, error) {
+	return c.registry.Locate(c.ctx, c.who, op, name)
 }
 
 func (c *conn) countPartitions(cmd *protocol.Partitions) protocol.Command {
 	var n int
-	a, err := c.locate(registry.AnyRight, cmd.Topic)
+	a, err := c.locate(wire.OpTopicMap, cmd.Topic)
 	if err == nil {
 		n, err = c.registry.Partitions(c.ctx, a)
 	}
@@ -28,7 +28,7 @@ func (c *conn) countPartitions(cmd *protocol.Partitions) protocol.Command {
 
 func (c *conn) lookup(cmd *protocol.Lookup) protocol.Command {
 	var leader string
-	a, err := c.locate(registry.AnyRight, cmd.Topic)
+	a, err := c.locate(wire.OpTopicMap, cmd.Topic)
 	if err == nil {
 		leader, err = c.registry.Leader(c.ctx, a)
 	}
@@ -59,7 +59,7 @@ func (c *conn) listTopics(cmd *protocol.ListTopics) error {
 
 func (c *conn) getSchema(cmd *protocol.GetSchema) protocol.Command {
 	var s *registry.Schema
-	a, err := c.locate(registry.AnyRight, cmd.Topic)
+	a, err := c.locate(catalog.OpGetSchema, cmd.Topic)
 	version, versionErr := registry.DecodeVersion(cmd.Version)
 	if err = errors.Join(err, versionErr); err == nil {
 		s, err = c.registry.Schema(c.ctx, a.Topic, version)
@@ -72,7 +72,7 @@ func (c *conn) getSchema(cmd *protocol.GetSchema) protocol.Command {
 
 func (c *conn) addSchema(cmd *protocol.AddSchema) protocol.Command {
 	var version []byte
-	a, err := c.locate(auth.Produce, cmd.Topic)
+	a, err := c.locate(catalog.OpAddSchema, cmd.Topic)
 	if err == nil {
 		_, err = c.catalog.Map(c.ctx, a.Topic)
 	}

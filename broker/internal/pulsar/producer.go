@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/pulsar/entry"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/broker/internal/pulsar/registry"
@@ -87,9 +87,9 @@ func (c *conn) attachProducer(cmd *protocol.Producer) error {
 		old.partition.release(old)
 	}
 	p := &producer{access: cmd.Access, attempt: cmd.Epoch, request: cmd.Request, topicEpoch: cmd.TopicEpoch}
-	a, err := c.locate(auth.Produce, cmd.Topic)
+	a, err := c.locate(wire.OpPublish, cmd.Topic)
 	if err == nil && cmd.InitialSubscription != "" {
-		err = c.who.Check(auth.Consume, a.Topic)
+		err = catalog.Authorize(c.who, wire.OpSubscribe, a.Topic)
 	}
 	if err != nil {
 		return err

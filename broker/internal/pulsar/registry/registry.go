@@ -18,9 +18,6 @@ import (
 )
 
 const (
-	// AnyRight lets a caller see that a topic exists, and where.
-	AnyRight = auth.Produce | auth.Consume
-
 	// nonPersistentBytes is how far the consumers of a non-persistent topic may
 	// fall behind before they lose messages.
 	nonPersistentBytes = 64 << 20
@@ -55,9 +52,9 @@ type Address struct {
 	OfPartition bool
 }
 
-// Locate returns the address of a topic on which who has one of some rights.
+// Locate returns the address of a topic on which who may ask for op.
 // The topic need not exist.
-func (r *Registry) Locate(ctx context.Context, who *auth.Principal, rights auth.Right, name string) (Address, error) {
+func (r *Registry) Locate(ctx context.Context, who *auth.Principal, op wire.Op, name string) (Address, error) {
 	native, err := NativeName(name)
 	if err != nil {
 		return Address{}, err
@@ -69,7 +66,7 @@ func (r *Registry) Locate(ctx context.Context, who *auth.Principal, rights auth.
 	if topic, i, ok := r.catalog.Resolve(ctx, native); ok {
 		a = Address{topic, i, true}
 	}
-	return a, who.Check(rights, a.Topic)
+	return a, catalog.Authorize(who, op, a.Topic)
 }
 
 // Create opens or creates a topic, which is not partitioned if partitions is 0.
@@ -150,7 +147,7 @@ func (r *Registry) List(ctx context.Context, who *auth.Principal, namespace stri
 	}
 	for _, topic := range r.catalog.Topics() {
 		inDomain := d == protocol.AllDomains || Persistent(topic) == (d == protocol.Persistent)
-		if !inDomain || Namespace(topic) != namespace || !who.May(AnyRight, topic) {
+		if !inDomain || Namespace(topic) != namespace || !catalog.Allows(who, wire.OpTopicMap, topic) {
 			continue
 		}
 		n, err := r.Partitions(ctx, Address{Topic: topic})

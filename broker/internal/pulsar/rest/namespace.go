@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/broker/internal/pulsar/registry"
 	"github.com/reel/reel/wire"
@@ -16,7 +16,7 @@ import (
 
 func (s *server) routeNamespaces() {
 	const namespace = "/admin/v2/namespaces/{tenant}/{namespace}"
-	admin := func(r *request) error { return r.who.CheckAll(auth.Admin) }
+	admin := func(r *request) error { return catalog.Authorize(r.who, catalog.OpManageNamespaces, "") }
 	s.route("GET /admin/v2/namespaces/{tenant}", admin, (*request).namespaces)
 	s.route("PUT "+namespace, admin, (*request).createNamespace)
 	s.route("DELETE "+namespace, admin, func(r *request) error { return r.registry.DeleteNamespace(r.ctx, r.namespace) })

@@ -103,10 +103,10 @@ func (s *server) route(pattern string, guard, handle step) {
 	})
 }
 
-// onTopic is the guard for a path that names a topic.
-func onTopic(domain string, rights auth.Right) step {
+// onTopic is the guard for a path that names a topic: the caller must be allowed op on it.
+func onTopic(domain string, op wire.Op) step {
 	return func(r *request) (err error) {
-		r.address, err = r.registry.Locate(r.ctx, r.who, rights, domain+"://"+r.namespace+"/"+r.PathValue("topic"))
+		r.address, err = r.registry.Locate(r.ctx, r.who, op, domain+"://"+r.namespace+"/"+r.PathValue("topic"))
 		return err
 	}
 }

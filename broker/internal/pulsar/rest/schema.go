@@ -1,13 +1,13 @@
 package rest
 
 import (
-	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/pulsar/registry"
 )
 
 func (s *server) routeSchemas() {
 	const schema = "/admin/v2/schemas/{tenant}/{namespace}/{topic}/schema"
-	see := onTopic("persistent", registry.AnyRight)
+	see := onTopic("persistent", catalog.OpGetSchema)
 	s.route("GET "+schema, see, func(r *request) error { return r.schema(registry.LatestVersion) })
 	s.route("GET "+schema+"/{version}", see, func(r *request) error {
 		version, err := r.number("version")
@@ -16,8 +16,8 @@ func (s *server) routeSchemas() {
 		}
 		return r.schema(version)
 	})
-	s.route("POST "+schema, onTopic("persistent", auth.Produce), (*request).addSchema)
-	s.route("DELETE "+schema, onTopic("persistent", auth.Admin), (*request).deleteSchemas)
+	s.route("POST "+schema, onTopic("persistent", catalog.OpAddSchema), (*request).addSchema)
+	s.route("DELETE "+schema, onTopic("persistent", catalog.OpDeleteSchemas), (*request).deleteSchemas)
 }
 
 type schemaVersion struct {

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/pulsar/entry"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 	"github.com/reel/reel/broker/internal/pulsar/registry"
@@ -21,7 +21,7 @@ func (s *server) routeTopics(domain string) {
 	namespace := "/admin/v2/" + domain + "/{tenant}/{namespace}"
 	topic := namespace + "/{topic}"
 	subscription := topic + "/subscription/{subscription}"
-	see, consume, admin := onTopic(domain, registry.AnyRight), onTopic(domain, auth.Consume), onTopic(domain, auth.Admin)
+	may := func(op wire.Op) step { return onTopic(domain, op) }
 
 	listed := protocol.Persistent
 	if domain != "persistent" {
@@ -29,28 +29,28 @@ func (s *server) routeTopics(domain string) {
 	}
 	s.route("GET "+namespace, nil, func(r *request) error { return r.list(listed, false) })
 	s.route("GET "+namespace+"/partitioned", nil, func(r *request) error { return r.list(listed, true) })
-	s.route("GET /lookup/v2/topic/"+domain+"/{tenant}/{namespace}/{topic}", see, (*request).lookup)
+	s.route("GET /lookup/v2/topic/"+domain+"/{tenant}/{namespace}/{topic}", may(wire.OpTopicMap), (*request).lookup)
 
-	s.route("PUT "+topic, admin, (*request).createPlain)
-	s.route("DELETE "+topic, admin, func(r *request) error { return r.deleteTopic(false) })
-	s.route("GET "+topic+"/partitions", see, (*request).countPartitions)
-	s.route("PUT "+topic+"/partitions", admin, (*request).createPartitioned)
-	s.route("POST "+topic+"/partitions", admin, (*request).grow)
-	s.route("DELETE "+topic+"/partitions", admin, func(r *request) error { return r.deleteTopic(true) })
-	s.route("PUT "+topic+"/unload", admin, (*request).unload)
-	s.route("POST "+topic+"/terminate", admin, (*request).terminate)
-	s.route("GET "+topic+"/stats", consume, (*request).stats)
-	s.route("GET "+topic+"/partitioned-stats", consume, (*request).partitionedStats)
-	s.route("GET "+topic+"/lastMessageId", consume, (*request).lastID)
-	s.route("GET "+topic+"/ledger/{ledger}/entry/{entry}", consume, (*request).entry)
-	s.routePolicies(topic, "deduplicationEnabled", see, admin, (*request).topicScope)
+	s.route("PUT "+topic, may(catalog.OpCreateTopic), (*request).createPlain)
+	s.route("DELETE "+topic, may(wire.OpDeleteTopic), func(r *request) error { return r.deleteTopic(false) })
+	s.route("GET "+topic+"/partitions", may(wire.OpTopicMap), (*request).countPartitions)
+	s.route("PUT "+topic+"/partitions", may(catalog.OpCreateTopic), (*request).createPartitioned)
+	s.route("POST "+topic+"/partitions", may(wire.OpGrowTopic), (*request).grow)
+	s.route("DELETE "+topic+"/partitions", may(wire.OpDeleteTopic), func(r *request) error { return r.deleteTopic(true) })
+	s.route("PUT "+topic+"/unload", may(catalog.OpUnloadTopic), (*request).unload)
+	s.route("POST "+topic+"/terminate", may(catalog.OpTerminateTopic), (*request).terminate)
+	s.route("GET "+topic+"/stats", may(wire.OpTopicStats), (*request).stats)
+	s.route("GET "+topic+"/partitioned-stats", may(wire.OpTopicStats), (*request).partitionedStats)
+	s.route("GET "+topic+"/lastMessageId", may(wire.OpResolve), (*request).lastID)
+	s.route("GET "+topic+"/ledger/{ledger}/entry/{entry}", may(wire.OpRead), (*request).entry)
+	s.routePolicies(topic, "deduplicationEnabled", may(wire.OpTopicOptions), may(wire.OpConfigureTopic), (*request).topicScope)
 
-	s.route("GET "+topic+"/subscriptions", consume, (*request).subscriptions)
-	s.route("PUT "+subscription, consume, (*request).subscribe)
-	s.route("DELETE "+subscription, admin, (*request).unsubscribe)
-	s.route("POST "+subscription+"/resetcursor", consume, (*request).seekToID)
-	s.route("POST "+subscription+"/resetcursor/{time}", consume, (*request).seekToTime)
-	s.route("POST "+subscription+"/skip_all", consume, func(r *request) error { return r.seek(wire.Latest()) })
+	s.route("GET "+topic+"/subscriptions", may(wire.OpListSubscriptions), (*request).subscriptions)
+	s.route("PUT "+subscription, may(wire.OpSubscribe), (*request).subscribe)
+	s.route("DELETE "+subscription, may(wire.OpDeleteSubscription), (*request).unsubscribe)
+	s.route("POST "+subscription+"/resetcursor", may(wire.OpSeek), (*request).seekToID)
+	s.route("POST "+subscription+"/resetcursor/{time}", may(wire.OpSeek), (*request).seekToTime)
+	s.route("POST "+subscription+"/skip_all", may(wire.OpSeek), func(r *request) error { return r.seek(wire.Latest()) })
 }
 
 func (r *request) list(d protocol.Domain, partitioned bool) error {

@@ -1,0 +1,177 @@
+package catalog
+
+// Several protocols offer the same operations, and a right that each of them listed
+// for itself could come to differ between them. So every operation has one row in the
+// table below, which says who may ask for it and what it does on a partition. A
+// protocol names the operation and translates its arguments and results.
+//
+// A new operation on subscriptions takes three edits: a wire.Op, a row here, and a
+// route in package admin. The native protocol and the cluster go by the row. Only an
+// operation that returns something also needs a method here and a handler in package
+// native.
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/wire"
+)
+
+// These operations have no request in the native protocol, and so no name in package wire.
+const (
+	// OpCreateTopic chooses a new topic's layout or options, which opening one does not.
+	OpCreateTopic      wire.Op = "topic.create"
+	OpUnloadTopic      wire.Op = "topic.unload"
+	OpTerminateTopic   wire.Op = "topic.terminate"
+	OpGetSchema        wire.Op = "schema.get"
+	OpAddSchema        wire.Op = "schema.add"
+	OpDeleteSchemas    wire.Op = "schema.delete"
+	OpManageNamespaces wire.Op = "namespace.manage"
+	OpProfile          wire.Op = "profile"
+)
+
+// operation is a row of the table.
+type operation struct {
+	// right is what the caller needs, in the place that scope gives.
+	right auth.Right
+	scope scope
+	// forLeader says that only the leader of one partition can serve the operation.
+	// Any node can serve the others.
+	forLeader bool
+	// step is what each partition's leader does, if the catalog fans the operation out.
+	step step
+}
+
+// scope says on which topics an operation needs its right.
+type scope int
+
+const (
+	namedTopic scope = iota // the one that the request names
+	allTopics               // the pattern "*", since the operation concerns the whole broker
+	noTopics                // none: any client that has authenticated may ask
+)
+
+const anyRight = auth.Produce | auth.Consume
+
+var operations = map[wire.Op]operation{
+	wire.OpPublish:          {right: auth.Produce, forLeader: true},
+	wire.OpLastSequence:     {right: auth.Produce, forLeader: true},
+	wire.OpAttach:           {right: auth.Consume, forLeader: true},
+	wire.OpRead:             {right: auth.Consume, forLeader: true},
+	wire.OpResolve:          {right: auth.Consume, forLeader: true},
+	wire.OpSyncSubscription: {right: auth.Consume, forLeader: true},
+
+	wire.OpSync:          {scope: noTopics},
+	wire.OpListTopics:    {scope: noTopics}, // the answer has only what the caller may see
+	wire.OpClusterStatus: {scope: noTopics},
+	wire.OpBackup:        {right: auth.Admin, scope: allTopics},
+	wire.OpAddNode:       {right: auth.Admin, scope: allTopics},
+	wire.OpRemoveNode:    {right: auth.Admin, scope: allTopics},
+	wire.OpFinalize:      {right: auth.Admin, scope: allTopics},
+	OpManageNamespaces:   {right: auth.Admin, scope: allTopics},
+	OpProfile:            {right: auth.Admin, scope: allTopics},
+
+	wire.OpOpenTopic:    {right: anyRight},
+	wire.OpTopicMap:     {right: anyRight},
+	wire.OpTopicOptions: {right: anyRight},
+	OpGetSchema:         {right: anyRight},
+	OpAddSchema:         {right: auth.Produce},
+	OpDeleteSchemas:     {right: auth.Admin},
+	OpCreateTopic:       {right: auth.Admin},
+	OpUnloadTopic:       {right: auth.Admin},
+	OpTerminateTopic:    {right: auth.Admin},
+	wire.OpGrowTopic:    {right: auth.Admin},
+	wire.OpMove:         {right: auth.Admin},
+	wire.OpDeleteTopic:  {right: auth.Admin},
+
+	wire.OpTopicStats: {right: auth.Consume, step: step{name: "topic-stats", onTopic: topicStats}},
+	wire.OpConfigureTopic: {right: auth.Admin, step: step{
+		name: "configure-topic", changesSettings: true,
+		onTopic: func(ctx context.Context, x *execution) error { return x.topic.Configure(ctx, x.TopicOptions) },
+	}},
+
+	wire.OpListSubscriptions: {right: auth.Consume, step: step{name: "list", onTopic: listSubscriptions}},
+	wire.OpSubscribe:         {right: auth.Consume, step: step{name: "subscribe", changesSettings: true, onTopic: subscribe}},
+	wire.OpSubscriptionStats: {right: auth.Consume, step: step{name: "stats", onSubscription: subscriptionStats}},
+	wire.OpDescribe:          {right: auth.Consume, step: step{name: "describe", onSubscription: describe}},
+	wire.OpHistory:           {right: auth.Consume, step: step{name: "history", onSubscription: history}},
+	wire.OpSeek:              {right: auth.Consume, step: step{name: "seek", once: true, onSubscription: seek}},
+	wire.OpRedrive:           {right: auth.Admin, step: step{name: "redrive", once: true, onSubscription: redrive}},
+	wire.OpDeleteSubscription: {right: auth.Admin, step: step{
+		name: "delete", changesSettings: true, once: true, onTopic: deleteSubscription,
+	}},
+	wire.OpConfigureSubscription: {right: auth.Admin, step: step{
+		name: "configure", changesSettings: true, onSubscription: configureSubscription,
+	}},
+	wire.OpPause: {right: auth.Admin, step: step{
+		name: "pause", changesSettings: true,
+		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.Pause(ctx) },
+	}},
+	wire.OpResume: {right: auth.Admin, step: step{
+		name: "resume", changesSettings: true,
+		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.Resume(ctx) },
+	}},
+	wire.OpSkip: {right: auth.Admin, step: step{
+		name: "skip", namesOffsets: true,
+		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.Skip(ctx, x.Range) },
+	}},
+
+	wire.OpSetLane: {right: auth.Admin, step: step{
+		name: "set-lane", changesSettings: true,
+		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.SetLane(ctx, x.Lane, x.LaneOptions) },
+	}},
+	wire.OpPromoteLane: {right: auth.Admin, step: step{
+		name: "promote", changesSettings: true, once: true,
+		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.PromoteLane(ctx, x.Lane) },
+	}},
+	wire.OpRetireLane: {right: auth.Admin, step: step{
+		name: "retire", changesSettings: true,
+		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.RetireLane(ctx, x.Lane, x.Disposal) },
+	}},
+}
+
+// Authorize returns nil if who may ask for op on a topic, and otherwise a
+// [wire.ErrDenied] that names the missing right. The topic is ignored unless
+// [NamesTopic] holds. An operation that is not in the table is refused to everyone.
+func Authorize(who *auth.Principal, op wire.Op, topic string) error {
+	row, known := operations[op]
+	switch {
+	case !known:
+		return unsupported(string(op))
+	case row.scope == namedTopic:
+		return who.Check(row.right, topic)
+	case row.scope == allTopics:
+		return who.CheckAll(row.right)
+	default:
+		return nil
+	}
+}
+
+// Allows reports whether who may ask for op on a topic. It suits the filtering of a
+// long list, since it builds no error. The operation must be one that names a topic.
+func Allows(who *auth.Principal, op wire.Op, topic string) bool {
+	return NamesTopic(op) && who.May(operations[op].right, topic)
+}
+
+// NamesTopic reports whether op is about one topic, and not about the whole broker.
+func NamesTopic(op wire.Op) bool {
+	row, known := operations[op]
+	return known && row.scope == namedTopic
+}
+
+// ForLeader reports whether a client must send op to the leader of its partition.
+func ForLeader(op wire.Op) bool { return operations[op].forLeader }
+
+// CanApply reports whether [Catalog.Apply] can carry out op.
+func CanApply(op wire.Op) bool { return operations[op].step.name != "" }
+
+// Apply carries out op on each partition of t, with the arguments in r, and returns
+// no result. An operation that has a result, or options to validate, has a method of
+// its own, such as [Catalog.Seek].
+func (c *Catalog) Apply(ctx context.Context, op wire.Op, t Target, r Request) error {
+	_, err := c.run(ctx, op, t, r)
+	return err
+}
+
+func unsupported(name string) error { return fmt.Errorf("%w operation %q", wire.ErrUnsupported, name) }
