@@ -21,7 +21,8 @@ const warmBytes = 160_000_000
 
 // openWarm returns a log that is past its start, and how many messages it has.
 func openWarm(ctx context.Context, t *trial, open opener, d durability) (s store, n int, err error) {
-	if s, err = open(ctx, t, d); err != nil {
+	s, err = open(ctx, t, d)
+	if err != nil {
 		return nil, 0, err
 	}
 	n = t.scaled(warmBytes / t.Size)

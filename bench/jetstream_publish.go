@@ -54,7 +54,8 @@ func (j *jet) publishAsync(ctx context.Context, n int) error {
 		}
 		if i < n {
 			var err error
-			if *slot, err = j.js.PublishAsync(jetSubject, j.value(i)); err != nil {
+			*slot, err = j.js.PublishAsync(jetSubject, j.value(i))
+			if err != nil {
 				return err
 			}
 		}

@@ -39,7 +39,7 @@ func serveIfChild() {
 }
 
 func run() error {
-	r := runner{progress: os.Stderr, settle: settleMachine}
+	r := runner{progress: os.Stderr, settle: quiesceMachine}
 	pattern := flag.String("rows", "", "a regular expression for whole names of rows or groups (default all)")
 	size := flag.Int("size", 0, "the size of messages in bytes (default each row's own sizes)")
 	out := flag.String("out", "out", "the directory for results.md and chart.svg")

@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// settleMachine writes out what is dirty, and touches the memory that the next
+// quiesceMachine writes out what is dirty, and touches the memory that the next
 // turn will be given. A virtual machine may hand its free pages back to its host,
 // and getting one again costs more than anything that a fast side does with it.
-func settleMachine() {
+func quiesceMachine() {
 	const warmBytes = 1 << 30
 	unix.Sync()
 	pages, err := unix.Mmap(-1, 0, warmBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)

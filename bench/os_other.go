@@ -11,7 +11,7 @@ import (
 
 var errNeedsLinux = fmt.Errorf("%w: this row needs Linux", errors.ErrUnsupported)
 
-func settleMachine() {}
+func quiesceMachine() {}
 
 func allocate(f *os.File, bytes int64) error { return f.Truncate(bytes) }
 

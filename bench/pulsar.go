@@ -93,11 +93,13 @@ func consumePulsar(ctx context.Context, t *trial) error {
 		}
 		for i := 0; i < n && err == nil; i++ {
 			var m pulsar.Message
-			if m, err = consumer.Receive(ctx); err == nil {
+			m, err = consumer.Receive(ctx)
+			if err == nil {
 				err = errors.Join(t.check(i, m.Payload()), consumer.Ack(m))
 			}
 		}
-		if consumer.Close(); err != nil { // which sends the last acks
+		consumer.Close()
+		if err != nil { // which sends the last acks
 			return err
 		}
 		return poll(ctx, func() error { return checkBacklog(sub, 0) })

@@ -52,12 +52,12 @@ func reopenReel(ctx context.Context, t *trial) (*reelStore, error) {
 }
 
 // reelBacklog returns a relaxed engine whose topic has n synced messages.
-func reelBacklog(ctx context.Context, t *trial, n int, dress func(int, *engine.Record)) (*reelStore, error) {
+func reelBacklog(ctx context.Context, t *trial, n int, decorate func(int, *engine.Record)) (*reelStore, error) {
 	s, err := openReel(ctx, t, relaxed, engine.TopicOptions{})
 	if err != nil {
 		return nil, err
 	}
-	s.dress = dress
+	s.decorate = decorate
 	if err := appendRange(s.writer(ctx), 0, n, backlogBatch); err != nil {
 		return nil, err
 	}

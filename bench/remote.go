@@ -55,15 +55,16 @@ func serveReel(ctx context.Context, t *trial, s *reelStore) (*remote, error) {
 
 func dialReel(ctx context.Context, t *trial, addr string) (r *remote, err error) {
 	r = &remote{addr: addr}
-	if r.client, err = dial(ctx, t, addr); err == nil {
+	r.client, err = dial(ctx, t, addr)
+	if err == nil {
 		r.topic, err = r.client.LookupTopic(ctx, topicName)
 	}
 	return r, err
 }
 
 // serveBacklog is reelBacklog behind a broker.
-func serveBacklog(ctx context.Context, t *trial, n int, dress func(int, *engine.Record)) (*reelStore, *remote, error) {
-	s, err := reelBacklog(ctx, t, n, dress)
+func serveBacklog(ctx context.Context, t *trial, n int, decorate func(int, *engine.Record)) (*reelStore, *remote, error) {
+	s, err := reelBacklog(ctx, t, n, decorate)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -85,7 +86,8 @@ func attachRemote(ctx context.Context, topic *client.Topic, name string) (*clien
 func publish(ctx context.Context, p *payload, n int, topics ...*client.Topic) (err error) {
 	producers := make([]*client.Producer, len(topics))
 	for i, topic := range topics {
-		if producers[i], err = topic.Producer(client.ProducerOptions{}); err != nil {
+		producers[i], err = topic.Producer(client.ProducerOptions{})
+		if err != nil {
 			return err
 		}
 	}
@@ -126,7 +128,8 @@ func publishReel(d durability, messages, topics int) workload {
 			return err
 		}
 		for _, h := range handles {
-			if s.topic, err = s.engine.LookupTopic(ctx, h.Name()); err != nil {
+			s.topic, err = s.engine.LookupTopic(ctx, h.Name())
+			if err != nil {
 				return err
 			}
 			if err := t.checkInOrder(each, s.scan(ctx)); err != nil {
@@ -148,7 +151,8 @@ func consumeRemote(messages, subscriptions int) workload {
 		}
 		subs := make([]*engine.Subscription, subscriptions)
 		for i := range subs {
-			if subs[i], err = s.topic.Subscribe(ctx, fmt.Sprint(subscriptionName, i), engine.SubscriptionOptions{}); err != nil {
+			subs[i], err = s.topic.Subscribe(ctx, fmt.Sprint(subscriptionName, i), engine.SubscriptionOptions{})
+			if err != nil {
 				return err
 			}
 		}

@@ -43,7 +43,7 @@ func (r result) cells(side int) []string {
 		if r.size == r.sizes[0] {
 			work = fmt.Sprintf("%s (`%s`)", r.title, r.name)
 		}
-		if r.rival() != 0 {
+		if r.bestPeer() != 0 {
 			ratio = r.scoreText()
 		}
 		if r.judged() {
@@ -57,7 +57,7 @@ func (r result) cells(side int) []string {
 }
 
 // The chart's layout, in pixels. Its axis is logarithmic, from a tenth to a
-// thousand times as good as the rival.
+// thousand times as good as the best peer.
 const (
 	chartWidth  = 900
 	chartTop    = 56
@@ -80,16 +80,17 @@ func chart(results []result) string {
 	var bars strings.Builder
 	parity, lines, bar, last := chartX(perSecond, 1), 0, 0, ""
 	for _, r := range results {
-		if r.group != core || r.rival() == 0 {
+		if r.group != core || r.bestPeer() == 0 {
 			continue
 		}
-		if bar++; r.name != last {
+		bar++
+		if r.name != last {
 			lines, bar, last = lines+1, 0, r.name
 		}
 		y := chartTop + (lines-1)*chartLine + 5 + bar*15
 		if bar == 0 {
 			fmt.Fprintf(&bars, `<text x="12" y="%d">%s</text><text x="12" y="%d" class="small">against %s</text>`+"\n",
-				y+12, html.EscapeString(r.title), y+26, html.EscapeString(r.sides[r.rival()].name))
+				y+12, html.EscapeString(r.title), y+26, html.EscapeString(r.sides[r.bestPeer()].name))
 		}
 		x, class := chartX(r.unit, r.score()), "other"
 		label := max(x, parity)

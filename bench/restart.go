@@ -15,7 +15,7 @@ import (
 // restartBytes is 5M messages of 100 bytes.
 const restartBytes = 500_000_000
 
-// restartable is a broker's two lives.
+// restartable is what a broker does before it is killed, and after.
 type restartable struct {
 	// fill starts the broker, and publishes n messages.
 	fill func(ctx context.Context, t *trial, n int) error

@@ -87,8 +87,8 @@ type result struct {
 	samples []samples // by side
 }
 
-// rival returns the best side but the first, or 0 if there is none.
-func (r result) rival() (best int) {
+// bestPeer returns the index of the best side other than the first, or 0 if there is none.
+func (r result) bestPeer() (best int) {
 	for i := 1; i < len(r.samples); i++ {
 		if best == 0 || r.unit.better(r.samples[i].median(), r.samples[best].median()) {
 			best = i
@@ -98,17 +98,17 @@ func (r result) rival() (best int) {
 }
 
 func (r result) score() float64 {
-	if r.rival() == 0 {
+	if r.bestPeer() == 0 {
 		return r.samples[0].median()
 	}
-	return r.samples[0].median() / r.samples[r.rival()].median()
+	return r.samples[0].median() / r.samples[r.bestPeer()].median()
 }
 
 func (r result) scoreText() string { return r.formatScore(r.score()) }
 
 func (r result) formatScore(score float64) string {
 	switch {
-	case r.rival() == 0:
+	case r.bestPeer() == 0:
 		return r.unit.format(score)
 	case r.unit == seconds && score <= 0.5:
 		return "1/" + digits(math.Round(10/score)/10)

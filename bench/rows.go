@@ -45,7 +45,8 @@ const (
 func allRows() []row {
 	in := func(g group, sizes []int, rows []row) []row {
 		for i := range rows {
-			if rows[i].group = g; rows[i].sizes == nil {
+			rows[i].group = g
+			if rows[i].sizes == nil {
 				rows[i].sizes = sizes
 			}
 		}

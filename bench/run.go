@@ -122,7 +122,8 @@ func (r runner) measure(ctx context.Context, row row, size int) (result, error) 
 }
 
 func (r runner) turn(ctx context.Context, j job) (s sample, err error) {
-	if j.Dir, err = os.MkdirTemp(r.dir, "reel-bench-"); err != nil {
+	j.Dir, err = os.MkdirTemp(r.dir, "reel-bench-")
+	if err != nil {
 		return s, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(j.Dir)) }()

@@ -59,14 +59,15 @@ func makeHoles(ctx context.Context, t *trial, holes int) (s *reelStore, hole fun
 	const spacing = 10
 	hole = func(i int) int { return i*spacing + keyOf(i, spacing) }
 	t.Messages = holes * spacing
-	if s, err = reelBacklog(ctx, t, t.Messages, nil); err != nil {
+	s, err = reelBacklog(ctx, t, t.Messages, nil)
+	if err != nil {
 		return nil, nil, err
 	}
 	_, c, err := s.attach(ctx, engine.ConsumerOptions{MaxInFlight: engine.Unlimited, MaxInFlightBytes: math.MaxInt})
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := drain(ctx, &t.payload, forgetful{c, func(r engine.Receipt) bool {
+	if err := drain(ctx, &t.payload, skippingConsumer{c, func(r engine.Receipt) bool {
 		_, o := wire.OpenReceipt(r)
 		return int(o) == hole(int(o)/spacing)
 	}}, t.Messages, nil); err != nil {
@@ -75,13 +76,13 @@ func makeHoles(ctx context.Context, t *trial, holes int) (s *reelStore, hole fun
 	return s, hole, c.Close()
 }
 
-// forgetful is a consumer that leaves some messages unacked.
-type forgetful struct {
+// skippingConsumer is a consumer that leaves some messages unacked.
+type skippingConsumer struct {
 	consumer
 	forget func(engine.Receipt) bool
 }
 
-func (c forgetful) Ack(rs ...engine.Receipt) error {
+func (c skippingConsumer) Ack(rs ...engine.Receipt) error {
 	return c.consumer.Ack(slices.DeleteFunc(rs, c.forget)...)
 }
 
@@ -169,7 +170,7 @@ func delayedHeap(ctx context.Context, t *trial) error {
 		return err
 	}
 	tomorrow, random := time.Now().Add(24*time.Hour), newRandom()
-	s.dress = func(_ int, r *engine.Record) {
+	s.decorate = func(_ int, r *engine.Record) {
 		r.Meta.NotBefore = tomorrow.Add(time.Duration(random.Int64N(int64(24 * time.Hour))))
 	}
 	sub, c, err := s.attach(ctx, engine.ConsumerOptions{})
@@ -215,7 +216,8 @@ func manyTopics(ctx context.Context, t *trial) error {
 	visit := func(f func(*reelStore) error) error {
 		s, err := reopenReel(ctx, t)
 		for i := 0; i < topics && err == nil; i++ {
-			if s.topic, err = s.engine.Topic(ctx, fmt.Sprint(topicName, i), engine.TopicOptions{}); err == nil {
+			s.topic, err = s.engine.Topic(ctx, fmt.Sprint(topicName, i), engine.TopicOptions{})
+			if err == nil {
 				err = f(s)
 			}
 			if err == nil && i%20 == 0 {

@@ -155,7 +155,8 @@ func seekByTime(logBytes int) workload {
 			}
 		}
 		t.Messages = stride * places
-		if s, err = reopenCold(ctx, t); err != nil {
+		s, err = reopenCold(ctx, t)
+		if err != nil {
 			return err
 		}
 		sub, c, err := s.attach(ctx, engine.ConsumerOptions{})

@@ -51,8 +51,8 @@ type reelStore struct {
 	*payload
 	engine *engine.Engine
 	topic  *engine.Topic
-	// dress, if set, gives message i more than its value.
-	dress func(i int, r *engine.Record)
+	// decorate, if set, gives message i more than its value.
+	decorate func(i int, r *engine.Record)
 }
 
 func openReelStore(ctx context.Context, t *trial, d durability) (store, error) {
@@ -67,8 +67,8 @@ func (s *reelStore) writer(ctx context.Context) func(first, end int) error {
 		}
 		for i := first; i < end; i++ {
 			records[i-first].Value = s.value(i)
-			if s.dress != nil {
-				s.dress(i, &records[i-first])
+			if s.decorate != nil {
+				s.decorate(i, &records[i-first])
 			}
 		}
 		_, err := s.topic.Append(ctx, records[:end-first]...)

@@ -102,7 +102,8 @@ func (t *trial) timed(f func() error) (time.Duration, error) {
 	return took, err
 }
 
-// rate times f, which does n of something, and makes that a second the value.
+// rate times f, which does n operations, and makes the operations per second the
+// trial's value.
 func (t *trial) rate(n int, f func() error) error {
 	took, err := t.timed(f)
 	t.Value = float64(n) / took.Seconds()

@@ -65,7 +65,8 @@ func FuzzBatchHeader(f *testing.F) {
 		f.Add(b.Bytes(), false)
 	}
 	f.Fuzz(func(t *testing.T, p []byte, mend bool) {
-		if p = slices.Clone(p); mend && len(p) >= wire.HeaderBytes {
+		p = slices.Clone(p)
+		if mend && len(p) >= wire.HeaderBytes {
 			if n := int(binary.LittleEndian.Uint32(p[4:])); n >= wire.HeaderBytes && n <= len(p) {
 				binary.LittleEndian.PutUint64(p[48:], xxhash.Sum64(p[wire.HeaderBytes:n]))
 			}
@@ -100,7 +101,8 @@ func FuzzBatch(f *testing.F) {
 		var u wire.Unpacker
 		u.Load(b.Bytes())
 		repacked, repackErr := u.Repack(nil, spans, wire.FlagZstd|wire.FlagS2)
-		if refused(t, err); refused(t, repackErr) && invalid == nil || err != nil && invalid == nil {
+		refused(t, err)
+		if refused(t, repackErr) && invalid == nil || err != nil && invalid == nil {
 			t.Fatalf("a valid batch decodes with %v, and repacks with %v", err, repackErr)
 		}
 		if refused(t, invalid) {

@@ -34,7 +34,8 @@ func FuzzCursorChunk(f *testing.F) {
 		}
 		copied.Track()
 		want := loaded.Len()
-		if loaded.MoveTo(&copied); copied.Len() != want || want == 0 {
+		loaded.MoveTo(&copied)
+		if copied.Len() != want || want == 0 {
 			t.Fatalf("a set of %d offsets yields %d", want, copied.Len())
 		}
 		for gotBase, got := range copied.Changes() {
@@ -61,7 +62,8 @@ func FuzzProgress(f *testing.F) {
 		}
 		const end = 1 << 17
 		d := dispatch.New(dispatch.Config{Options: wire.SubscriptionOptions{Mode: wire.Shared, MaxAttempts: 1}}, 1, p, end, new(cursor.Set), 0)
-		if d.Skip(wire.Range{End: end}); p.Floor() < end || d.Stats().Backlog != 0 {
+		d.Skip(wire.Range{End: end})
+		if p.Floor() < end || d.Stats().Backlog != 0 {
 			t.Fatalf("with all skipped, the floor is %d and the stats are %+v", p.Floor(), d.Stats())
 		}
 	})

@@ -28,7 +28,7 @@ func FuzzRecovery(f *testing.F) {
 		c.write(writes[:min(len(writes), 40)], int(markAfter))
 		before := c.files()
 		for edit := range slices.Chunk(edits[:min(len(edits)/5, 8)*5], 5) {
-			c.spoil(edit)
+			c.corrupt(edit)
 		}
 		intact, mark := c.intact(before), c.options.Mark
 
@@ -47,7 +47,8 @@ func FuzzRecovery(f *testing.F) {
 
 		_, err = commitlog.Repair(c.fs, recoveryDir, "/aside", mark)
 		c.must(err)
-		if report, err = commitlog.Verify(c.fs, recoveryDir, mark); err != nil || report.Damage != nil {
+		report, err = commitlog.Verify(c.fs, recoveryDir, mark)
+		if err != nil || report.Damage != nil {
 			t.Fatalf("after a repair: %+v, %v", report, err)
 		}
 		if after, afterEnd := c.read(c.fs); afterEnd != end || !maps.Equal(after, readable) {
@@ -113,8 +114,8 @@ func (c *recoveryCase) files() map[string][]byte {
 	return files
 }
 
-// spoil makes one edit: what to do, to which file, where, and an argument.
-func (c *recoveryCase) spoil(edit []byte) {
+// corrupt makes one edit: what to do, to which file, where, and an argument.
+func (c *recoveryCase) corrupt(edit []byte) {
 	files := c.files()
 	if len(files) == 0 {
 		return
@@ -169,7 +170,8 @@ func (c *recoveryCase) read(fs vfs.FS) (readable map[wire.Offset]bool, end wire.
 		if _, damaged := errors.AsType[*wire.DamageError](err); damaged {
 			continue
 		}
-		if c.must(err); !run.Gaps {
+		c.must(err)
+		if !run.Gaps {
 			if body, ok := c.bodies[run.Offsets]; !ok || !bytes.Equal(run.Bytes[wire.HeaderBytes:], body) {
 				c.Fatalf("offsets %v are not what was written", run.Offsets)
 			}

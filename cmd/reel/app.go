@@ -16,7 +16,8 @@ import (
 	"github.com/reel/reel/cmd/reel/internal/screen"
 )
 
-// app is what the commands share.
+// app holds what all commands share: the standard streams, and the flags that are
+// common to them.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
@@ -43,7 +44,7 @@ func (a *app) printf(format string, args ...any) error {
 
 // notef writes lines to standard error.
 func (a *app) notef(format string, args ...any) {
-	_, _ = a.stderr.Write(screen.Lines(fmt.Sprintf(format, args...))) // there is nowhere else to say it
+	_, _ = a.stderr.Write(screen.Lines(fmt.Sprintf(format, args...))) // a failure to write here cannot be reported
 }
 
 // show writes a command's result: text, or with --json a line for each object.
@@ -69,7 +70,8 @@ func (a *app) confirm(ctx context.Context, force bool, question string) error {
 	}
 	_, _ = fmt.Fprint(a.stderr, screen.Escape(question), " [y/N] ")
 	answer, err := interruptibly(ctx, 0, func() (string, error) { return bufio.NewReader(a.stdin).ReadString('\n') })
-	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || (answer != "y" && answer != "yes") {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	if err != nil || (answer != "y" && answer != "yes") {
 		return errors.New("nothing was changed")
 	}
 	return nil
@@ -99,7 +101,8 @@ func interruptibly[T any](ctx context.Context, grace time.Duration, f func() (T,
 	}
 }
 
-// noteIfDone returns err, and if that is nil says what was done.
+// noteIfDone returns err. If that is nil, it first prints the note on standard
+// error.
 func (a *app) noteIfDone(err error, format string, args ...any) error {
 	if err == nil {
 		a.notef(format, args...)

@@ -33,7 +33,8 @@ func (n *nodeOptions) addFlags(f *pflag.FlagSet) {
 	f.StringVar(&n.caFile, "cluster-ca", "", "with TLS, trust other nodes' certificates by the authorities in `FILE`")
 }
 
-// check fills in what needs no file.
+// check validates the cluster's flags, and sets the options that need no file to
+// be read.
 func (n *nodeOptions) check(o *broker.Options) error {
 	if n.name == "" && len(n.peers) == 0 && n.secretFile == "" && n.caFile == "" {
 		return nil
@@ -58,7 +59,8 @@ func (n *nodeOptions) check(o *broker.Options) error {
 
 func (n *nodeOptions) loadFiles(o *broker.ClusterOptions) (err error) {
 	if n.secretFile != "" {
-		if o.Secret, err = lines.Only(n.secretFile); err != nil {
+		o.Secret, err = lines.Only(n.secretFile)
+		if err != nil {
 			return fmt.Errorf("--cluster-secret-file: %w", err)
 		}
 	}
@@ -150,7 +152,8 @@ func (a *app) clusterRemoveCommand() *cobra.Command {
 	return cmd
 }
 
-// await polls until there is nothing left to wait for, and now and then says what is.
+// await polls until nothing is left to wait for. From time to time it prints what
+// it is still waiting for.
 func (a *app) await(ctx context.Context, pending func() (string, error)) error {
 	for said := time.Now(); ; {
 		what, err := pending()
@@ -225,7 +228,8 @@ goes on with a move even if the command is interrupted; a later move replaces it
 			m, err := narrow(t, partition).Move(ctx, to...)
 			if err == nil && !noWait {
 				err = a.await(ctx, func() (string, error) {
-					if m, err = t.Map(ctx); err != nil {
+					m, err = t.Map(ctx)
+					if err != nil {
 						return "", err
 					}
 					moving, err := countMoving(ctx, c, m, partition)

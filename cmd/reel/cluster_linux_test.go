@@ -17,7 +17,7 @@ import (
 // BenchmarkFailover times from the kill of a partition's leader to the next confirmed append.
 func BenchmarkFailover(b *testing.B) {
 	c := newRealCluster(b)
-	c.found("a", "b", "c")
+	c.bootstrap("a", "b", "c")
 	ctx := b.Context()
 	topic := bt.Must(c.dial("user", client.Options{}).Topic(ctx, "t", client.TopicOptions{}))(b)
 	var took []time.Duration
@@ -42,7 +42,7 @@ func BenchmarkFailover(b *testing.B) {
 func BenchmarkIdlePartitions(b *testing.B) {
 	const partitions = 1000
 	c := newRealCluster(b)
-	c.found("a", "b", "c")
+	c.bootstrap("a", "b", "c")
 	began := time.Now()
 	topic := bt.Must(c.dial("user", client.Options{}).TopicWith(b.Context(), "t", client.TopicOptions{}, client.Layout{Partitions: partitions}))(b)
 	for i := range partitions {

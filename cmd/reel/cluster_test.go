@@ -56,8 +56,8 @@ func newRealCluster(t testing.TB) *realCluster {
 	return c
 }
 
-// found starts the founders, and waits until they have all registered.
-func (c *realCluster) found(names ...string) {
+// bootstrap starts the founders, and waits until they have all registered.
+func (c *realCluster) bootstrap(names ...string) {
 	for _, name := range names {
 		c.reserve(name)
 	}
@@ -85,12 +85,12 @@ func (c *realCluster) reserve(name string) {
 		_, _ = outer.Close(), inner.Close()
 		c.signal(name, syscall.SIGKILL)
 	})
-	go carry(outer, func(from *bufio.Reader) (net.Conn, error) {
+	go forwardAll(outer, func(from *bufio.Reader) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(c.t.Context(), 5*time.Second)
 		defer cancel()
 		return c.net.Dialer(senderOf(from))(ctx, bt.Addr(name))
 	})
-	go carry(inner, func(*bufio.Reader) (net.Conn, error) {
+	go forwardAll(inner, func(*bufio.Reader) (net.Conn, error) {
 		c.mu.Lock()
 		addr, up := c.bound[name]
 		c.mu.Unlock()
@@ -105,7 +105,8 @@ func (c *realCluster) reserve(name string) {
 func senderOf(from *bufio.Reader) string {
 	hello := struct{ Name string }{"command"}
 	if head, err := from.Peek(9); err == nil && string(head[:8]) == "REELNODE" {
-		if head, err = from.Peek(12); err == nil {
+		head, err = from.Peek(12)
+		if err == nil {
 			whole, _ := from.Peek(12 + int(binary.LittleEndian.Uint32(head[8:])))
 			_ = json.Unmarshal(whole[12:], &hello) // if it is cut short, the connection is over anyway
 		}
@@ -113,7 +114,7 @@ func senderOf(from *bufio.Reader) string {
 	return hello.Name
 }
 
-func carry(l net.Listener, dial func(*bufio.Reader) (net.Conn, error)) {
+func forwardAll(l net.Listener, dial func(*bufio.Reader) (net.Conn, error)) {
 	for near, err := l.Accept(); err == nil; near, err = l.Accept() {
 		go func(near net.Conn) {
 			defer near.Close() //nolint:errcheck // either side may have
@@ -196,7 +197,7 @@ func TestAClusterFromTheCommandLine(t *testing.T) {
 	t.Parallel()
 	c := newRealCluster(t)
 	c.flags = []string{"--cluster-secret-file", writeFile(t, "0123456789abcdef\n")}
-	c.found("a", "b", "c")
+	c.bootstrap("a", "b", "c")
 	server := "--server=" + c.servers()
 	says := func(want string, args ...string) {
 		t.Helper()
@@ -249,7 +250,7 @@ func TestHistoriesUnderFaultsOnRealProcesses(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			c := newRealCluster(t)
-			c.found("a", "b", "c", "d")
+			c.bootstrap("a", "b", "c", "d")
 			until := func(s syscall.Signal, undo func(string)) func(string) func() {
 				return func(name string) func() {
 					c.signal(name, s)

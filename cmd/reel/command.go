@@ -53,12 +53,12 @@ func checkNeeds(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// finish gives cmd and those below it what all commands have in common. The Use
-// line is the one declaration of a command's arguments: their checks and their
-// completion both follow from it.
-func (a *app) finish(cmd *cobra.Command) {
+// applyConventions gives cmd and its subcommands what all commands have in common.
+// The Use line is the only declaration of a command's arguments: both their checks
+// and their completion are derived from it.
+func (a *app) applyConventions(cmd *cobra.Command) {
 	for _, sub := range cmd.Commands() {
-		a.finish(sub)
+		a.applyConventions(sub)
 	}
 	if cmd.HasSubCommands() {
 		cmd.Args, cmd.RunE = cobra.ArbitraryArgs, needSubcommand
@@ -74,7 +74,7 @@ func (a *app) finish(cmd *cobra.Command) {
 	cmd.Args, cmd.ValidArgsFunction = checkArguments, a.completeArgument
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		if c, ok := f.Value.(choiceValue); ok {
-			// This fails only for a flag that commands share, and that has it already.
+			// This fails only for a shared flag whose completion is registered already.
 			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(c.choices, cobra.ShellCompDirectiveNoFileComp))
 		}
 	})

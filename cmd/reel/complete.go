@@ -31,7 +31,7 @@ func (a *app) completeArgument(cmd *cobra.Command, args []string, _ string) ([]s
 	case name == "TOPIC", name == "SUBSCRIPTION", name == "LANE":
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
-		// Without the data there is just nothing to offer.
+		// An error is not reported: if the data cannot be reached, nothing is offered.
 		_ = a.withClient(ctx, mustExist, func(c *client.Client) (err error) {
 			words, err = storedNames(ctx, c, args)
 			return err

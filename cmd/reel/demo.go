@@ -37,7 +37,7 @@ through from before the rewind.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			ctx, source := cmd.Context(), madeUp(messages)
+			ctx, source := cmd.Context(), generatedMessages(messages)
 			if len(args) > 0 {
 				in, err := a.openInput(ctx, args, o)
 				if err != nil {
@@ -60,7 +60,8 @@ through from before the rewind.`,
 			if err != nil {
 				return err
 			}
-			if err = show(a, describeDemo(r), r); !r.Intact || r.StaleDeliveries+r.StaleAcksAccepted > 0 {
+			err = show(a, describeDemo(r), r)
+			if !r.Intact || r.StaleDeliveries+r.StaleAcksAccepted > 0 {
 				return errors.New("the seek fence leaked: this is a bug in Reel")
 			}
 			return err
@@ -71,14 +72,15 @@ through from before the rewind.`,
 	return cmd
 }
 
-// madeUp yields n numbered messages of 100 bytes.
-func madeUp(n int) demo.Source {
+// generatedMessages yields n numbered messages of 100 bytes.
+func generatedMessages(n int) demo.Source {
 	return func(add func([]engine.Record) error) error {
 		var b batch
 		value := bytes.Repeat([]byte{'.'}, 100)
 		for i := range n {
 			strconv.AppendInt(value[:0], int64(i), 10)
-			if b.add(engine.Record{Value: value}); b.size >= demoBatchBytes {
+			b.add(engine.Record{Value: value})
+			if b.size >= demoBatchBytes {
 				if err := b.drain(add); err != nil {
 					return err
 				}
@@ -93,7 +95,8 @@ func fromInput(in *input) demo.Source {
 		var b batch
 		err := in.each(func(r *engine.Record) error {
 			// With no metadata, no message is delayed past the end of the demo.
-			if b.add(engine.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}); b.size >= demoBatchBytes {
+			b.add(engine.Record{Key: r.Key, Value: r.Value, Headers: r.Headers})
+			if b.size >= demoBatchBytes {
 				return b.drain(add)
 			}
 			return nil

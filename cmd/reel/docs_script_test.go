@@ -31,7 +31,8 @@ func TestTheManualsScriptsSucceed(t *testing.T) {
 			script := strings.NewReplacer("\\\n", "", "go run ./cmd/reel demo", "reel demo --messages 1000").Replace(block[1])
 			for line := range strings.Lines(script) {
 				line, _, _ = strings.Cut(line, " #")
-				if line = strings.Trim(line, " &\n"); line != "" && !needsClone.MatchString(line) {
+				line = strings.Trim(line, " &\n")
+				if line != "" && !needsClone.MatchString(line) {
 					commands = append(commands, line)
 				}
 			}

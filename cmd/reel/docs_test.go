@@ -96,7 +96,8 @@ func TestCommandsInTheManualsProseExist(t *testing.T) {
 func TestTheHelpsExamplesAreGoodUsage(t *testing.T) {
 	var examples string
 	eachCommand(new(app).rootCommand(), func(cmd *cobra.Command) {
-		if examples += cmd.Example + "\n"; cmd.Example == "" && !cmd.HasSubCommands() {
+		examples += cmd.Example + "\n"
+		if cmd.Example == "" && !cmd.HasSubCommands() {
 			t.Errorf("%q has no example", cmd.CommandPath())
 		}
 	})
@@ -108,7 +109,7 @@ func TestTheHelpsExamplesAreGoodUsage(t *testing.T) {
 		a := new(app)
 		root := a.rootCommand()
 		eachCommand(root, func(cmd *cobra.Command) { cmd.RunE = func(*cobra.Command, []string) error { return nil } })
-		a.finish(root)
+		a.applyConventions(root)
 		root.SetArgs(strings.Split(strings.TrimSpace(call), "|"))
 		if err := root.Execute(); err != nil {
 			t.Errorf("%s: %v", call, err)

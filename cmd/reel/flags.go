@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/reel/reel/cmd/reel/internal/spell"
+	"github.com/reel/reel/cmd/reel/internal/human"
 	"github.com/reel/reel/wire"
 )
 
@@ -40,28 +40,28 @@ func (f flagValue[T]) Set(s string) (err error) {
 }
 
 func durationFlag(v *time.Duration) pflag.Value {
-	return flagValue[time.Duration]{v, "DURATION", spell.Duration, spell.FormatDuration}
+	return flagValue[time.Duration]{v, "DURATION", human.ParseDuration, human.FormatDuration}
 }
 
 func sizeFlag(v *int64) pflag.Value {
-	return flagValue[int64]{v, "SIZE", spell.Size, spell.FormatSize}
+	return flagValue[int64]{v, "SIZE", human.ParseSize, human.FormatSize}
 }
 
 func positionFlag(v *wire.Position) pflag.Value {
 	return flagValue[wire.Position]{v, "POSITION", parsePosition, wire.Position.String}
 }
 
-func parsePosition(s string) (wire.Position, error) { return spell.Position(s, time.Now()) }
+func parsePosition(s string) (wire.Position, error) { return human.ParsePosition(s, time.Now()) }
 
 func timeFlag(v *time.Time) pflag.Value {
-	parse := func(s string) (time.Time, error) { return spell.Time(s, time.Now()) }
+	parse := func(s string) (time.Time, error) { return human.ParseTime(s, time.Now()) }
 	return flagValue[time.Time]{v, "TIME", parse, func(t time.Time) string { return t.Format(time.RFC3339Nano) }}
 }
 
 // countFlag is a whole number of at least least. Unlike pflag's, 010 is ten.
 func countFlag[T ~int | ~uint64](v *T, least uint64) pflag.Value {
 	parse := func(s string) (T, error) {
-		n, err := spell.Count(s)
+		n, err := human.ParseCount(s)
 		if err == nil && n < least {
 			err = fmt.Errorf("want %d or more", least)
 		} else if n > math.MaxInt {
@@ -104,7 +104,8 @@ func choiceFlag[T comparable](v *T, choices []string, parse func(string) (T, err
 	return choiceValue{choices: choices, Value: flagValue[T]{
 		v: v, kind: "WORD", format: func(v T) string { return fmt.Sprint(v) },
 		parse: func(s string) (T, error) {
-			if s = strings.ToLower(s); !slices.Contains(choices, s) {
+			s = strings.ToLower(s)
+			if !slices.Contains(choices, s) {
 				return *v, fmt.Errorf("choose from %s", strings.Join(choices, ", "))
 			}
 			return parse(s)

@@ -76,8 +76,8 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-// each calls f with every record, whose bytes last until f returns, and idle
-// whenever the next one may be long in coming.
+// each calls f with every record, whose bytes are valid until f returns. It calls
+// idle before a read that may have to wait.
 func (in *input) each(f func(*wire.Record) error, idle func() error) error {
 	var r wire.Record
 	for {
@@ -87,7 +87,8 @@ func (in *input) each(f func(*wire.Record) error, idle func() error) error {
 			}
 		}
 		line, err := in.lines.Next()
-		if r = (wire.Record{Value: line}); err == nil && in.jsonl {
+		r = (wire.Record{Value: line})
+		if err == nil && in.jsonl {
 			r, err = jsonl.Parse(line)
 		}
 		switch {
@@ -105,7 +106,7 @@ func (in *input) each(f func(*wire.Record) error, idle func() error) error {
 	}
 }
 
-// badLine blames err on the line that was read last.
+// badLine adds to err which line was read last.
 func (in *input) badLine(err error) error {
 	return fmt.Errorf("line %d of %s: %w", in.lines.Number(), in.name, err)
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/reel/reel/client"
 )
 
-// killRuns runs story in both write modes, on fresh directories. A story kills
+// killRuns runs scenario in both write modes, on fresh directories. A scenario kills
 // a process that many times. Under REEL_SOAK, each test makes 200 kills.
-func killRuns(t *testing.T, story func(t *testing.T, kills int, syncInterval string)) {
+func killRuns(t *testing.T, scenario func(t *testing.T, kills int, syncInterval string)) {
 	t.Parallel()
 	runs, kills := 1, 2
 	if os.Getenv("REEL_SOAK") != "" {
@@ -31,7 +31,7 @@ func killRuns(t *testing.T, story func(t *testing.T, kills int, syncInterval str
 	}
 	for run := range runs {
 		for mode, interval := range map[string]string{"durable": "0", "relaxed": "20ms"} {
-			t.Run(fmt.Sprint(mode, "-", run), func(t *testing.T) { story(t, kills, "--sync-interval="+interval) })
+			t.Run(fmt.Sprint(mode, "-", run), func(t *testing.T) { scenario(t, kills, "--sync-interval="+interval) })
 		}
 	}
 }
@@ -53,7 +53,7 @@ func TestAKilledBrokerKeepsAllThatItConfirmed(t *testing.T) {
 		w.seeks.epoch = 1
 		for round := 0; ; round++ {
 			server, addrs := serve(t, dir, syncInterval, "--lease", "500ms")
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 			c, err := client.Dial(ctx, addrs["listen"], client.Options{RetryFor: -1, Dial: dialUntil(ctx)})
 			must(t, err)
 			w.open(ctx, t, c)
@@ -221,7 +221,8 @@ func (w *workload) checkLog(ctx context.Context, t *testing.T) client.Offset {
 	}
 	var end client.Offset
 	for m, err := range w.topic.Read(ctx, client.Earliest(), client.Latest()) {
-		if must(t, err); m.Offset != end || string(m.Key)+string(m.Value) != want[end] {
+		must(t, err)
+		if m.Offset != end || string(m.Key)+string(m.Value) != want[end] {
 			t.Fatalf("offset %d is %s%s, want %q at %d", m.Offset, m.Key, m.Value, want[end], end)
 		}
 		end++
@@ -232,7 +233,7 @@ func (w *workload) checkLog(ctx context.Context, t *testing.T) client.Offset {
 	return end
 }
 
-// checkSeeks wants the cursor and the epoch both of the last confirmed seek, or
+// checkSeeks requires that the cursor and the epoch are both of the last confirmed seek, or
 // both of the one that the kill cut short.
 func (w *workload) checkSeeks(ctx context.Context, t *testing.T) {
 	infos, err := w.seeking.Describe(ctx)
@@ -244,7 +245,8 @@ func (w *workload) checkSeeks(ctx context.Context, t *testing.T) {
 	s.epoch, s.confirmed = epoch, floor
 }
 
-// checkAcks wants all that was never acked, and nothing whose ack was synced.
+// checkAcks requires that every message that was never acked is delivered again,
+// and none whose ack was synced.
 func (w *workload) checkAcks(ctx context.Context, t *testing.T, end client.Offset) {
 	stats, err := w.acking.Stats(ctx)
 	must(t, err)

@@ -56,7 +56,7 @@ reel lane set orders billing canary fallback --filter 'region = eu' --dir data`,
 	return cmd
 }
 
-// lookupLane returns the zero LaneInfo for a lane that is not in play.
+// lookupLane returns the zero LaneInfo for a lane that the subscription does not list.
 func lookupLane(ctx context.Context, s subscription, name string) (client.LaneInfo, error) {
 	infos, err := s.Describe(ctx)
 	for _, info := range infos {

@@ -3,6 +3,25 @@
 //
 // The commands that touch data are written once, on package client. With --dir
 // the client talks to a broker that is mounted in this process.
+//
+// # Reading the source
+//
+// An app holds the standard streams and the target, which is the directory or the
+// server that the flags name. Each command is a method of app that returns a
+// cobra.Command, in a file named for it or for its group, and rootCommand lists
+// them. The packages under internal/ parse input and format output.
+//
+// To follow "reel seek": app.run builds the commands and lets cobra parse the
+// flags. The command's RunE goes through app.withClient, which dials the server or
+// opens the directory, and closes everything afterwards. The command makes its
+// call on the client, and app.show prints the result as text or as JSON.
+//
+// Every command keeps these rules:
+//
+//   - Data goes to standard output, and everything else to standard error.
+//   - A message is acked only after it has been written.
+//   - An error from RunE exits with status 1. One from before it, or a usageError,
+//     exits with status 2.
 package main
 
 import (
@@ -66,7 +85,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetErr(a.stderr)
 	root.SetUsageFunc(a.printUsage)
 	root.InitDefaultCompletionCmd()
-	a.finish(root)
+	a.applyConventions(root)
 	addHelpCommand(root)
 
 	cmd, err := root.ExecuteContextC(ctx)

@@ -21,8 +21,8 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// patience bounds waits that only a bug can make long.
-const patience = 2 * time.Minute
+// waitTimeout bounds waits that only a bug can make long.
+const waitTimeout = 2 * time.Minute
 
 // TestMain puts this binary on the PATH as "reel" and as "curl".
 func TestMain(m *testing.M) {
@@ -52,7 +52,8 @@ func curl() {
 		log.Fatal(err)
 	}
 	reply, err := io.ReadAll(response.Body)
-	if err = errors.Join(err, response.Body.Close()); err != nil || response.StatusCode >= http.StatusMultipleChoices {
+	err = errors.Join(err, response.Body.Close())
+	if err != nil || response.StatusCode >= http.StatusMultipleChoices {
 		log.Fatalf("%s: %s %v", response.Status, reply, err)
 	}
 }
@@ -99,7 +100,7 @@ func start(t testing.TB, args ...string) *process {
 
 func startIn(t testing.TB, dir, program string, args ...string) *process {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	p := &process{t: t, cmd: exec.CommandContext(ctx, program, args...)}
 	p.cmd.Dir = dir
 	r, w, err := os.Pipe()

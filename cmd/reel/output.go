@@ -46,7 +46,8 @@ func (o *output) flush(ctx context.Context) error {
 		return nil
 	}
 	var err error
-	// The buffer comes back only from a write that has ended.
+	// An interrupted write may still be using the buffer, so it is reused only
+	// after a write that has returned.
 	o.buf, err = interruptibly(ctx, outputGrace, func() ([]byte, error) { return chunk[:0], o.app.write(chunk) })
 	return err
 }

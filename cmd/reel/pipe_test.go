@@ -52,7 +52,8 @@ func TestGoAPIFilesComeBackExactlyAfterASeek(t *testing.T) {
 	root, err := exec.Command("go", "env", "GOROOT").Output()
 	must(t, err)
 	files, err := filepath.Glob(filepath.Join(strings.TrimSpace(string(root)), "api", "go1*.txt"))
-	if must(t, err); len(files) == 0 {
+	must(t, err)
+	if len(files) == 0 {
 		t.Skip("this Go has no api directory")
 	}
 	var text strings.Builder
@@ -96,7 +97,8 @@ func TestAFullTopicSaysExactlyHowManyItTook(t *testing.T) {
 		_ = p.stdin.Close()
 		var result pubResult
 		must(t, json.Unmarshal([]byte(p.line()), &result))
-		if p.expect(exitFailure); !strings.Contains(p.stderr.String(), `subscription "s"`) {
+		p.expect(exitFailure)
+		if !strings.Contains(p.stderr.String(), `subscription "s"`) {
 			t.Errorf("it did not name the subscription in the way: %v", &p.stderr)
 		}
 		expectText(t, "read", reel(t, "", "read", "t", target), numbered(0, int(result.Stored)))
@@ -132,7 +134,8 @@ func TestASlowPipeIsPublishedAsItArrives(t *testing.T) {
 			}
 		}
 		pub.signal(syscall.SIGINT)
-		if pub.expect(exitFailure); !strings.Contains(pub.stderr.String(), "stored 3 messages") {
+		pub.expect(exitFailure)
+		if !strings.Contains(pub.stderr.String(), "stored 3 messages") {
 			t.Errorf("an interrupted pub said %v", &pub.stderr)
 		}
 	}
@@ -154,7 +157,8 @@ func TestSubAcksWhatItWroteAndNoMore(t *testing.T) {
 			p.line()
 		}
 		p.signal(syscall.SIGINT)
-		if p.expect(0); floorOf(t, target) != 3 {
+		p.expect(0)
+		if floorOf(t, target) != 3 {
 			t.Fatalf("%d are acked after an interrupt, want 3", floorOf(t, target))
 		}
 

@@ -145,7 +145,8 @@ func (o *pubOptions) prepare(r *wire.Record, format wire.Format) error {
 		o.complete(r)
 		return nil
 	}
-	// The form is settled first, or a lane would make an envelope pass for a bare value.
+	// Decide the record's Decaton form before giving it a lane. With metadata set, an
+	// envelope would be taken for a bare value.
 	m := wire.Message{Record: *r}
 	form, err := wire.LiftDecaton(&m.Record)
 	if err != nil {
@@ -168,7 +169,8 @@ func (o *pubOptions) complete(r *wire.Record) {
 	}
 	r.Meta.Lane = cmp.Or(r.Meta.Lane, o.defaults.Meta.Lane)
 	if r.Meta.NotBefore.IsZero() {
-		if r.Meta.NotBefore = o.defaults.Meta.NotBefore; o.delay > 0 {
+		r.Meta.NotBefore = o.defaults.Meta.NotBefore
+		if o.delay > 0 {
 			r.Meta.NotBefore = time.Now().Add(o.delay)
 		}
 	}

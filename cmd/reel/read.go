@@ -62,7 +62,8 @@ reel read orders --from latest --follow --server localhost:7650`,
 	return a.withData(cmd)
 }
 
-// isAfter compares two offsets or two times. Only a log could order any other pair.
+// isAfter compares two offsets or two times. Other pairs of positions cannot be
+// ordered without reading the log.
 func isAfter(p, q client.Position) bool {
 	pOffset, pIsOffset := p.Offset()
 	qOffset, qIsOffset := q.Offset()
@@ -108,7 +109,8 @@ func (a *app) printMessages(ctx context.Context, count int, read func(context.Co
 		}
 		full := out.add(&m)
 		mu.Unlock()
-		if count--; count == 0 || (full && flush() != nil) {
+		count--
+		if count == 0 || (full && flush() != nil) {
 			break
 		}
 	}

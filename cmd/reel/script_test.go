@@ -20,7 +20,7 @@ import (
 	"github.com/reel/reel/engine"
 )
 
-// The stories in testdata/data must go the same way on a directory and on a
+// The scripts in testdata/data must go the same way on a directory and on a
 // broker. Those in testdata/server need several processes at once.
 func TestStories(t *testing.T) {
 	onDir := func(env *testscript.Env) error {
@@ -47,7 +47,7 @@ func TestStories(t *testing.T) {
 				Cmds: map[string]func(*testscript.TestScript, bool, []string){
 					"status": cmdStatus, "lines": cmdLines, "input": cmdInput, "until": cmdUntil, "damage": cmdDamage,
 				},
-				Deadline: time.Now().Add(5 * patience),
+				Deadline: time.Now().Add(5 * waitTimeout),
 			})
 		})
 	}
@@ -105,7 +105,7 @@ func cmdInput(ts *testscript.TestScript, _ bool, args []string) {
 // that changes nothing until it prints the pattern.
 func cmdUntil(ts *testscript.TestScript, _ bool, args []string) {
 	pattern := regexp.MustCompile("(?m)" + args[0])
-	for end := time.Now().Add(patience); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(waitTimeout); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
 		if ts.Exec(args[1], args[2:]...) == nil && pattern.MatchString(ts.ReadFile("stdout")) {
 			return
 		}

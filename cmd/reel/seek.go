@@ -37,7 +37,8 @@ reel seek orders billing --history --dir data`,
 				return errors.New("give one of POSITION, --undo and --history")
 			}
 			if len(args) == 3 {
-				if o.To, err = parsePosition(args[2]); err != nil {
+				o.To, err = parsePosition(args[2])
+				if err != nil {
 					return fmt.Errorf("position %q: %w", args[2], err)
 				}
 			}

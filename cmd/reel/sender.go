@@ -58,9 +58,10 @@ func (s pipelinedSender) result() pubResult {
 	return pubResult{Stored: stats.Stored, Unknown: stats.Unknown}
 }
 
-// numberedSender gives each batch the number of its last record as its sequence.
-// The topic's last sequence then says how much of the input it has, however an
-// earlier run happened to cut its batches.
+// numberedSender makes pub safe to repeat. It numbers the input's records, and
+// gives each batch the number of its last record as its sequence. The topic's last
+// sequence then says how many records are stored, wherever an earlier run's
+// batches ended.
 type numberedSender struct {
 	topic        *client.Topic
 	options      client.AppendOptions // Sequence is the number of the last record seen
@@ -72,11 +73,13 @@ type numberedSender struct {
 }
 
 func (s *numberedSender) send(ctx context.Context, r *wire.Record) error {
-	if s.options.Sequence++; s.options.Sequence <= s.storedBefore {
+	s.options.Sequence++
+	if s.options.Sequence <= s.storedBefore {
 		s.duplicates.Add(1)
 		return nil
 	}
-	if s.batch.add(*r); s.batch.size >= s.batchBytes {
+	s.batch.add(*r)
+	if s.batch.size >= s.batchBytes {
 		return s.idle(ctx)
 	}
 	return nil

@@ -112,7 +112,8 @@ func (o *serveOptions) check(f *pflag.FlagSet) error {
 }
 
 func (o *serveOptions) loadFiles() (err error) {
-	if o.broker.TLS, err = loadCertificate(o.certFile, o.keyFile); err != nil {
+	o.broker.TLS, err = loadCertificate(o.certFile, o.keyFile)
+	if err != nil {
 		return err
 	}
 	return o.node.loadFiles(&o.broker.Cluster)

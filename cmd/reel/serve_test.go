@@ -23,7 +23,8 @@ import (
 func expectFailure(t *testing.T, says string, args ...string) {
 	t.Helper()
 	p := start(t, args...)
-	if p.expect(exitFailure); !strings.Contains(p.stderr.String(), says) {
+	p.expect(exitFailure)
+	if !strings.Contains(p.stderr.String(), says) {
 		t.Errorf("%q said %q, want %q", args, &p.stderr, says)
 	}
 }
@@ -147,7 +148,8 @@ func TestSubOutlastsItsBroker(t *testing.T) {
 		sub.line()
 	}
 	sub.signal(syscall.SIGINT)
-	if sub.expect(0); floorOf(t, target) != 2 {
+	sub.expect(0)
+	if floorOf(t, target) != 2 {
 		t.Errorf("%d are acked, want 2", floorOf(t, target))
 	}
 }

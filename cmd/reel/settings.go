@@ -12,9 +12,10 @@ import (
 
 var lanePolicies = []string{"hold", "fallback", "default"}
 
-// topicFlags and subscriptionFlags are each the one list of what is stored with
-// their kind: create reads it, and config changes it and prints it. Binding a
-// flag leaves its field as it is.
+// topicFlags and subscriptionFlags are the only lists of the settings that are
+// stored with a topic and a subscription. The create commands read these flags,
+// and the config commands change and print them. Binding a flag leaves its field
+// as it is.
 func topicFlags(o *client.TopicOptions) *pflag.FlagSet {
 	f := new(pflag.FlagSet)
 	f.Var(sizeFlag(&o.MaxBytes), "max-bytes", "remove the oldest acked messages to stay within this size")
@@ -54,7 +55,7 @@ type changes[O any] struct {
 func newChanges[O any](cmd *pflag.FlagSet, bind func(*O) *pflag.FlagSet) *changes[O] {
 	c := &changes[O]{bind: bind, given: map[string]string{}}
 	bind(new(O)).VisitAll(func(f *pflag.Flag) {
-		noted := notedValue{f.Value, func(text string) { c.given[f.Name] = text }}
+		noted := recordedValue{f.Value, func(text string) { c.given[f.Name] = text }}
 		if choice, ok := f.Value.(choiceValue); ok {
 			f.Value = choiceValue{noted, choice.choices}
 		} else {
@@ -65,20 +66,21 @@ func newChanges[O any](cmd *pflag.FlagSet, bind func(*O) *pflag.FlagSet) *change
 	return c
 }
 
-type notedValue struct {
+type recordedValue struct {
 	pflag.Value
 	note func(string)
 }
 
-func (v notedValue) Set(text string) error {
+func (v recordedValue) Set(text string) error {
 	v.note(text)
 	return v.Value.Set(text)
 }
 
-// IsBoolFlag keeps pflag from printing "false" as if it were a default of note.
-func (v notedValue) IsBoolFlag() bool { return v.Type() == "bool" }
+// IsBoolFlag keeps pflag from printing "false" as a default in the help.
+func (v recordedValue) IsBoolFlag() bool { return v.Type() == "bool" }
 
-// apply changes in o only what was given, and saves it unless that is nothing.
+// apply changes the fields of o whose flags were given, and saves o if there were
+// any.
 func (c *changes[O]) apply(o *O, save func(O) error) error {
 	if len(c.given) == 0 {
 		return nil
@@ -101,7 +103,7 @@ func settingsTable(flags *pflag.FlagSet) *screen.Table {
 	return table
 }
 
-// settingsSummary spells, as flags, the values that are not defaults.
+// settingsSummary writes, as flags, the values that are not defaults.
 func settingsSummary(flags *pflag.FlagSet) (summary string) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		if value := f.Value.String(); value != "" && value != "false" {

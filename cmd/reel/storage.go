@@ -44,9 +44,9 @@ func (a *app) verifyCommand() *cobra.Command {
 Damage is named by file and offsets, and makes the exit status 1.`,
 		Example: "reel verify --dir data",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			damaged, err := a.examine(cmd.Context(), dir, engine.Verify, "damaged")
+			damaged, err := a.runCheck(cmd.Context(), dir, engine.Verify, "damaged")
 			if damaged > 0 {
-				// This outranks a closed pipe, which would make the status 0.
+				// Damage is reported even if standard output was closed, which alone exits with 0.
 				return fmt.Errorf("found damage in %s: 'reel repair' sets it aside", screen.Count(damaged, "topic"))
 			}
 			return a.noteIfDone(err, "no damage found")
@@ -63,7 +63,7 @@ func (a *app) repairCommand() *cobra.Command {
 lost. All other messages keep their offsets, and subscriptions pass over the gap.`,
 		Example: "reel repair --dir data",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			damaged, err := a.examine(cmd.Context(), dir, engine.Repair, "lost")
+			damaged, err := a.runCheck(cmd.Context(), dir, engine.Repair, "lost")
 			if damaged == 0 {
 				return a.noteIfDone(err, "nothing needed repair")
 			}
@@ -72,8 +72,8 @@ lost. All other messages keep their offsets, and subscriptions pass over the gap
 	}, &dir)
 }
 
-// examine runs Verify or Repair, prints the reports, and counts those with damage.
-func (a *app) examine(ctx context.Context, dir string, run func(context.Context, string) ([]engine.TopicReport, error), fate string) (damaged int, err error) {
+// runCheck runs Verify or Repair, prints the reports, and counts those with damage.
+func (a *app) runCheck(ctx context.Context, dir string, run func(context.Context, string) ([]engine.TopicReport, error), fate string) (damaged int, err error) {
 	reports, err := run(ctx, dir)
 	if errors.Is(err, engine.ErrLocked) {
 		return 0, fmt.Errorf("%w\nhint: stop the process that has it open, or work on a copy from 'reel backup'", err)
@@ -114,7 +114,8 @@ reel backup /var/backups/reel --server localhost:7650`,
 		RunE: a.onClient(func(ctx context.Context, c *client.Client, args []string) (err error) {
 			dest := args[0]
 			if a.target.dir != "" {
-				if dest, err = filepath.Abs(dest); err != nil {
+				dest, err = filepath.Abs(dest)
+				if err != nil {
 					return err
 				}
 			}

@@ -16,10 +16,10 @@ import (
 const (
 	// receiveMax bounds the messages of one receive call.
 	receiveMax = 1000
-	// lastLook is how much longer than --idle sub waits for a backlog that may be on its way.
-	lastLook = 250 * time.Millisecond
-	// saveWait bounds the wait, at the end, for a broker to save the acks that it has.
-	saveWait = 2 * time.Second
+	// backlogWait is how much longer than --idle sub waits for a backlog that may be on its way.
+	backlogWait = 250 * time.Millisecond
+	// syncTimeout bounds the wait, at the end, for a broker to save the acks that it has.
+	syncTimeout = 2 * time.Second
 )
 
 type subOptions struct {
@@ -100,7 +100,7 @@ func (a *app) consume(ctx context.Context, s subscription, o *subOptions) (err e
 	if err != nil {
 		return err
 	}
-	defer closeInto(&err, func() error { return leave(ctx, s, consumer) })
+	defer closeInto(&err, func() error { return closeAndSync(ctx, s, consumer) })
 
 	p := printer{out: a.newOutput(), consumer: consumer, options: o}
 	var buf client.Buffer
@@ -125,13 +125,14 @@ func (a *app) consume(ctx context.Context, s subscription, o *subOptions) (err e
 	return nil
 }
 
-// leave closes c, which fails unless its acks have reached the broker, and has
-// them saved. A broker that has drained since has saved them itself.
-func leave(ctx context.Context, s subscription, c *client.Consumer) error {
+// closeAndSync closes c, which fails unless its acks have reached the broker, and
+// then asks the broker to save them. An unavailable broker is not an error at that
+// point, since one that shuts down saves the acks itself.
+func closeAndSync(ctx context.Context, s subscription, c *client.Consumer) error {
 	if err := c.Close(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveWait)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), syncTimeout)
 	defer cancel()
 	if err := s.Sync(ctx); ctx.Err() == nil && !errors.Is(err, client.ErrUnavailable) {
 		return err
@@ -150,7 +151,8 @@ func (a *app) receive(ctx context.Context, s subscription, c *client.Consumer, b
 	if !errors.Is(err, errIdle) {
 		return messages, err
 	}
-	// A broker that is slow, or gone, is silent too. Only one that answers is idle.
+	// No message came, but a slow or lost broker would look the same. The
+	// subscription counts as idle only if the broker answers a request.
 	stats, err := s.Stats(ctx)
 	if err != nil {
 		return nil, err
@@ -158,7 +160,7 @@ func (a *app) receive(ctx context.Context, s subscription, c *client.Consumer, b
 	if stats.Ready+stats.InFlight == 0 {
 		return nil, errIdle
 	}
-	return receiveWithin(ctx, c, buf, lastLook)
+	return receiveWithin(ctx, c, buf, backlogWait)
 }
 
 func receiveWithin(ctx context.Context, c *client.Consumer, buf *client.Buffer, wait time.Duration) ([]client.Message, error) {
@@ -171,9 +173,9 @@ func receiveWithin(ctx context.Context, c *client.Consumer, buf *client.Buffer, 
 	return messages, err
 }
 
-// warnOfEndlessWait says, unless it is called off soon, that waiting on a
-// directory is unlikely to be what the user wants.
-func (a *app) warnOfEndlessWait() (callOff func() bool) {
+// warnOfEndlessWait warns after two seconds, unless it is stopped, that nobody can
+// publish to a directory while this process waits on it.
+func (a *app) warnOfEndlessWait() (stop func() bool) {
 	return time.AfterFunc(2*time.Second, func() {
 		if a.target.dir != "" {
 			a.warnedOfWait.Do(func() {
@@ -191,8 +193,8 @@ type printer struct {
 	receipts []client.Receipt
 }
 
-// print returns how many messages it wrote. It drops those that a seek overtakes
-// while a slow reader holds it up.
+// print writes and settles messages, and returns how many it wrote. If a slow
+// reader holds it up and a seek happens meanwhile, it drops the stale messages.
 func (p *printer) print(ctx context.Context, messages []client.Message) (printed int, err error) {
 	waited := false
 	for i := range messages {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reel/reel/client"
+	"github.com/reel/reel/cmd/reel/internal/human"
 	"github.com/reel/reel/cmd/reel/internal/screen"
-	"github.com/reel/reel/cmd/reel/internal/spell"
 )
 
 const filterUsage = "deliver only messages whose headers match, and ack the rest unseen"
@@ -59,7 +59,8 @@ func (a *app) checkTransient(cmd *cobra.Command) error {
 
 // subscribe opens or creates the topic and the subscription that args name.
 func subscribe(ctx context.Context, c *client.Client, args []string, o client.SubscriptionOptions) (s subscription, err error) {
-	if s.topic, err = c.Topic(ctx, args[0], client.TopicOptions{}); err == nil {
+	s.topic, err = c.Topic(ctx, args[0], client.TopicOptions{})
+	if err == nil {
 		s.Subscription, err = s.topic.Subscribe(ctx, args[1], o)
 	}
 	return s, err
@@ -213,7 +214,8 @@ func (a *app) skipCommand() *cobra.Command {
 		Example: `reel subscription skip orders billing 7 --dir data
 reel subscription skip orders billing 2-4 --dir data`,
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
-			if offsets, err = spell.Range(args[2]); err != nil {
+			offsets, err = human.ParseRange(args[2])
+			if err != nil {
 				return fmt.Errorf("offsets %q: %w", args[2], err)
 			}
 			return nil

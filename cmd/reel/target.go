@@ -54,8 +54,8 @@ func (a *app) withData(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// errNoTarget is never made good with a default: a command that guessed could
-// act on the wrong data.
+// errNoTarget is returned when nothing says where the data is. There is no
+// default, because a command that guessed could act on the wrong data.
 var errNoTarget = usagef("say where the data is, with --dir DIR or --server HOST:PORT (or set REEL_DIR or REEL_SERVER)")
 
 // resolve leaves exactly one of dir and server set. Either flag overrides both variables.
@@ -92,7 +92,8 @@ func (a *app) withClient(ctx context.Context, existing bool, f func(*client.Clie
 	}
 	var o client.Options
 	if t.server != "" {
-		if o, err = t.clientOptions(); err != nil {
+		o, err = t.clientOptions()
+		if err != nil {
 			return err
 		}
 	} else {
@@ -117,7 +118,8 @@ func (a *app) withClient(ctx context.Context, existing bool, f func(*client.Clie
 	return f(c)
 }
 
-// closeInto adds to *err a failure to close, which outranks a quiet ending.
+// closeInto calls closer and adds its error to *err. That error replaces
+// errOutputClosed, which would otherwise end the command with status 0.
 func closeInto(err *error, closer func() error) {
 	switch closeErr := closer(); {
 	case closeErr == nil:
@@ -214,7 +216,8 @@ func (s subscription) String() string {
 	return fmt.Sprintf("subscription %q of topic %q", s.Name(), s.topic.Name())
 }
 
-// onPartition begins a line about a partition, if t has several.
+// onPartition returns the prefix for a line about a partition, which is empty if t
+// has only one.
 func onPartition(t *client.Topic, partition int) string {
 	if t.Partitions() == 1 {
 		return ""
@@ -222,8 +225,8 @@ func onPartition(t *client.Topic, partition int) string {
 	return fmt.Sprintf("partition %d: ", partition)
 }
 
-// needOnePartition refuses what, which means nothing across partitions, unless
-// the command has only one to work on.
+// needOnePartition returns an error unless the command works on a single
+// partition. what names the argument or flag that needs one.
 func needOnePartition(t *client.Topic, p partitionFlag, what string) error {
 	if p.set || t.Partitions() == 1 {
 		return nil

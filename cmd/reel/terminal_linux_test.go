@@ -27,10 +27,11 @@ func onTerminal(t *testing.T, stdin io.Reader, args ...string) (*exec.Cmd, *bufi
 	must(t, errors.Join(err, unix.IoctlSetPointerInt(int(user.Fd()), unix.TIOCSPTLCK, 0)))
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", n), os.O_RDWR|unix.O_NOCTTY, 0)
 	must(t, err)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "reel", args...)
-	if cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, terminal, terminal; stdin == nil {
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, terminal, terminal
+	if stdin == nil {
 		cmd.Stdin = terminal
 	}
 	must(t, errors.Join(cmd.Start(), terminal.Close()))
@@ -42,7 +43,8 @@ func awaitText(t *testing.T, screen io.ByteReader, want string) {
 	var shown strings.Builder
 	for !strings.HasSuffix(shown.String(), want) {
 		c, err := screen.ReadByte()
-		if shown.WriteByte(c); err != nil {
+		shown.WriteByte(c)
+		if err != nil {
 			t.Fatalf("the terminal shows %q, want %q", &shown, want)
 		}
 	}

@@ -53,7 +53,7 @@ func eachTopic(ctx context.Context, c *client.Client, args []string, f func(*cli
 	return eachNamed(ctx, args, c.Topics, c.LookupTopic, f)
 }
 
-// eachNamed goes on past a failure, so that one sick topic does not hide the rest.
+// eachNamed goes on past a failure, so that one failing topic does not hide the rest.
 func eachNamed[T any](ctx context.Context, args []string, list func(context.Context) ([]string, error),
 	lookup func(context.Context, string) (T, error), f func(T) error,
 ) (failures error) {

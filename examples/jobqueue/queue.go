@@ -19,10 +19,12 @@ type queue struct {
 // openQueue creates what is missing, so the commands can run in any order.
 func openQueue(ctx context.Context, c *client.Client) (q queue, err error) {
 	// Jobs that are done are kept for a day, and the rest for as long as they take.
-	if q.jobs, err = c.Topic(ctx, "jobs", client.TopicOptions{MaxAge: 24 * time.Hour}); err != nil {
+	q.jobs, err = c.Topic(ctx, "jobs", client.TopicOptions{MaxAge: 24 * time.Hour})
+	if err != nil {
 		return q, err
 	}
-	if q.dead, err = c.Topic(ctx, "jobs/dead", client.TopicOptions{}); err != nil {
+	q.dead, err = c.Topic(ctx, "jobs/dead", client.TopicOptions{})
+	if err != nil {
 		return q, err
 	}
 	q.workers, err = q.jobs.Subscribe(ctx, "workers", client.SubscriptionOptions{

@@ -61,7 +61,8 @@ func TestFailingJobIsRetriedGivenUpAndRedriven(t *testing.T) {
 			t.Errorf("began %q, want %q", begun, want)
 		}
 		var dead strings.Builder
-		if check(t, q.listDead(t.Context(), &dead)); !strings.HasPrefix(dead.String(), `"bad" after 3 attempts`) {
+		check(t, q.listDead(t.Context(), &dead))
+		if !strings.HasPrefix(dead.String(), `"bad" after 3 attempts`) {
 			t.Errorf("the dead letters are %q", &dead)
 		}
 		_, err := q.workers.Redrive(t.Context())

@@ -37,7 +37,8 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err = serve(ctx, os.Args[1], l)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -55,7 +56,7 @@ func serve(ctx context.Context, dir string, l net.Listener) error {
 	for {
 		conn, err := l.Accept()
 		if err == nil {
-			sessions.Go(func() { converse(ctx, e, conn) })
+			sessions.Go(func() { serveConn(ctx, e, conn) })
 			continue
 		}
 		if ctx.Err() != nil {

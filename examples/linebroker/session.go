@@ -27,14 +27,14 @@ type session struct {
 	tasks   sync.WaitGroup
 }
 
-func converse(ctx context.Context, e *engine.Engine, conn net.Conn) {
+func serveConn(ctx context.Context, e *engine.Engine, conn net.Conn) {
 	ctx, hangUp := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	s := &session{engine: e, out: newOutbox(hangUp)}
 	s.tasks.Go(func() { s.out.writeTo(ctx, conn) })
 	lines := bufio.NewScanner(conn)
 	for lines.Scan() {
-		s.out.report(s.obey(ctx, lines.Text()))
+		s.out.report(s.execute(ctx, lines.Text()))
 	}
 	if s.feed != nil {
 		// What the client held comes again. It has no lease to wait out, since it
@@ -45,7 +45,7 @@ func converse(ctx context.Context, e *engine.Engine, conn net.Conn) {
 	s.tasks.Wait()
 }
 
-func (s *session) obey(ctx context.Context, line string) error {
+func (s *session) execute(ctx context.Context, line string) error {
 	verb, args, _ := strings.Cut(line, " ")
 	first, rest, _ := strings.Cut(args, " ")
 	switch {
@@ -73,7 +73,8 @@ func (s *session) publish(ctx context.Context, name, text string) error {
 		return err
 	}
 	return topic.AppendBatch(s.builder.Batch(), func(a engine.Appended, err error) {
-		if s.out.report(err); err == nil {
+		s.out.report(err)
+		if err == nil {
 			s.out.send("STORED %d", a.First)
 		}
 	})
@@ -84,14 +85,16 @@ func (s *session) subscribe(ctx context.Context, topicName, name string) error {
 	if err != nil {
 		return err
 	}
-	if s.sub, err = topic.Subscribe(ctx, name, engine.SubscriptionOptions{Mode: engine.Shared}); err != nil {
+	s.sub, err = topic.Subscribe(ctx, name, engine.SubscriptionOptions{Mode: engine.Shared})
+	if err != nil {
 		return err
 	}
 	// Acks are this protocol's only flow control, so permits are left unlimited.
 	s.feed, err = s.sub.Feed(ctx, engine.FeedOptions{MaxInFlight: window, Window: engine.Unlimited}, engine.Sink{
 		Deliver: func(d *engine.Delivery) bool {
 			for m, err := range d.Messages() {
-				if s.out.report(err); err == nil {
+				s.out.report(err)
+				if err == nil {
 					s.out.send("MSG %d %d %q", m.Epoch, m.Offset, m.Value)
 				}
 			}
@@ -130,7 +133,8 @@ func (s *session) seek(ctx context.Context, position string) error {
 		if err == nil && len(result.Unconfirmed) > 0 {
 			err = fmt.Errorf("epoch %d has begun, but %q did not confirm it", result.Epoch, result.Unconfirmed)
 		}
-		if s.out.report(err); err == nil {
+		s.out.report(err)
+		if err == nil {
 			s.out.send("SOUGHT %d", result.Epoch)
 		}
 	})

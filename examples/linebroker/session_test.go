@@ -8,9 +8,9 @@ import (
 	"testing"
 )
 
-// play runs a script against a new broker. Each line names a client, and has what
+// runScript runs a script against a new broker. Each line names a client, and has what
 // it says (>), what it must hear next (<), or that it hangs up (.).
-func play(t *testing.T, script string) {
+func runScript(t *testing.T, script string) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -27,7 +27,8 @@ func play(t *testing.T, script string) {
 		line = strings.TrimSpace(line)
 		who, text := line[0], strings.TrimSpace(line[2:])
 		if conns[who] == nil {
-			if conns[who], err = net.Dial("tcp", l.Addr().String()); err != nil {
+			conns[who], err = net.Dial("tcp", l.Addr().String())
+			if err != nil {
 				t.Fatal(err)
 			}
 			readers[who] = bufio.NewScanner(conns[who])
@@ -49,7 +50,7 @@ func play(t *testing.T, script string) {
 }
 
 func TestSeekReplaysAndRefusesOldAcks(t *testing.T) {
-	play(t, `
+	runScript(t, `
 		p> PUB orders green tea
 		p< STORED 0
 		a> SUB orders billing
@@ -65,7 +66,7 @@ func TestSeekReplaysAndRefusesOldAcks(t *testing.T) {
 }
 
 func TestWhatALostClientHeldGoesToTheNext(t *testing.T) {
-	play(t, `
+	runScript(t, `
 		a> SUB orders billing
 		a< SUBSCRIBED
 		p> PUB orders tea
@@ -80,7 +81,7 @@ func TestWhatALostClientHeldGoesToTheNext(t *testing.T) {
 }
 
 func TestBadLinesGetErrorsAndTheConnectionStays(t *testing.T) {
-	play(t, `
+	runScript(t, `
 		a> ACK 1 0
 		a< ERROR "want PUB, or one SUB and then ACK, SEEK or CONFIRM"
 		a> SUB orders billing

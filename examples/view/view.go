@@ -69,7 +69,8 @@ func (v *view) apply(m client.Message) {
 // reset takes back what is about to be replayed. No message from before the seek
 // follows it, and none from after comes first.
 func (v *view) reset(r client.Reset) (err error) {
-	if v.prices, err = v.load(); err != nil {
+	v.prices, err = v.load()
+	if err != nil {
 		return err
 	}
 	for n := len(v.applied) - 1; n >= 0 && v.applied[n].offset >= r.Lowest; n-- {

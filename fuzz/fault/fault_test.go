@@ -19,7 +19,7 @@ func TestCrashAtEveryDiskCall(t *testing.T) {
 		var killed *memfs.FS
 		w.run(n, func(_ memfs.Op, first bool) error {
 			if first {
-				w.doomed.Store(true)
+				w.crashed.Store(true)
 				killed = w.disk.Kill()
 			}
 			return nil
@@ -80,7 +80,7 @@ func atEveryCall(t *testing.T, counts func(memfs.Op) bool, f func(w *workload, n
 		inBubble(t, func(t *testing.T) {
 			w := newWorkload(t, syncInterval, counts)
 			calls = w.run(0, nil)
-			w.checkReach()
+			w.checkCoverage()
 			w.checkRecovery(w.disk, 0)
 		})
 		stride := calls/sample | 1
@@ -108,7 +108,7 @@ func inBubble(t *testing.T, f func(*testing.T)) {
 // run runs the workload, and has fault answer its disk calls from the nth on. It
 // returns how many there were.
 func (w *workload) run(n int, fault func(op memfs.Op, first bool) error) int {
-	var mu sync.Mutex // no call gets past the one that is struck
+	var mu sync.Mutex // holds back other calls while the fault is injected
 	var calls atomic.Int64
 	w.disk.SetHook(func(op memfs.Op) error {
 		if !w.counts(op) {
@@ -121,12 +121,12 @@ func (w *workload) run(n int, fault func(op memfs.Op, first bool) error) int {
 			return nil
 		}
 		if call == n {
-			w.struck.Store(true)
+			w.faulted.Store(true)
 			w.t.Logf("fault at %v", op)
 		}
 		return fault(op, call == n)
 	})
-	w.play()
+	w.runSteps()
 	synctest.Wait()
 	w.disk.SetHook(nil)
 	if open := w.disk.Stats(); open.OpenFiles > 0 || open.Mappings > 0 {
@@ -137,13 +137,13 @@ func (w *workload) run(n int, fault func(op memfs.Op, first bool) error) int {
 
 // checkRecovery opens disk as it is, and as power cuts would leave it.
 func (w *workload) checkRecovery(disk *memfs.FS, seed int) {
-	luck := rand.New(rand.NewPCG(uint64(seed), 0))
+	rng := rand.New(rand.NewPCG(uint64(seed), 0))
 	w.check("after a power cut that keeps nothing", disk.Crash(nil), true)
-	w.check("after a power cut", disk.Crash(luck), true)
+	w.check("after a power cut", disk.Crash(rng), true)
 
 	// What a recovery has once shown must then be durable, though a failed sync
 	// leaves pages that can be read and are not on the disk.
 	w.check("with no power cut", disk, false)
-	w.adopt(disk)
-	w.check("after a recovery and then a power cut", disk.Crash(luck), true)
+	w.expectRecovered(disk)
+	w.check("after a recovery and then a power cut", disk.Crash(rng), true)
 }

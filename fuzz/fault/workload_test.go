@@ -23,8 +23,8 @@ const (
 	orders, ring, scratch, deadLetters = "orders", "ring", "scratch", "orders/work/dead"
 )
 
-// workload makes its calls whatever becomes of them, and writes down in a ledger
-// what it was promised.
+// workload makes a fixed series of calls, whether or not they fail, and records in
+// its model what the engine confirmed.
 type workload struct {
 	t            *testing.T
 	ctx          context.Context
@@ -32,12 +32,12 @@ type workload struct {
 	syncInterval time.Duration
 	counts       func(memfs.Op) bool
 
-	cause  error       // of every error
-	struck atomic.Bool // the fault has come
-	doomed atomic.Bool // it was a crash, so that later promises are void
+	cause   error       // the injected error, which every failure must match
+	faulted atomic.Bool // the fault has come
+	crashed atomic.Bool // the fault was a crash, so later confirmations do not count
 
-	ledger
-	backedUp *ledger // as of a backup that succeeded
+	model
+	backedUp *model // as of a backup that succeeded
 	batches  int
 
 	// Each is nil if it could not be opened.
@@ -48,10 +48,10 @@ type workload struct {
 }
 
 func newWorkload(t *testing.T, syncInterval time.Duration, counts func(memfs.Op) bool) *workload {
-	return &workload{t: t, ctx: t.Context(), disk: memfs.New(), syncInterval: syncInterval, counts: counts, ledger: newLedger()}
+	return &workload{t: t, ctx: t.Context(), disk: memfs.New(), syncInterval: syncInterval, counts: counts, model: newModel()}
 }
 
-func (w *workload) play() {
+func (w *workload) runSteps() {
 	w.open()
 	w.create(scratch, engine.TopicOptions{})
 	for range 4 {
@@ -95,7 +95,7 @@ func (w *workload) ok(call string, err error) bool {
 	}
 	w.t.Logf("%s: %v", call, err)
 	full := errors.Is(w.cause, syscall.ENOSPC) && errors.Is(err, engine.ErrFull)
-	if !w.struck.Load() || !errors.Is(err, w.cause) && !full {
+	if !w.faulted.Load() || !errors.Is(err, w.cause) && !full {
 		w.t.Errorf("the error of %s does not name the cause", call)
 	}
 	return false
@@ -103,8 +103,8 @@ func (w *workload) ok(call string, err error) bool {
 
 // promised is ok, for a call whose success must outlast a crash.
 func (w *workload) promised(call string, err error) bool {
-	doomed := w.doomed.Load()
-	return w.ok(call, err) && !doomed
+	crashed := w.crashed.Load()
+	return w.ok(call, err) && !crashed
 }
 
 func (w *workload) options(disk *memfs.FS) engine.Options {
@@ -116,7 +116,8 @@ func (w *workload) options(disk *memfs.FS) engine.Options {
 func (w *workload) open() {
 	var err error
 	w.topics, w.sub, w.consumer = make(map[string]*engine.Topic), nil, nil
-	if w.engine, err = engine.Open(dataDir, w.options(w.disk)); !w.ok("Open", err) {
+	w.engine, err = engine.Open(dataDir, w.options(w.disk))
+	if !w.ok("Open", err) {
 		return
 	}
 	w.create(ring, engine.TopicOptions{SegmentBytes: 300, MaxBytes: 1000})
@@ -138,7 +139,8 @@ func (w *workload) create(name string, o engine.TopicOptions) bool {
 		return false
 	}
 	t, err := w.engine.Topic(w.ctx, name, o)
-	if w.topics[name] = t; w.promised("Topic", err) {
+	w.topics[name] = t
+	if w.promised("Topic", err) {
 		w.exists[name] = true
 	}
 	return err == nil
@@ -169,7 +171,8 @@ func (w *workload) append(topic string, n int) {
 	rs[n-1].Meta.NotBefore = time.Now().Add(10 * time.Millisecond)
 	appended, err := t.AppendWith(w.ctx, engine.AppendOptions{Producer: "p", Sequence: b.sequence}, rs...)
 	b.first, b.written = appended.First, w.promised("Append", err)
-	if b.durable = b.written && w.syncInterval == 0; err == nil || errors.Is(err, engine.ErrUnknownOutcome) {
+	b.durable = b.written && w.syncInterval == 0
+	if err == nil || errors.Is(err, engine.ErrUnknownOutcome) {
 		w.appends = append(w.appends, b)
 	}
 	w.pause(10 * time.Millisecond)
@@ -187,7 +190,7 @@ func (w *workload) consume(script string) {
 		ctx, cancel := context.WithTimeout(w.ctx, time.Millisecond)
 		m, err := w.consumer.Receive(ctx)
 		cancel()
-		if errors.Is(err, context.DeadlineExceeded) && w.struck.Load() || !w.ok("Receive", err) {
+		if errors.Is(err, context.DeadlineExceeded) && w.faulted.Load() || !w.ok("Receive", err) {
 			return // the fault has cost it some appends
 		}
 		switch d := (delivery{m.Epoch, m.Offset}); script[i] {

@@ -24,10 +24,10 @@ func (c *consumer) arrived(a arrival) {
 	require(len(offsets) > 0, "an empty delivery")
 	require(!c.gone, "%s has been closed", c.Name)
 	require(!sub.paused, "%s is paused", sub.name)
-	require(c.owed.Epoch == 0, "%s has not been told of epoch %d", c.Name, c.owed.Epoch)
+	require(c.pendingReset.Epoch == 0, "%s has not been told of epoch %d", c.Name, c.pendingReset.Epoch)
 	// A receive call that was reading during an eviction leaves the notice to the next.
 	require(c.evicted.Len() == 0 || c.feed == nil, "%s has not been told of the loss of %v", c.Name, c.evicted)
-	c.checkTurn()
+	c.checkPreference()
 
 	room := c.room()
 	for i, got := range a.messages {
@@ -45,13 +45,13 @@ func (c *consumer) arrived(a arrival) {
 	}
 }
 
-// checkTurn checks that no other consumer should have been preferred.
-func (c *consumer) checkTurn() {
+// checkPreference checks that no other consumer should have been preferred.
+func (c *consumer) checkPreference() {
 	switch sub := c.sub; sub.options.Mode {
 	case engine.Exclusive, engine.Failover:
-		require(sub.active[c.crew()] == c, "%s is not the active consumer", c.Name)
+		require(sub.active[c.group()] == c, "%s is not the active consumer", c.Name)
 	case engine.Shared:
-		for _, other := range sub.members(c.crew()) {
+		for _, other := range sub.members(c.group()) {
 			if other.Priority < c.Priority && other.feed != nil && other.room() > 0 {
 				fail("%s has a better priority, and room", other.Name)
 			}
@@ -77,10 +77,10 @@ func (c *consumer) checkMayHave(o offset, attempt int) string {
 	require(due <= s.now(), "%d is not due until %v", o, due)
 	require(m.failures.contain(attempt-1), "%d is on attempt %d after %v failures", o, attempt, m.failures)
 	require(!sub.exhausted(attempt-1) && !m.rejected, "%d has no attempts left", o)
-	lane, fate := sub.route(o)
-	require(fate == delivered, "%d is %s", o, fate)
-	crew, state := sub.servers(lane)
-	require(crew == c.crew(), "%d is in lane %q (%s), and %s serves %q", o, lane, state, c.Name, c.crew())
+	lane, disposition := sub.route(o)
+	require(disposition == delivered, "%d is %s", o, disposition)
+	group, state := sub.servingGroup(lane)
+	require(group == c.group(), "%d is in lane %q (%s), and %s serves %q", o, lane, state, c.Name, c.group())
 	return lane
 }
 
@@ -92,7 +92,7 @@ func (c *consumer) checkOrder(o offset, lane string) {
 		return
 	}
 	if keyed {
-		k := ownedKey{c.crew(), key}
+		k := ownedKey{c.group(), key}
 		if owner := sub.owners[k]; owner != nil && owner != c {
 			fail("key %s has moved from %s, though no consumer came or went", key, owner.Name)
 		}
@@ -112,7 +112,7 @@ func (c *consumer) checkOrder(o offset, lane string) {
 		if other > o {
 			continue
 		}
-		if its, fate := sub.route(other); its != lane || fate != delivered {
+		if its, disposition := sub.route(other); its != lane || disposition != delivered {
 			continue
 		}
 		// A message takes its place in a strict order only once its NotBefore has come.
@@ -133,14 +133,14 @@ func (c *consumer) hold(got engine.Message, lane string, a arrival) {
 	sub, m := c.sub, &c.sub.messages[got.Offset]
 	d := &delivery{
 		to: c, offset: got.Offset, epoch: got.Epoch, lane: lane, order: len(c.deliveries), receipt: got.Receipt, pass: a.pass,
-		guarded: sub.options.MaxAttempts > 0 && !sub.sim.doomed(),
+		guarded: sub.options.MaxAttempts > 0 && !sub.sim.crashed(),
 	}
 	c.deliveries = append(c.deliveries, d)
 	c.permits--
 	m.held, m.failures = d, exactly(got.Attempt-1)
 	m.retry.most = min(m.retry.most, sub.sim.now())
 	if !c.Prefetches {
-		sub.retime(d, 0)
+		sub.setAckDeadline(d, 0)
 	}
 	if !m.suspect || !d.guarded {
 		return
@@ -155,8 +155,8 @@ func (c *consumer) hold(got engine.Message, lane string, a arrival) {
 // wasReset checks a reset notice.
 func (c *consumer) wasReset(r engine.Reset) {
 	c.sub.sim.note("%s: %s is told of %+v", c.sub.name, c.Name, r)
-	require(r == c.owed && r.Epoch != 0, "%s was owed %+v", c.Name, c.owed)
-	c.owed, c.told = engine.Reset{}, r.Epoch
+	require(r == c.pendingReset && r.Epoch != 0, "%s was owed %+v", c.Name, c.pendingReset)
+	c.pendingReset, c.told = engine.Reset{}, r.Epoch
 }
 
 // wasEvicted checks a notice of eviction.
@@ -164,48 +164,48 @@ func (c *consumer) wasEvicted(lost engine.Range) {
 	sub, s := c.sub, c.sub.sim
 	s.note("%s: %s is told of the loss of %v", sub.name, c.Name, lost)
 	require(s.traits.limits && lost.Len() > 0 && lost.End <= s.log.start, "the log starts at %d", s.log.start)
-	require(hull(c.evicted, lost) == lost, "%v were lost", c.evicted)
-	c.evicted, sub.untold = engine.Range{}, engine.Range{}
+	require(coveringRange(c.evicted, lost) == lost, "%v were lost", c.evicted)
+	c.evicted, sub.unreportedEviction = engine.Range{}, engine.Range{}
 }
 
 // checkProgress checks, with everything at rest, that nobody is kept waiting.
 func (sub *subscription) checkProgress() {
-	var hungry []*consumer
+	var withRoom []*consumer
 	for _, c := range sub.consumers {
 		if !c.listening() {
 			continue
 		}
-		require(c.owed.Epoch == 0, "stall: %s is not told of epoch %d", c.Name, c.owed.Epoch)
+		require(c.pendingReset.Epoch == 0, "stall: %s is not told of epoch %d", c.Name, c.pendingReset.Epoch)
 		require(c.evicted.Len() == 0, "stall: %s is not told of the loss of %v", c.Name, c.evicted)
 		require(!slices.ContainsFunc(c.calls, func(r *call) bool { return r.cancelled }), "stall: %s ignores its context", c.Name)
 		if c.room() > 0 {
-			hungry = append(hungry, c)
+			withRoom = append(withRoom, c)
 		}
 	}
-	if sub.paused || len(hungry) == 0 {
+	if sub.paused || len(withRoom) == 0 {
 		return
 	}
-	obstacles := sub.obstacles()
+	blockers := sub.blockers()
 	for o := range sub.pending() {
 		if !sub.ready(o) {
 			continue
 		}
-		lane, fate := sub.route(o)
-		crew, _ := sub.servers(lane)
-		key := sub.orderKey(o, fate)
-		takers := sub.takers(crew, key)
-		blocked := slices.ContainsFunc(obstacles[stream{lane, key}], func(holder *consumer) bool {
-			return sub.options.StrictOrder || len(takers) != 1 || holder != takers[0]
+		lane, disposition := sub.route(o)
+		group, _ := sub.servingGroup(lane)
+		key := sub.orderKey(o, disposition)
+		eligibleConsumers := sub.eligibleConsumers(group, key)
+		blocked := slices.ContainsFunc(blockers[stream{lane, key}], func(holder *consumer) bool {
+			return sub.options.StrictOrder || len(eligibleConsumers) != 1 || holder != eligibleConsumers[0]
 		})
 		fed := 0
-		for _, c := range takers {
-			if slices.Contains(hungry, c) {
+		for _, c := range eligibleConsumers {
+			if slices.Contains(withRoom, c) {
 				fed++
 			}
 		}
 		// A key is for just one of them, and the model may not know which.
-		if !blocked && fed > 0 && (key == "" || fed == len(takers)) {
-			fail("stall: %s: %d is %s, and crew %q is waiting", sub.name, o, fate, crew)
+		if !blocked && fed > 0 && (key == "" || fed == len(eligibleConsumers)) {
+			fail("stall: %s: %d is %s, and crew %q is waiting", sub.name, o, disposition, group)
 		}
 	}
 }
@@ -213,16 +213,16 @@ func (sub *subscription) checkProgress() {
 // stream is the messages among which order is kept: a lane's, or a key's in a lane.
 type stream struct{ lane, key string }
 
-func (sub *subscription) orderKey(o offset, f fate) string {
+func (sub *subscription) orderKey(o offset, f disposition) string {
 	if sub.options.Mode == engine.KeyShared && f == delivered {
 		return sub.sim.log.entries[o].key
 	}
 	return ""
 }
 
-// obstacles returns, for each stream, the holders of the messages that can hold
+// blockers returns, for each stream, the holders of the messages that can hold
 // it back. Nil stands for a retry that a strict order waits for.
-func (sub *subscription) obstacles() map[stream][]*consumer {
+func (sub *subscription) blockers() map[stream][]*consumer {
 	all := make(map[stream][]*consumer)
 	for o, m := range sub.pending() {
 		key := sub.orderKey(o, delivered)
@@ -241,16 +241,16 @@ func (sub *subscription) obstacles() map[stream][]*consumer {
 	return all
 }
 
-// takers returns the members of a crew that a message with this key could go to.
-func (sub *subscription) takers(crew, key string) []*consumer {
-	one := sub.owners[ownedKey{crew, key}]
+// eligibleConsumers returns the members of a group that a message with this key could go to.
+func (sub *subscription) eligibleConsumers(group, key string) []*consumer {
+	one := sub.owners[ownedKey{group, key}]
 	if sub.ordered() {
-		one = sub.active[crew]
+		one = sub.active[group]
 	}
 	if one != nil {
 		return []*consumer{one}
 	}
-	return sub.members(crew)
+	return sub.members(group)
 }
 
 func (sub *subscription) ordered() bool {

@@ -10,8 +10,8 @@ import (
 	"github.com/reel/reel/internal/env"
 )
 
-// observe follows every call and every turn. It checks what consumers have seen,
-// runs the alarms that have rung, and then checks all that the engine has done
+// observe follows every call and every run of a consumer. It checks what consumers have seen,
+// runs the timers that have fired, and then checks all that the engine has done
 // of its own accord.
 func (s *sim) observe() {
 	s.checkEvents()
@@ -33,9 +33,9 @@ func (s *sim) observe() {
 // saveWithin is how long acks may wait to be saved, beside the SyncInterval.
 const saveWithin = 100 * time.Millisecond
 
-// age takes for durable what the engine has had time to save.
+// age marks as durable what the engine has had time to save.
 func (s *sim) age() {
-	if s.doomed() || s.now() < s.agingSince+saveWithin+s.syncInterval {
+	if s.crashed() || s.now() < s.agingSince+saveWithin+s.syncInterval {
 		return
 	}
 	s.log.durable = max(s.log.durable, s.agingEnd)
@@ -50,7 +50,7 @@ func (s *sim) age() {
 
 // synced follows a call that makes the log and the given cursors durable.
 func (s *sim) synced(subs ...*subscription) {
-	if s.doomed() {
+	if s.crashed() {
 		return
 	}
 	s.log.durable = s.log.end()
@@ -68,7 +68,8 @@ func (s *sim) checkTrim() {
 	s.note("the log is trimmed to %d", got.First)
 	old := l.options.MaxAge > 0 && l.entries[got.First-1].at+l.options.MaxAge <= s.now()
 	require(old || l.options.MaxBytes > 0, "no limit asks for that")
-	if l.start = got.First; !s.doomed() {
+	l.start = got.First
+	if !s.crashed() {
 		l.durableStart = l.start
 	}
 	for _, sub := range s.subs {
@@ -79,9 +80,9 @@ func (s *sim) checkTrim() {
 			if !sub.mayDrop(o) {
 				require(l.options.Evict && l.options.MaxBytes > 0, "%s has not acked %d", sub.name, o)
 				lost := engine.Range{First: o, End: o + 1}
-				sub.untold = hull(sub.untold, lost)
+				sub.unreportedEviction = coveringRange(sub.unreportedEviction, lost)
 				for _, c := range sub.consumers {
-					c.evicted = hull(c.evicted, lost)
+					c.evicted = coveringRange(c.evicted, lost)
 				}
 			}
 			m.ack()
@@ -142,19 +143,19 @@ func (sub *subscription) checkDeadLetter(r engine.Record) {
 	require(sameRecord(r, want), "it is %+v, and was appended as %+v", r, want)
 	require(!m.acked && m.held == nil, "it is acked or in flight")
 	require(m.failures.contain(attempts), "it has failed %v times", m.failures)
-	_, fate := sub.route(o)
-	require(m.rejected || sub.exhausted(attempts) || fate == buried, "it is %s", fate)
+	_, disposition := sub.route(o)
+	require(m.rejected || sub.exhausted(attempts) || disposition == deadLettered, "it is %s", disposition)
 	m.ack()
-	sub.letters = append(sub.letters, letter{o, sub.epoch(), want, !sub.sim.doomed()})
+	sub.letters = append(sub.letters, deadLetter{o, sub.epoch(), want, !sub.sim.crashed()})
 }
 
 // mayDrop reports whether the engine is free to ack a pending message unseen.
 // It does so only when it comes across it.
 func (sub *subscription) mayDrop(o offset) bool {
-	lane, fate := sub.route(o)
-	crew, _ := sub.servers(lane)
+	lane, disposition := sub.route(o)
+	group, _ := sub.servingGroup(lane)
 	return sub.messages[o].held == nil &&
-		(fate == foreign || fate == discarded || fate == filtered && len(sub.members(crew)) > 0)
+		(disposition == foreign || disposition == discarded || disposition == filtered && len(sub.members(group)) > 0)
 }
 
 // acks asks the engine which messages are acked. A dry run of a seek counts the
@@ -203,7 +204,8 @@ func (sub *subscription) checkStats() {
 		want, delayed = sub.stats()
 	}
 	want.Delayed = min(max(got.Delayed, delayed.least), delayed.most)
-	if want.Ready = want.Backlog - want.InFlight - want.Delayed; got != want {
+	want.Ready = want.Backlog - want.InFlight - want.Delayed
+	if got != want {
 		fail("%s: stats are %+v, want %+v", sub.name, got, want)
 	}
 }
@@ -236,16 +238,16 @@ func (s *sim) describe() {
 		"got %+v, want floor %d and %d consumers", info, sub.floor(), len(sub.consumers))
 	for i, got := range info.Consumers {
 		c, role := sub.consumers[i], "active"
-		if crew, _ := sub.servers(c.Lane); c.role == roleRetired || c.role == roleOwn && crew != c.Lane {
+		if group, _ := sub.servingGroup(c.Lane); c.role == roleRetired || c.role == roleOwn && group != c.Lane {
 			role = "retired"
-		} else if sub.ordered() && sub.active[c.crew()] != c {
+		} else if sub.ordered() && sub.active[c.group()] != c {
 			role = "standby"
 		}
 		require(got.Name == c.Name && got.Role == role && got.InFlight == uint64(len(c.holding())),
 			"got %+v, want %s to be %s with %d in flight", got, c.Name, role, len(c.holding()))
 	}
 	for _, got := range info.Lanes {
-		_, state := sub.servers(got.Name)
+		_, state := sub.servingGroup(got.Name)
 		require(got.State == state && got.Consumers == len(sub.members(got.Name)) && got.Filter == sub.lane(got.Name).Filter,
 			"got %+v, want it %s", got, state)
 	}

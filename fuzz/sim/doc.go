@@ -6,7 +6,7 @@
 // happened once everything is at rest.
 //
 //	sim_test.go        seeds, the main loop and the report of a failure
-//	schedule_test.go   whose turn it is, and the passing of time
+//	schedule_test.go   which goroutine runs next, and the passing of time
 //	model_*_test.go    the model: the log, a subscription, its lanes
 //	step_*_test.go     the calls, each made on the engine and on the model
 //	check_*_test.go    what may be delivered, what must be, and what is stored

@@ -38,10 +38,11 @@ const (
 	roleRetired role = "retired"
 )
 
-// A crew is the consumers of a lane, and has its name. These two are of no lane.
+// A group is the consumers that serve a lane, and has the lane's name. These two
+// groups serve no lane.
 const (
-	nobody      = "(nobody)"
-	retiredCrew = "(retired)"
+	nobody       = "(nobody)"
+	retiredGroup = "(retired)"
 )
 
 func (sub *subscription) lane(name string) *lane {
@@ -51,37 +52,37 @@ func (sub *subscription) lane(name string) *lane {
 	return sub.lanes[name]
 }
 
-func (c *consumer) crew() string {
+func (c *consumer) group() string {
 	switch c.role {
 	case roleOwn:
 		return c.Lane
 	case roleBase:
 		return ""
 	}
-	return retiredCrew
+	return retiredGroup
 }
 
-func (sub *subscription) members(crew string) (members []*consumer) {
+func (sub *subscription) members(group string) (members []*consumer) {
 	for _, c := range sub.consumers {
-		if c.crew() == crew {
+		if c.group() == group {
 			members = append(members, c)
 		}
 	}
 	return members
 }
 
-// crewChanged lets keys move, and fills the active role if it is vacant.
-func (sub *subscription) crewChanged(crew string) {
-	maps.DeleteFunc(sub.owners, func(k ownedKey, _ *consumer) bool { return k.crew == crew })
-	if members := sub.members(crew); len(members) == 0 {
-		delete(sub.active, crew)
-	} else if !slices.Contains(members, sub.active[crew]) {
-		sub.active[crew] = slices.MinFunc(members, func(a, b *consumer) int { return cmp.Compare(a.Priority, b.Priority) })
+// groupChanged lets keys move, and fills the active role if it is vacant.
+func (sub *subscription) groupChanged(group string) {
+	maps.DeleteFunc(sub.owners, func(k ownedKey, _ *consumer) bool { return k.group == group })
+	if members := sub.members(group); len(members) == 0 {
+		delete(sub.active, group)
+	} else if !slices.Contains(members, sub.active[group]) {
+		sub.active[group] = slices.MinFunc(members, func(a, b *consumer) int { return cmp.Compare(a.Priority, b.Priority) })
 	}
 }
 
-// servers returns the crew that gets a lane's messages now, and the lane's state.
-func (sub *subscription) servers(name string) (crew, state string) {
+// servingGroup returns the group that gets a lane's messages now, and the lane's state.
+func (sub *subscription) servingGroup(name string) (group, state string) {
 	switch l := sub.lane(name); {
 	case name == "" || strings.Contains(name, "#"):
 		return "", "served"
@@ -89,7 +90,7 @@ func (sub *subscription) servers(name string) (crew, state string) {
 		return "", "promoted"
 	case l.ending != "":
 		return "", "retired"
-	case slices.ContainsFunc(sub.consumers, func(c *consumer) bool { return c.crew() == name }):
+	case slices.ContainsFunc(sub.consumers, func(c *consumer) bool { return c.group() == name }):
 		return name, "served"
 	case cmp.Or(l.Policy, sub.options.LanePolicy, sub.sim.log.options.LanePolicy) == engine.Hold:
 		return nobody, "held"
@@ -99,19 +100,19 @@ func (sub *subscription) servers(name string) (crew, state string) {
 	return "", "falling back"
 }
 
-// fate is what is to become of a message.
-type fate string
+// disposition is what is to become of a message.
+type disposition string
 
 const (
-	delivered fate = "to be delivered"
-	filtered  fate = "filtered out"
-	discarded fate = "to be discarded"
-	buried    fate = "to be dead-lettered"
-	foreign   fate = "another subscription's"
+	delivered    disposition = "to be delivered"
+	filtered     disposition = "filtered out"
+	discarded    disposition = "to be discarded"
+	deadLettered disposition = "to be dead-lettered"
+	foreign      disposition = "another subscription's"
 )
 
-// route returns the lane and the fate of the message at o.
-func (sub *subscription) route(o offset) (string, fate) {
+// route returns the lane and the disposition of the message at o.
+func (sub *subscription) route(o offset) (string, disposition) {
 	e := &sub.sim.log.entries[o]
 	if e.batch.only != nil && e.batch.only != sub {
 		return "", foreign
@@ -127,7 +128,7 @@ func (sub *subscription) route(o offset) (string, fate) {
 		case engine.Discard.String():
 			return "", discarded
 		case engine.ToDeadLetter.String():
-			return "", buried
+			return "", deadLettered
 		}
 	}
 	if !sub.sim.traits.filters {
@@ -141,7 +142,7 @@ func (sub *subscription) route(o offset) (string, fate) {
 	return name, delivered
 }
 
-// formerLane names the messages of an earlier canary. They go to the base crew,
+// formerLane names the messages of an earlier canary. They go to the base group,
 // and keep their order among themselves.
 func formerLane(name string, i int) string { return name + "#" + strconv.Itoa(i) }
 
@@ -170,7 +171,7 @@ func (sub *subscription) promote(name string) error {
 	case l.Filter != "":
 		sub.lane("").Filter = l.Filter
 	}
-	sub.recast("", roleRetired)
+	sub.setRole("", roleRetired)
 	sub.endCanary(name, promoted, roleBase)
 	return nil
 }
@@ -185,12 +186,12 @@ func (sub *subscription) retire(name string, to engine.Disposal) error {
 
 func (sub *subscription) endCanary(name string, how ending, consumersBecome role) {
 	sub.lanes[name] = &lane{known: true, ending: how, past: sub.lane(name).past}
-	sub.recast(name, consumersBecome)
+	sub.setRole(name, consumersBecome)
 }
 
-func (sub *subscription) recast(crew string, to role) {
-	for _, c := range sub.members(crew) {
+func (sub *subscription) setRole(group string, to role) {
+	for _, c := range sub.members(group) {
 		c.role = to
 	}
-	sub.crewChanged(crew)
+	sub.groupChanged(group)
 }

@@ -76,8 +76,9 @@ func (s *sim) appended(b batch, rs ...engine.Record) {
 	for _, sub := range s.subs {
 		sub.messages = append(sub.messages, make([]message, len(rs))...)
 	}
-	if !s.doomed() {
-		if s.log.written = s.log.end(); s.syncInterval == 0 {
+	if !s.crashed() {
+		s.log.written = s.log.end()
+		if s.syncInterval == 0 {
 			s.log.durable = s.log.end()
 		}
 	}

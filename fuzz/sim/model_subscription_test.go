@@ -10,7 +10,7 @@ import (
 	"github.com/reel/reel/engine"
 )
 
-// subscription is the model of one, beside the real one.
+// subscription is the model of a subscription, and holds the real one too.
 type subscription struct {
 	sim  *sim
 	real *engine.Subscription
@@ -20,27 +20,28 @@ type subscription struct {
 	paused  bool
 	lanes   map[string]*lane
 	cursor
-	// unsure is the cursor from before a seek that a crash has cut short.
-	unsure *cursor
+	// beforeSeek is the cursor from before a seek that a crash has cut short.
+	beforeSeek *cursor
 
-	letters  []letter // the dead-letter topic
-	redriven int      // how many of them
+	letters  []deadLetter // the dead-letter topic
+	redriven int          // how many of letters have been redriven
 
 	consumers []*consumer
 	lost      []*consumer
-	active    map[string]*consumer // by crew, in the modes that have one
+	active    map[string]*consumer // by group, in the modes that have one
 	owners    map[ownedKey]*consumer
 	seeks     []*seek // that have yet to return
 }
 
 // cursor is all that a seek replaces.
 type cursor struct {
-	targets  []offset // of each seek, so the epoch is one more than their number
-	messages []message
-	lowest   offset       // none below it is unacked
-	previous []bool       // what was acked before the last seek
-	untold   engine.Range // evicted, and no consumer knows
-	// saved is the least that a crash must leave, and saving will be once it is old enough.
+	targets            []offset // of each seek, so the epoch is one more than their number
+	messages           []message
+	lowest             offset       // none below it is unacked
+	previous           []bool       // what was acked before the last seek
+	unreportedEviction engine.Range // evicted, and no consumer knows
+	// saved is the least that must survive a crash. saving is a later snapshot,
+	// which replaces it once the engine has had time to save.
 	saved, saving []status
 }
 
@@ -66,12 +67,12 @@ type message struct {
 	suspect    bool // an application had it at a crash
 }
 
-// letter is a message in the dead-letter topic.
-type letter struct {
-	origin offset
-	epoch  engine.Epoch
-	record engine.Record
-	sure   bool // no crash can lose it
+// deadLetter is a message in the dead-letter topic.
+type deadLetter struct {
+	origin  offset
+	epoch   engine.Epoch
+	record  engine.Record
+	durable bool // no crash can lose it
 }
 
 type delivery struct {
@@ -92,20 +93,20 @@ type delivery struct {
 type consumer struct {
 	sub *subscription
 	engine.FeedOptions
-	role       role
-	deliveries []*delivery
-	owed       engine.Reset
-	evicted    engine.Range // that it must be told of
-	gone       bool
+	role         role
+	deliveries   []*delivery
+	pendingReset engine.Reset
+	evicted      engine.Range // that it must be told of
+	gone         bool
 
 	embedded   *engine.Consumer
 	calls      []*call // receive calls that have not returned
 	failResets int     // how many times OnReset will fail
 
 	feed                *engine.Feed
-	deaf                bool // it has no Sink.Reset
+	noResetSink         bool // it has no Sink.Reset
 	permits             int
-	refusing, throttled bool // Deliver will return false, and it has
+	refusing, throttled bool // Deliver will return false; Deliver has returned false
 	told, confirmed     engine.Epoch
 	leaseEnd            time.Duration
 }
@@ -115,7 +116,7 @@ type call struct {
 	cancelled bool
 }
 
-type ownedKey struct{ crew, key string }
+type ownedKey struct{ group, key string }
 
 func (c *cursor) epoch() engine.Epoch { return engine.Epoch(len(c.targets) + 1) }
 
@@ -147,7 +148,7 @@ func (c *cursor) statuses() []status {
 
 // begin starts from these acks, which are durable.
 func (c *cursor) begin(acked []bool) {
-	c.messages, c.lowest, c.untold = make([]message, len(acked)), 0, engine.Range{}
+	c.messages, c.lowest, c.unreportedEviction = make([]message, len(acked)), 0, engine.Range{}
 	for o := range acked {
 		c.messages[o].acked = acked[o]
 	}
@@ -184,10 +185,10 @@ func (c *consumer) room() int {
 // listening reports whether the engine has a way to tell c something.
 func (c *consumer) listening() bool { return c.feed != nil || len(c.calls) > 0 }
 
-func (m *message) land() { m.held, m.counted = nil, nil }
+func (m *message) clearInFlight() { m.held, m.counted = nil, nil }
 
 func (m *message) ack() {
-	m.land()
+	m.clearInFlight()
 	m.acked, m.rejected = true, false
 }
 
@@ -196,7 +197,7 @@ const backOff time.Duration = -1
 
 // fail ends the attempt that is in flight.
 func (sub *subscription) fail(m *message, delay time.Duration) {
-	m.land()
+	m.clearInFlight()
 	m.failures = exactly(m.failures.most + 1)
 	if delay == backOff {
 		delay = sub.options.Backoff
@@ -213,8 +214,8 @@ func (sub *subscription) exhausted(failures int) bool {
 	return sub.options.MaxAttempts > 0 && failures >= sub.options.MaxAttempts
 }
 
-// retime has d's ack timeout end after length, or by default after a whole one.
-func (sub *subscription) retime(d *delivery, length time.Duration) {
+// setAckDeadline has d's ack timeout end after length, or by default after a whole one.
+func (sub *subscription) setAckDeadline(d *delivery, length time.Duration) {
 	d.seen, d.deadline = true, 0
 	if sub.options.AckTimeout > 0 {
 		d.deadline = sub.sim.now() + cmp.Or(length, sub.options.AckTimeout)
@@ -236,16 +237,17 @@ func (sub *subscription) expire(now time.Duration) {
 // remove takes out a consumer. What it held comes again, at no cost.
 func (sub *subscription) remove(c *consumer) {
 	for _, d := range c.holding() {
-		sub.messages[d.offset].land()
+		sub.messages[d.offset].clearInFlight()
 	}
 	sub.consumers = slices.DeleteFunc(sub.consumers, func(other *consumer) bool { return other == c })
-	if c.gone = true; c.role == roleOwn {
+	c.gone = true
+	if c.role == roleOwn {
 		sub.lane(c.Lane).vacated = sub.sim.now()
 	}
-	sub.crewChanged(c.crew())
+	sub.groupChanged(c.group())
 }
 
-func hull(a, b engine.Range) engine.Range {
+func coveringRange(a, b engine.Range) engine.Range {
 	if a.Len() == 0 {
 		return b
 	}

@@ -10,15 +10,16 @@ import (
 	"github.com/reel/reel/internal/env"
 )
 
-// scheduler holds the engine's goroutines at their gates, and lets them through
-// one at a time. Alarms go as soon as they ring, so the model knows when they have.
+// scheduler makes a run deterministic. It stops each of the engine's goroutines at
+// its env.Gate, and lets them through one at a time. Timers are let through as
+// soon as they fire, so that the model knows when they have run.
 type scheduler struct {
-	salt uint64        // shuffles the order of turns
-	rang chan struct{} // an alarm has come to its gate
+	salt       uint64        // shuffles the order in which goroutines run
+	timerFired chan struct{} // a timer has come to its gate
 
 	mu     sync.Mutex
 	gates  [env.Handover + 1]uint64 // how many have been made
-	halt   env.Task                 // a delivery stops here, if this is a place in the middle of one
+	halt   env.Task                 // if env.Read or env.Handover, deliveries also stop at that point
 	parked []parked
 	events []func() // what consumers have seen, for the main goroutine to check
 }
@@ -47,7 +48,7 @@ func (s *scheduler) newGate(task env.Task) env.Gate {
 		s.mu.Unlock()
 		if task == env.Timer {
 			select {
-			case s.rang <- struct{}{}:
+			case s.timerFired <- struct{}{}:
 			default:
 			}
 		}
@@ -96,8 +97,8 @@ func (s *scheduler) checkEvents() {
 	}
 }
 
-// turn lets one consumer that has been woken run, and reports whether there was one.
-func (s *sim) turn() bool {
+// runConsumer lets one consumer that has been woken run, and reports whether there was one.
+func (s *sim) runConsumer() bool {
 	if !s.admit(env.Delivery) {
 		return false
 	}
@@ -120,25 +121,25 @@ func (s *sim) startDelivery(halt env.Task) {
 	setHalt(env.Timer)
 }
 
-// rest runs all that can run, after which nothing may be left to deliver.
-func (s *sim) rest() {
+// runUntilIdle runs all that can run, after which nothing may be left to deliver.
+func (s *sim) runUntilIdle() {
 	s.observe()
-	for turns := 0; s.turn(); turns++ {
-		require(turns < 10_000, "consumers keep waking each other")
+	for runs := 0; s.runConsumer(); runs++ {
+		require(runs < 10_000, "consumers keep waking each other")
 	}
 	for _, sub := range s.subs {
 		sub.checkProgress()
 	}
 }
 
-// sleep lets time pass, and stops at every alarm on the way.
+// sleep lets time pass, and stops at every timer on the way.
 func (s *sim) sleep(d time.Duration) {
 	s.note("sleep %v", d)
-	s.rest()
-	for end := s.now() + d; s.now() < end; s.rest() {
+	s.runUntilIdle()
+	for end := s.now() + d; s.now() < end; s.runUntilIdle() {
 		timer := time.NewTimer(s.nextSeekEvent(end) - s.now())
 		select {
-		case <-s.rang:
+		case <-s.timerFired:
 		case <-timer.C:
 		}
 		timer.Stop()

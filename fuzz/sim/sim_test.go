@@ -82,7 +82,7 @@ type sim struct {
 func simulate(t *testing.T, seed uint64) []string {
 	s := &sim{ctx: context.Background(), rng: rand.New(rand.NewPCG(seed, 0))}
 	synctest.Test(t, func(t *testing.T) {
-		s.began, s.rang = time.Now(), make(chan struct{}, 1)
+		s.began, s.timerFired = time.Now(), make(chan struct{}, 1)
 		defer func() {
 			if p := recover(); p != nil {
 				if _, ok := p.(violation); !ok {
@@ -102,8 +102,9 @@ func simulate(t *testing.T, seed uint64) []string {
 type step struct {
 	weight int
 	do     func(*sim)
-	// always steps are in every run, and a crash can come in the middle of brittle ones.
-	always, brittle bool
+	// A step with always set is in every run. A crash can come in the middle of a
+	// crashable one.
+	always, crashable bool
 }
 
 func allSteps() []step {
@@ -185,7 +186,7 @@ func (s *sim) run() {
 // for later, so that the next step overtakes them.
 func (s *sim) take(steps []step) {
 	s.salt = s.rng.Uint64()
-	if len(s.consumers(nil)) < 2 && !s.armed && s.oneIn(2) { // little can go wrong without them
+	if len(s.consumers(nil)) < 2 && !s.crashPending && s.oneIn(2) { // little can go wrong without them
 		s.attach()
 		s.observe()
 	}
@@ -198,10 +199,10 @@ func (s *sim) take(steps []step) {
 	s.observe()
 	if s.traits.lazy && s.oneIn(2) {
 		if s.oneIn(2) {
-			s.turn()
+			s.runConsumer()
 		}
 	} else {
-		s.rest()
+		s.runUntilIdle()
 	}
 }
 
@@ -223,13 +224,14 @@ func (s *sim) drain() {
 	}
 	s.sleep(longestWait)
 	for s.ackAll() {
-		s.rest()
+		s.runUntilIdle()
 	}
 	s.sleep(longestWait)
 	for _, sub := range s.subs {
 		require(sub.floor() == s.log.end(), "%s never got offset %d", sub.name, sub.floor())
 	}
-	if s.checkLog(); s.log.options.MaxAge > 0 {
+	s.checkLog()
+	if s.log.options.MaxAge > 0 {
 		require(s.log.start == s.log.end(), "offset %d is acked and past MaxAge, and was not trimmed", s.log.start)
 	}
 	s.restart()

@@ -45,7 +45,8 @@ func (s *sim) subscribe() {
 	sub.options = s.subscriptionOptions(sub.name)
 	o := sub.options
 	var start offset
-	if o.Start, start = s.position(); start < s.log.start || start > s.log.end() {
+	o.Start, start = s.position()
+	if start < s.log.start || start > s.log.end() {
 		_, err := s.topic.Subscribe(s.ctx, sub.name, o)
 		expect(err, engine.ErrOutOfRange)
 		o.Start, start = engine.Latest(), s.log.end()
@@ -92,7 +93,7 @@ func (s *sim) setOptions(sub *subscription, o engine.SubscriptionOptions) {
 	sub.options = o
 	for _, m := range sub.pending() {
 		if m.held != nil && m.held.seen && o.AckTimeout != old.AckTimeout {
-			sub.retime(m.held, 0)
+			sub.setAckDeadline(m.held, 0)
 		}
 	}
 }
@@ -104,7 +105,8 @@ func (s *sim) pause() {
 
 func (s *sim) setPaused(sub *subscription, paused bool) {
 	s.note("%s: paused is %v", sub.name, paused)
-	if sub.paused = paused; paused {
+	sub.paused = paused
+	if paused {
 		expect(sub.real.Pause(s.ctx), nil)
 	} else {
 		expect(sub.real.Resume(s.ctx), nil)
@@ -166,13 +168,14 @@ func (s *sim) changeLane() {
 func (s *sim) retireLane(sub *subscription, name string, to engine.Disposal) {
 	s.note("%s: retire %s to %v", sub.name, name, to)
 	err := sub.real.RetireLane(s.ctx, name, to)
-	if expect(err, sub.retire(name, to)); err != nil || to == engine.ToBase {
+	expect(err, sub.retire(name, to))
+	if err != nil || to == engine.ToBase {
 		return
 	}
 	s.observe()
 	for o := range sub.pending() {
-		_, fate := sub.route(o)
-		require(!sub.ready(o) || fate != discarded && fate != buried, "%d is still %s", o, fate)
+		_, disposition := sub.route(o)
+		require(!sub.ready(o) || disposition != discarded && disposition != deadLettered, "%d is still %s", o, disposition)
 	}
 }
 

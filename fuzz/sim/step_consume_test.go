@@ -52,16 +52,16 @@ func (s *sim) attach() {
 
 func (s *sim) newConsumer(sub *subscription, o engine.FeedOptions) *consumer {
 	o.Name = s.name("c")
-	c := &consumer{sub: sub, FeedOptions: o, role: roleOwn, permits: o.Window, confirmed: sub.epoch(), evicted: sub.untold}
+	c := &consumer{sub: sub, FeedOptions: o, role: roleOwn, permits: o.Window, confirmed: sub.epoch(), evicted: sub.unreportedEviction}
 	if o.Lane == "" || sub.lane(o.Lane).ending == promoted {
 		c.role = roleBase
 	}
 	if o.LastEpoch != 0 && o.LastEpoch != sub.epoch() {
 		const historyLength = 32
 		missed := sub.targets[o.LastEpoch-1:]
-		c.owed = engine.Reset{Epoch: sub.epoch(), Offset: missed[len(missed)-1]}
+		c.pendingReset = engine.Reset{Epoch: sub.epoch(), Offset: missed[len(missed)-1]}
 		if len(missed) <= historyLength {
-			c.owed.Lowest = slices.Min(missed)
+			c.pendingReset.Lowest = slices.Min(missed)
 		}
 	}
 	return c
@@ -71,7 +71,7 @@ func (s *sim) newConsumer(sub *subscription, o engine.FeedOptions) *consumer {
 func (c *consumer) attached(kind string, err error) bool {
 	sub := c.sub
 	sub.sim.note("%s: attach %s %+v: %v", sub.name, kind, c.FeedOptions, err)
-	if sub.options.Mode == engine.Exclusive && len(sub.members(c.crew())) > 0 {
+	if sub.options.Mode == engine.Exclusive && len(sub.members(c.group())) > 0 {
 		expect(err, engine.ErrBusy)
 		return false
 	}
@@ -80,7 +80,7 @@ func (c *consumer) attached(kind string, err error) bool {
 		l.known, l.served = true, true
 	}
 	sub.consumers = append(sub.consumers, c)
-	sub.crewChanged(c.crew())
+	sub.groupChanged(c.group())
 	return true
 }
 
@@ -105,7 +105,7 @@ func (s *sim) attachEmbedded(sub *subscription, o engine.FeedOptions) {
 	c.attached("consumer", err)
 }
 
-func (s *sim) attachFeed(sub *subscription, o engine.FeedOptions, deaf bool) {
+func (s *sim) attachFeed(sub *subscription, o engine.FeedOptions, noResetSink bool) {
 	c := s.newConsumer(sub, o)
 	sink := engine.Sink{
 		Deliver: c.deliver,
@@ -116,11 +116,13 @@ func (s *sim) attachFeed(sub *subscription, o engine.FeedOptions, deaf bool) {
 			s.post(func() { require(c.gone, "%s was dropped: %v", c.Name, err) })
 		},
 	}
-	if c.deaf = deaf; deaf {
-		sink.Reset, c.owed = nil, engine.Reset{}
+	c.noResetSink = noResetSink
+	if noResetSink {
+		sink.Reset, c.pendingReset = nil, engine.Reset{}
 	}
 	var err error
-	if c.feed, err = sub.real.Feed(s.ctx, c.FeedOptions, sink); c.attached("feed", err) {
+	c.feed, err = sub.real.Feed(s.ctx, c.FeedOptions, sink)
+	if c.attached("feed", err) {
 		c.feed.Start()
 	}
 }
@@ -198,7 +200,7 @@ func (c *consumer) returned(r *call, ms []engine.Message, err error) {
 		require(errors.Is(err, engine.ErrClosed) || errors.Is(err, engine.ErrNotFound), "%s is closed, and got %v", c.Name, err)
 	case r.cancelled && errors.Is(err, context.Canceled):
 	case errors.Is(err, errOnReset):
-		require(c.owed.Epoch != 0, "%s is owed no reset", c.Name)
+		require(c.pendingReset.Epoch != 0, "%s is owed no reset", c.Name)
 	case isEviction:
 		c.wasEvicted(evicted.Lost)
 	default:
@@ -221,10 +223,12 @@ func (s *sim) grant() {
 	s.withOne(isFeed, func(c *consumer) {
 		epoch, permits := c.sub.epoch()-maybe(s, 6, engine.Epoch(1)), pick(s, 1, 2, 5, 50, -1)
 		s.note("%s: %s grants %d in epoch %d", c.sub.name, c.Name, permits, epoch)
-		if c.feed.Grant(epoch, permits); epoch != c.sub.epoch() {
+		c.feed.Grant(epoch, permits)
+		if epoch != c.sub.epoch() {
 			return
 		}
-		if c.permits += permits; c.Window > 0 {
+		c.permits += permits
+		if c.Window > 0 {
 			c.permits = min(c.permits, c.Window)
 		}
 	})
@@ -233,7 +237,8 @@ func (s *sim) grant() {
 func (s *sim) throttle() {
 	s.withOne(isFeed, func(c *consumer) {
 		c.refusing = !c.refusing
-		if s.note("%s: %s refuses more: %v", c.sub.name, c.Name, c.refusing); !c.refusing {
+		s.note("%s: %s refuses more: %v", c.sub.name, c.Name, c.refusing)
+		if !c.refusing {
 			c.throttled = false
 			c.feed.Resume()
 		}

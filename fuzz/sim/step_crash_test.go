@@ -21,17 +21,17 @@ type machine struct {
 	engine       *engine.Engine
 	topic        *engine.Topic
 	syncInterval time.Duration
-	// wreck is what a crash in the middle of a step has left of the disk. The step
+	// crashedDisk is what a crash in the middle of a step has left of the disk. The step
 	// runs on to its end, but nothing that it is told from then on is confirmed.
-	wreck atomic.Pointer[memfs.FS]
-	armed bool // such a crash is on its way
+	crashedDisk  atomic.Pointer[memfs.FS]
+	crashPending bool // such a crash is on its way
 
 	// The log up to agingEnd, and each cursor's saving, are as of agingSince.
 	agingSince time.Duration
 	agingEnd   offset
 }
 
-func (m *machine) doomed() bool { return m.wreck.Load() != nil }
+func (m *machine) crashed() bool { return m.crashedDisk.Load() != nil }
 
 func (s *sim) open() {
 	s.syncInterval = maybe(s, 2, pick(s, 10*time.Millisecond, 500*time.Millisecond))
@@ -71,7 +71,7 @@ func (s *sim) close() error {
 	return err
 }
 
-// abandon gets rid of an engine whose fate no longer matters.
+// abandon gets rid of an engine whose state does not matter any more.
 func (s *sim) abandon() {
 	if s.engine != nil {
 		_ = s.close()
@@ -99,8 +99,8 @@ func (s *sim) shutDown() {
 	require(open.OpenFiles == 0 && open.Mappings == 0, "Close has left %+v", open)
 	for _, sub := range s.subs {
 		for _, m := range sub.pending() {
-			m.land()
-			m.wasCounted = m.wasCounted && s.doomed()
+			m.clearInFlight()
+			m.wasCounted = m.wasCounted && s.crashed()
 		}
 	}
 	s.synced(s.subs...)
@@ -108,36 +108,36 @@ func (s *sim) shutDown() {
 
 // crash kills the process or cuts the power, now or at a disk call of one more step.
 func (s *sim) crash() {
-	powerCut, luck := !s.oneIn(3), rand.New(rand.NewPCG(s.rng.Uint64(), 0))
+	powerCut, crashRNG := !s.oneIn(3), rand.New(rand.NewPCG(s.rng.Uint64(), 0))
 	disk := s.disk
-	strike := func() {
+	crashNow := func() {
 		if powerCut {
-			s.wreck.CompareAndSwap(nil, disk.Crash(luck))
+			s.crashedDisk.CompareAndSwap(nil, disk.Crash(crashRNG))
 		} else {
-			s.wreck.CompareAndSwap(nil, disk.Kill())
+			s.crashedDisk.CompareAndSwap(nil, disk.Kill())
 		}
 	}
 	if !s.oneIn(3) {
-		var fuse atomic.Int32
-		fuse.Store(1 + s.rng.Int32N(pick[int32](s, 3, 10)))
-		s.note("a crash will come at disk call %d", fuse.Load())
+		var callsLeft atomic.Int32
+		callsLeft.Store(1 + s.rng.Int32N(pick[int32](s, 3, 10)))
+		s.note("a crash will come at disk call %d", callsLeft.Load())
 		disk.SetHook(func(op memfs.Op) error {
-			if op.Mutates() && fuse.Add(-1) == 0 {
-				strike()
+			if op.Mutates() && callsLeft.Add(-1) == 0 {
+				crashNow()
 			}
 			return nil
 		})
-		steps := slices.DeleteFunc(allSteps(), func(st step) bool { return !st.brittle })
-		s.armed = true
-		for i := 0; i < 20 && !s.doomed(); i++ {
+		steps := slices.DeleteFunc(allSteps(), func(st step) bool { return !st.crashable })
+		s.crashPending = true
+		for i := 0; i < 20 && !s.crashed(); i++ {
 			s.take(steps)
 		}
-		s.armed = false
+		s.crashPending = false
 	}
-	s.note("crash; power cut: %v; in the last step: %v", powerCut, s.doomed())
-	strike()
+	s.note("crash; power cut: %v; in the last step: %v", powerCut, s.crashed())
+	crashNow()
 	s.abandon()
-	s.disk = s.wreck.Swap(nil)
+	s.disk = s.crashedDisk.Swap(nil)
 	s.recover(powerCut)
 }
 
@@ -174,16 +174,16 @@ func (sub *subscription) recover() {
 	sub.real = must(s.topic.LookupSubscription(s.ctx, sub.name))
 	require(sub.real.Options() == sub.options, "%s has options %+v", sub.name, sub.real.Options())
 	epoch := sub.real.Stats().Epoch
-	if sub.unsure != nil && epoch == sub.unsure.epoch() {
-		sub.cursor = *sub.unsure
+	if sub.beforeSeek != nil && epoch == sub.beforeSeek.epoch() {
+		sub.cursor = *sub.beforeSeek
 	}
 	require(epoch == sub.epoch(), "%s is in epoch %d, want %d", sub.name, epoch, sub.epoch())
-	sub.unsure, sub.consumers, sub.lost, sub.seeks = nil, nil, nil, nil
+	sub.beforeSeek, sub.consumers, sub.lost, sub.seeks = nil, nil, nil, nil
 	clear(sub.active)
 	clear(sub.owners)
 	sub.restartGrace(s.now())
-	if sub.untold.End > s.log.start {
-		sub.untold = engine.Range{}
+	if sub.unreportedEviction.End > s.log.start {
+		sub.unreportedEviction = engine.Range{}
 	}
 
 	sub.messages, sub.lowest = sub.messages[:s.log.end()], 0
@@ -224,7 +224,7 @@ func (sub *subscription) recoverLetters() {
 	require(kept <= len(sub.letters), "%s has %d dead letters, and had %d", sub.name, kept, len(sub.letters))
 	for _, l := range sub.letters[kept:] {
 		gone := l.epoch == sub.epoch() && int(l.origin) < len(sub.messages) && sub.messages[l.origin].acked
-		require(!l.sure && !gone, "%s has lost the dead letter of %d", sub.name, l.origin)
+		require(!l.durable && !gone, "%s has lost the dead letter of %d", sub.name, l.origin)
 	}
 	sub.letters = sub.letters[:kept]
 }

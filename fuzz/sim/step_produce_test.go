@@ -33,7 +33,8 @@ func (s *sim) produce() {
 		rs = make([]engine.Record, 50+s.rng.IntN(150))
 	}
 	for i := range rs {
-		if rs[i] = s.record(); i > 0 && s.oneIn(2) { // runs take other paths than single messages
+		rs[i] = s.record()
+		if i > 0 && s.oneIn(2) { // runs take other paths than single messages
 			rs[i].Meta = rs[i-1].Meta
 		}
 	}
@@ -57,17 +58,19 @@ func (s *sim) produce() {
 func (s *sim) append(o engine.AppendOptions, rs []engine.Record) {
 	want, wantErr := s.log.outcome(o)
 	got, err := s.send(o, rs)
-	s.note("append %s as %s#%d: %+v, %v", s.sketch(rs), o.Producer, o.Sequence, got, err)
+	s.note("append %s as %s#%d: %+v, %v", s.summarize(rs), o.Producer, o.Sequence, got, err)
 	if limit := s.log.options.MaxBytes; wantErr == nil && !want.Duplicate && limit > 0 {
 		require(s.topic.Stats().Bytes <= limit || err != nil, "the log has %d bytes", s.topic.Stats().Bytes)
 		if errors.Is(err, engine.ErrTooLarge) && len(rs) > 8 || s.full(err) {
 			return
 		}
 	}
-	if expect(err, wantErr); err != nil {
+	expect(err, wantErr)
+	if err != nil {
 		return
 	}
-	if require(got == want, "want %+v", want); !want.Duplicate {
+	require(got == want, "want %+v", want)
+	if !want.Duplicate {
 		for i := range rs {
 			rs[i].Headers = slices.Concat(o.Headers, rs[i].Headers)
 		}
@@ -117,8 +120,8 @@ func (s *sim) send(o engine.AppendOptions, rs []engine.Record) (engine.Appended,
 	return result, outcome
 }
 
-// sketch gives the key, lane, tag and due time of the first few records.
-func (s *sim) sketch(rs []engine.Record) string {
+// summarize gives the key, lane, tag and due time of the first few records.
+func (s *sim) summarize(rs []engine.Record) string {
 	var parts []string
 	for _, r := range rs[:min(len(rs), 8)] {
 		part := string(r.Key) + "/" + r.Meta.Lane
@@ -142,7 +145,8 @@ func (s *sim) redrive() {
 		s.appended(batch{only: sub}, l.record)
 	}
 	require(moved == len(waiting) && err == nil || moved < len(waiting) && s.full(err), "%d dead letters were waiting", len(waiting))
-	if sub.redriven += moved; moved > 0 {
+	sub.redriven += moved
+	if moved > 0 {
 		s.synced()
 	}
 }

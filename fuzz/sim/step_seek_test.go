@@ -60,7 +60,8 @@ func (s *sim) seekOn(sub *subscription) {
 	}
 	k := &seek{deadline: s.now() + cmp.Or(o.Wait, time.Second)}
 	var acked []bool
-	if acked, k.wantErr = sub.target(o, to); k.wantErr == nil {
+	acked, k.wantErr = sub.target(o, to)
+	if k.wantErr == nil {
 		k.want = sub.compare(acked)
 	}
 	s.note("%s: seek %+v", sub.name, o)
@@ -69,7 +70,8 @@ func (s *sim) seekOn(sub *subscription) {
 		k.returned.Store(true)
 	}()
 	synctest.Wait()
-	if k.moved = k.wantErr == nil && !o.DryRun; k.moved {
+	k.moved = k.wantErr == nil && !o.DryRun
+	if k.moved {
 		k.want.Epoch++
 		k.want.Unconfirmed = sub.moved(acked)
 	}
@@ -112,7 +114,8 @@ func (sub *subscription) target(o engine.SeekOptions, to offset) ([]bool, error)
 		return nil, engine.ErrConflict
 	case o.Undo:
 		acked := make([]bool, l.end())
-		if copy(acked, sub.previous); slices.Contains(acked[:l.start], false) {
+		copy(acked, sub.previous)
+		if slices.Contains(acked[:l.start], false) {
 			return nil, engine.ErrOutOfRange
 		}
 		return acked, nil
@@ -138,13 +141,13 @@ func (sub *subscription) compare(acked []bool) engine.SeekResult {
 // moved applies a seek to the model, and returns the feeds that it detaches.
 func (sub *subscription) moved(acked []bool) (detached []string) {
 	for _, c := range slices.Clone(sub.consumers) {
-		if c.deaf {
+		if c.noResetSink {
 			sub.remove(c)
 			detached = append(detached, c.Name)
 		}
 	}
-	if sub.sim.doomed() {
-		sub.unsure = new(sub.cursor)
+	if sub.sim.crashed() {
+		sub.beforeSeek = new(sub.cursor)
 	}
 	sub.previous = make([]bool, len(acked))
 	for o, m := range sub.messages {
@@ -155,10 +158,10 @@ func (sub *subscription) moved(acked []bool) (detached []string) {
 	sub.targets = append(sub.targets, to)
 	for _, c := range sub.consumers {
 		lowest := to
-		if c.owed.Epoch != 0 {
-			lowest = min(to, c.owed.Lowest)
+		if c.pendingReset.Epoch != 0 {
+			lowest = min(to, c.pendingReset.Lowest)
 		}
-		c.owed = engine.Reset{Epoch: sub.epoch(), Offset: to, Lowest: lowest}
+		c.pendingReset = engine.Reset{Epoch: sub.epoch(), Offset: to, Lowest: lowest}
 		c.permits, c.evicted = c.Window, engine.Range{}
 	}
 	sub.sim.synced()
@@ -211,7 +214,8 @@ func (s *sim) confirmReset() {
 	s.withOne(func(c *consumer) bool { return c.feed != nil && c.told > 0 }, func(c *consumer) {
 		e := pick(s, c.told, c.told, c.told, c.told-1, c.sub.epoch()+1)
 		s.note("%s: %s confirms epoch %d", c.sub.name, c.Name, e)
-		if c.feed.Confirm(e); e <= c.sub.epoch() {
+		c.feed.Confirm(e)
+		if e <= c.sub.epoch() {
 			c.confirmed = max(c.confirmed, e)
 		}
 	})

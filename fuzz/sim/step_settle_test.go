@@ -111,14 +111,14 @@ func (sub *subscription) settled(d *delivery, v verb, delay time.Duration) {
 	case v == nack:
 		sub.fail(m, cmp.Or(delay, backOff))
 	case v == release:
-		m.land()
+		m.clearInFlight()
 	case v == reject:
-		m.land()
+		m.clearInFlight()
 		m.failures, m.rejected = exactly(m.failures.most+1), true
 	case v == extend && d.seen:
-		sub.retime(d, delay)
+		sub.setAckDeadline(d, delay)
 	case v == handOver && !d.seen:
-		sub.retime(d, 0)
+		sub.setAckDeadline(d, 0)
 	}
 }
 

@@ -43,7 +43,7 @@ func TestNoticeCreditsWhatIsLinked(t *testing.T) {
 
 func TestAnUnknownOrMissingLicenceIsRefused(t *testing.T) {
 	for _, path := range []string{"/LICENSE", "/NOTICE"} {
-		if _, err := notice([]credit{{"example.com/m", map[string][]byte{path: []byte("All rights reserved.")}}}); err == nil {
+		if _, err := notice([]dependency{{"example.com/m", map[string][]byte{path: []byte("All rights reserved.")}}}); err == nil {
 			t.Errorf("a module with only %s was credited", path)
 		}
 	}
@@ -59,7 +59,7 @@ func TestTheModuleHasNoReplaceOrExclude(t *testing.T) {
 }
 
 func TestArchivesHoldTheProgramAndItsPapers(t *testing.T) {
-	files := append(must(paperwork(root, platforms[:1]))(t), file{"reel", 0o755, []byte("program")})
+	files := append(must(accompanyingFiles(root, platforms[:1]))(t), file{"reel", 0o755, []byte("program")})
 	for _, words := range []string{"github.com/cockroachdb/pebble/v2: LICENSE", "prometheus/common: NOTICE", "The Go Authors"} {
 		if !bytes.Contains(files[0].data, []byte(words)) {
 			t.Errorf("%s lacks %q", files[0].name, words)

@@ -37,7 +37,7 @@ func main() {
 }
 
 func release(out string, wanted []string) error {
-	papers, err := paperwork(".", wanted)
+	legalFiles, err := accompanyingFiles(".", wanted)
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func release(out string, wanted []string) error {
 		if err != nil {
 			return err
 		}
-		a.files = append(a.files, papers...)
+		a.files = append(a.files, legalFiles...)
 		name, data, err := a.pack()
 		if err != nil {
 			return err

@@ -98,7 +98,8 @@ func Take(t testing.TB, c Receiver, n int) (ms []wire.Message) {
 	for len(ms) < n {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		m, err := c.Receive(ctx)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			t.Fatalf("after %d of %d messages: %v", len(ms), n, err)
 		}
 		ms = append(ms, m)
@@ -112,7 +113,8 @@ func TakeAll(t testing.TB, c Receiver) (ms []wire.Message) {
 	for {
 		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 		m, err := c.Receive(ctx)
-		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
 			return ms
 		}
 		OK(t, err)

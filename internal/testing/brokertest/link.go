@@ -105,7 +105,8 @@ func ReadFrame(r io.Reader) (frame Frame, err error) {
 	if _, err := io.ReadFull(r, header); err != nil {
 		return frame, err
 	}
-	if frame.FrameHeader, err = wire.ParseFrameHeader(header); err != nil {
+	frame.FrameHeader, err = wire.ParseFrameHeader(header)
+	if err != nil {
 		return frame, err
 	}
 	frame.Body = make([]byte, frame.Length)

@@ -1,5 +1,10 @@
 // Package brokertest runs a broker on a disk and a network that are both in
 // memory, and that a test can break. All of it works under testing/synctest.
+//
+// A [Server] is one broker, and a [Peer] is a client of it, joined by a [Link] whose
+// frames a test can hold, watch or lose. A [Cluster] is several brokers on a
+// [Network], which can block the traffic between any two hosts. [OK], [Must], [Is]
+// and [Equal] are the assertions that the tests share.
 package brokertest
 
 import (
@@ -62,7 +67,7 @@ func (s *Server) Start() {
 func (s *Server) Stop() {
 	s.t.Helper()
 	OK(s.t, errors.Join(s.Broker.Close(), s.Engine.Close()))
-	for _, l := range s.unplug() {
+	for _, l := range s.stopListening() {
 		l.Cut()
 	}
 	s.Broker, s.Engine = nil, nil
@@ -77,7 +82,7 @@ func (s *Server) Kill() {
 
 // Vanish is Kill, but clients are not told: their links are held, for the caller to cut.
 func (s *Server) Vanish() []*Link {
-	links := s.unplug()
+	links := s.stopListening()
 	for _, l := range links {
 		l.sever()
 	}
@@ -95,7 +100,7 @@ func (s *Server) Vanish() []*Link {
 	return links
 }
 
-func (s *Server) unplug() []*Link {
+func (s *Server) stopListening() []*Link {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	links := s.links
@@ -130,7 +135,7 @@ func (s *Server) Connect() (*Link, net.Conn, error) {
 	return link, near, nil
 }
 
-// Peer is a client, with a hold on its network.
+// Peer is a client whose connections a test can disturb.
 type Peer struct {
 	*client.Client
 

@@ -56,8 +56,8 @@ type subscription interface {
 	RetireLane(context.Context, string, wire.Disposal) error
 
 	attach(wire.ConsumerOptions) (consumer, error)
-	// attachDeaf attaches a consumer that has permits, and hears nothing from then on.
-	attachDeaf(name string, permits int)
+	// attachUnresponsive attaches a consumer that has permits, and hears nothing from then on.
+	attachUnresponsive(name string, permits int)
 	stats() wire.SubscriptionStats
 	history() []wire.SeekRecord
 	describe() wire.SubscriptionInfo
@@ -80,8 +80,8 @@ type consumer interface {
 	Close() error
 }
 
-// world is one test's engine, seen through one of the APIs.
-type world struct {
+// fixture is one test's engine, seen through one of the APIs.
+type fixture struct {
 	*testing.T
 	system
 	ctx    context.Context
@@ -89,15 +89,15 @@ type world struct {
 	open   func() system
 }
 
-// both runs test once for each API, on a fake clock.
-func both(t *testing.T, test func(w *world)) {
-	for name, open := range map[string]func(*world) system{
-		"embedded": func(w *world) system { return embedded{w.server.Engine, w} },
-		"remote":   func(w *world) system { return remote{w.server.Dial(client.Options{}).Client, w} },
+// onBothAPIs runs test once for each API, on a fake clock.
+func onBothAPIs(t *testing.T, test func(w *fixture)) {
+	for name, open := range map[string]func(*fixture) system{
+		"embedded": func(w *fixture) system { return embedded{w.server.Engine, w} },
+		"remote":   func(w *fixture) system { return remote{w.server.Dial(client.Options{}).Client, w} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				w := &world{T: t, ctx: t.Context(), server: Start(t, broker.Options{})}
+				w := &fixture{T: t, ctx: t.Context(), server: Start(t, broker.Options{})}
 				w.open = func() system { return open(w) }
 				w.system = w.open()
 				test(w)
@@ -107,14 +107,14 @@ func both(t *testing.T, test func(w *world)) {
 }
 
 // crash kills the engine's process and opens it again.
-func (w *world) crash() {
+func (w *fixture) crash() {
 	w.server.Kill()
 	w.server.Start()
 	w.system = w.open()
 }
 
 // setup returns a subscription to a topic that holds n numbered messages.
-func (w *world) setup(n int, o wire.SubscriptionOptions) (topic, subscription) {
+func (w *fixture) setup(n int, o wire.SubscriptionOptions) (topic, subscription) {
 	w.Helper()
 	t := Must(w.topic("t", wire.TopicOptions{}))(w)
 	if n > 0 {
@@ -123,13 +123,13 @@ func (w *world) setup(n int, o wire.SubscriptionOptions) (topic, subscription) {
 	return t, Must(t.subscribe("s", o))(w)
 }
 
-func (w *world) attach(s subscription, o wire.ConsumerOptions) consumer {
+func (w *fixture) attach(s subscription, o wire.ConsumerOptions) consumer {
 	w.Helper()
 	return Must(s.attach(o))(w)
 }
 
 // read returns all that a topic holds.
-func (w *world) read(t topic) (ms []wire.Message) {
+func (w *fixture) read(t topic) (ms []wire.Message) {
 	w.Helper()
 	for m, err := range t.Read(w.ctx, wire.Earliest(), wire.Latest()) {
 		OK(w, err)
@@ -140,7 +140,7 @@ func (w *world) read(t topic) (ms []wire.Message) {
 
 type embedded struct {
 	*engine.Engine
-	w *world
+	w *fixture
 }
 
 func (e embedded) topic(name string, o wire.TopicOptions) (topic, error) {
@@ -157,7 +157,7 @@ func (e embedded) topics() []string { return e.Topics() }
 
 type embeddedTopic struct {
 	*engine.Topic
-	w *world
+	w *fixture
 }
 
 func (t embeddedTopic) subscribe(name string, o wire.SubscriptionOptions) (subscription, error) {
@@ -175,14 +175,14 @@ func (t embeddedTopic) lastSequence(name string) (uint64, bool) { return t.LastS
 
 type embeddedSubscription struct {
 	*engine.Subscription
-	w *world
+	w *fixture
 }
 
 func (s embeddedSubscription) attach(o wire.ConsumerOptions) (consumer, error) {
 	return s.Attach(s.w.ctx, o)
 }
 
-func (s embeddedSubscription) attachDeaf(name string, permits int) {
+func (s embeddedSubscription) attachUnresponsive(name string, permits int) {
 	sink := engine.Sink{Deliver: func(*wire.Delivery) bool { return false }, Reset: func(wire.Reset) {}}
 	Must(s.Feed(s.w.ctx, engine.FeedOptions{Name: name, Window: permits, Prefetches: true}, sink))(s.w).Start()
 }
@@ -195,7 +195,7 @@ func (s embeddedSubscription) describe() wire.SubscriptionInfo {
 
 type remote struct {
 	*client.Client
-	w *world
+	w *fixture
 }
 
 func (r remote) topic(name string, o wire.TopicOptions) (topic, error) {
@@ -212,7 +212,7 @@ func (r remote) topics() []string { return Must(r.Topics(r.w.ctx))(r.w) }
 
 type remoteTopic struct {
 	*client.Topic
-	w *world
+	w *fixture
 }
 
 func (t remoteTopic) subscribe(name string, o wire.SubscriptionOptions) (subscription, error) {
@@ -236,14 +236,14 @@ func (t remoteTopic) lastSequence(name string) (uint64, bool) {
 type remoteSubscription struct {
 	*client.Subscription
 	topic string
-	w     *world
+	w     *fixture
 }
 
 func (s remoteSubscription) attach(o wire.ConsumerOptions) (consumer, error) {
 	return s.Attach(s.w.ctx, o)
 }
 
-func (s remoteSubscription) attachDeaf(name string, permits int) {
+func (s remoteSubscription) attachUnresponsive(name string, permits int) {
 	w, peer := s.w, s.w.server.Dial(client.Options{})
 	own := Must(Must(peer.LookupTopic(w.ctx, s.topic))(w).LookupSubscription(w.ctx, s.Name()))(w)
 	Must(own.Attach(w.ctx, wire.ConsumerOptions{Name: name, MaxInFlight: permits}))(w)

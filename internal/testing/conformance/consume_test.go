@@ -44,7 +44,7 @@ var receivers = map[string]func(consumer) consumer{
 }
 
 func TestBatchReceiveKeepsOrderAndItsLimit(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(2500, wire.SubscriptionOptions{})
 		c, buf, next := w.attach(sub, wire.ConsumerOptions{}), &wire.Buffer{Max: 70}, 0
 		check := func(ms []wire.Message) error {
@@ -56,7 +56,8 @@ func TestBatchReceiveKeepsOrderAndItsLimit(t *testing.T) {
 			return c.Ack(Receipts(ms)...)
 		}
 		for next < 2500 {
-			if OK(w, c.View(w.ctx, buf, check)); next < 2500 {
+			OK(w, c.View(w.ctx, buf, check))
+			if next < 2500 {
 				OK(w, check(Must(c.ReceiveBatch(w.ctx, buf))(w)))
 			}
 		}
@@ -65,7 +66,7 @@ func TestBatchReceiveKeepsOrderAndItsLimit(t *testing.T) {
 }
 
 func TestEndedContextTakesNothing(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(2, wire.SubscriptionOptions{})
 		c := w.attach(sub, wire.ConsumerOptions{})
 		Take(w, c, 1)
@@ -79,7 +80,7 @@ func TestEndedContextTakesNothing(t *testing.T) {
 }
 
 func TestMaxInFlightHoldsUntilAnAck(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(100, wire.SubscriptionOptions{})
 		c := w.attach(sub, wire.ConsumerOptions{MaxInFlight: 10})
 		ms := TakeAll(w, c)
@@ -91,7 +92,7 @@ func TestMaxInFlightHoldsUntilAnAck(t *testing.T) {
 }
 
 func TestSyncedAckHolesSurviveACrash(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		const n = 20_000
 		_, sub := w.setup(n, wire.SubscriptionOptions{})
 		c := w.attach(sub, wire.ConsumerOptions{MaxInFlight: wire.Unlimited})
@@ -112,7 +113,7 @@ func TestSyncedAckHolesSurviveACrash(t *testing.T) {
 }
 
 func TestCloseGivesBackAtNoCostAndFailoverTakesOver(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(20, wire.SubscriptionOptions{Mode: wire.Failover})
 		b := w.attach(sub, wire.ConsumerOptions{})
 		held := Take(w, b, 10)
@@ -129,7 +130,7 @@ func TestCloseGivesBackAtNoCostAndFailoverTakesOver(t *testing.T) {
 }
 
 func TestExclusiveAdmitsOneAndCloseWakesAWaitingCall(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(0, wire.SubscriptionOptions{})
 		c := w.attach(sub, wire.ConsumerOptions{Name: "first"})
 		Is(w, ErrorOf(sub.attach(wire.ConsumerOptions{})), wire.ErrBusy, "first")
@@ -142,7 +143,7 @@ func TestExclusiveAdmitsOneAndCloseWakesAWaitingCall(t *testing.T) {
 }
 
 func TestAckThroughFollowsTheOrderOfHandOver(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(5, wire.SubscriptionOptions{})
 		Must(topic.Append(w.ctx, wire.Record{Meta: wire.Metadata{NotBefore: time.Now().Add(time.Hour)}}, wire.Record{}))(w)
 		c := w.attach(sub, wire.ConsumerOptions{})
@@ -159,7 +160,7 @@ func TestAckThroughFollowsTheOrderOfHandOver(t *testing.T) {
 }
 
 func TestNackWaitsAndCountsUntilTheDeadLetterTopic(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(2, wire.SubscriptionOptions{MaxAttempts: 2})
 		c := w.attach(sub, wire.ConsumerOptions{})
 		ms, began := Take(w, c, 2), time.Now()
@@ -180,7 +181,7 @@ func TestNackWaitsAndCountsUntilTheDeadLetterTopic(t *testing.T) {
 }
 
 func TestAckTimeoutCountsFromHandOver(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(100, wire.SubscriptionOptions{AckTimeout: 3 * time.Second, MaxAttempts: 2})
 		c := w.attach(sub, wire.ConsumerOptions{MaxInFlight: 100})
 		time.Sleep(time.Minute)
@@ -203,7 +204,7 @@ func TestAckTimeoutCountsFromHandOver(t *testing.T) {
 }
 
 func TestKeysStayInOrderAcrossSharedWorkers(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		const n = 3000
 		topic, sub := w.setup(0, wire.SubscriptionOptions{Mode: wire.KeyShared})
 		var mu sync.Mutex
@@ -236,7 +237,7 @@ func TestKeysStayInOrderAcrossSharedWorkers(t *testing.T) {
 }
 
 func TestStrictOrderHoldsAKeyAcrossANack(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{Mode: wire.KeyShared, StrictOrder: true})
 		for _, key := range "aaabb" {
 			Must(topic.Append(w.ctx, wire.Record{Key: []byte{byte(key)}}))(w)
@@ -245,7 +246,8 @@ func TestStrictOrderHoldsAKeyAcrossANack(t *testing.T) {
 		var order []wire.Offset
 		for range 6 {
 			m := Take(w, c, 1)[0]
-			if order = append(order, m.Offset); m.Offset == 0 && m.Attempt == 1 {
+			order = append(order, m.Offset)
+			if m.Offset == 0 && m.Attempt == 1 {
 				OK(w, c.Nack(5*time.Second, m.Receipt))
 			} else {
 				OK(w, c.Ack(m.Receipt))
@@ -256,7 +258,7 @@ func TestStrictOrderHoldsAKeyAcrossANack(t *testing.T) {
 }
 
 func TestPauseAndSkip(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(10, wire.SubscriptionOptions{})
 		OK(w, sub.Pause(w.ctx))
 		c := w.attach(sub, wire.ConsumerOptions{Name: "c"})

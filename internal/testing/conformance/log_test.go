@@ -12,7 +12,7 @@ import (
 )
 
 func TestRecordsComeBackWhole(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{})
 		full := wire.Record{
 			Key: []byte("k"), Value: bytes.Repeat([]byte("v"), 1000),
@@ -37,7 +37,7 @@ func TestRecordsComeBackWhole(t *testing.T) {
 }
 
 func TestLargestRecordFits(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{})
 		value := bytes.Repeat([]byte{7}, wire.MaxRecordBytes)
 		Must(topic.Append(w.ctx, wire.Record{Value: value}))(w)
@@ -46,7 +46,7 @@ func TestLargestRecordFits(t *testing.T) {
 }
 
 func TestRefusedAppendStoresNothingAndHarmsNoOther(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, _ := w.setup(1, wire.SubscriptionOptions{})
 		good := wire.Record{Value: []byte("good")}
 		Is(w, ErrorOf(topic.Append(w.ctx, good, wire.Record{Value: make([]byte, wire.MaxRecordBytes+1)})), wire.ErrTooLarge)
@@ -59,7 +59,7 @@ func TestRefusedAppendStoresNothingAndHarmsNoOther(t *testing.T) {
 }
 
 func TestNumberedAppendIsStoredOnceAcrossACrash(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, _ := w.setup(2, wire.SubscriptionOptions{})
 		_, known := topic.lastSequence("p")
 		Equal(w, "known before its first append", known, false)
@@ -75,7 +75,7 @@ func TestNumberedAppendIsStoredOnceAcrossACrash(t *testing.T) {
 }
 
 func TestOpeningAgainChecksOptionsAndLookupNeverCreates(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		Is(w, ErrorOf(w.lookup("t")), wire.ErrNotFound)
 		topic := Must(w.topic("t", wire.TopicOptions{MaxAge: time.Hour}))(w)
 		Must(w.topic("t", wire.TopicOptions{}))(w)
@@ -94,7 +94,7 @@ func TestOpeningAgainChecksOptionsAndLookupNeverCreates(t *testing.T) {
 }
 
 func TestBadNamesAreRefused(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{})
 		for name, want := range map[string]error{"a\x00": wire.ErrInvalid, "\xff": wire.ErrInvalid, strings.Repeat("x", 256): wire.ErrTooLarge} {
 			Is(w, ErrorOf(w.topic(name, wire.TopicOptions{})), want)
@@ -106,7 +106,7 @@ func TestBadNamesAreRefused(t *testing.T) {
 }
 
 func TestReadStopsBeforeItsEnd(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, _ := w.setup(100, wire.SubscriptionOptions{})
 		time.Sleep(time.Minute)
 		later := time.Now()
@@ -128,7 +128,7 @@ func TestReadStopsBeforeItsEnd(t *testing.T) {
 }
 
 func TestFollowWaitsForMore(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, _ := w.setup(2, wire.SubscriptionOptions{})
 		ctx, cancel := context.WithTimeout(w.ctx, time.Minute)
 		defer cancel()
@@ -140,7 +140,8 @@ func TestFollowWaitsForMore(t *testing.T) {
 		var got []wire.Offset
 		var last error
 		for m, err := range topic.Follow(ctx, wire.AtOffset(1)) {
-			if last = err; err == nil {
+			last = err
+			if err == nil {
 				got = append(got, m.Offset)
 			}
 		}
@@ -150,7 +151,7 @@ func TestFollowWaitsForMore(t *testing.T) {
 }
 
 func TestDeletingEndsConsumersAndFreesTheName(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{})
 		c := w.attach(sub, wire.ConsumerOptions{})
 		OK(w, topic.DeleteSubscription(w.ctx, "s"))
@@ -169,7 +170,7 @@ func TestDeletingEndsConsumersAndFreesTheName(t *testing.T) {
 }
 
 func TestFullTopicNamesTheSubscriptionInTheWay(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic := Must(w.topic("t", wire.TopicOptions{MaxBytes: 1 << 20}))(w)
 		sub := Must(topic.subscribe("slow", wire.SubscriptionOptions{}))(w)
 		record := wire.Record{Value: make([]byte, 64<<10)}
@@ -184,7 +185,7 @@ func TestFullTopicNamesTheSubscriptionInTheWay(t *testing.T) {
 }
 
 func TestEvictionIsToldOnce(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic := Must(w.topic("t", wire.TopicOptions{MaxBytes: 1 << 20, Evict: true}))(w)
 		sub := Must(topic.subscribe("s", wire.SubscriptionOptions{}))(w)
 		for range 40 {

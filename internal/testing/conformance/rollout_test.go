@@ -11,7 +11,7 @@ import (
 )
 
 // appendLanes appends one record for each of the lanes named.
-func (w *world) appendLanes(t topic, lanes ...string) {
+func (w *fixture) appendLanes(t topic, lanes ...string) {
 	w.Helper()
 	var rs []wire.Record
 	for _, lane := range lanes {
@@ -21,7 +21,7 @@ func (w *world) appendLanes(t topic, lanes ...string) {
 }
 
 func TestLanesFallBackOrHold(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{})
 		OK(w, sub.SetLane(w.ctx, "held", wire.LaneOptions{Policy: wire.Hold}))
 		base, canary := w.attach(sub, wire.ConsumerOptions{}), w.attach(sub, wire.ConsumerOptions{Lane: "canary"})
@@ -39,7 +39,7 @@ func TestLanesFallBackOrHold(t *testing.T) {
 }
 
 func TestPromotedLaneTakesOverTheBase(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{})
 		old, canary := w.attach(sub, wire.ConsumerOptions{}), w.attach(sub, wire.ConsumerOptions{Lane: "canary"})
 		w.appendLanes(topic, "")
@@ -52,7 +52,7 @@ func TestPromotedLaneTakesOverTheBase(t *testing.T) {
 }
 
 func TestFilterRunsInTheBroker(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{})
 		Is(w, sub.SetLane(w.ctx, "", wire.LaneOptions{Filter: "region ="}), wire.ErrInvalid, "filter")
 		OK(w, sub.SetLane(w.ctx, "", wire.LaneOptions{Filter: `region = "eu"`}))
@@ -67,7 +67,7 @@ func TestDecatonFormsAreLiftedAndLowered(t *testing.T) {
 	const meta = "0880d095ffbc3112036170701a03692d31"
 	for name, receiver := range receivers {
 		t.Run(name, func(t *testing.T) {
-			both(t, func(w *world) {
+			onBothAPIs(t, func(w *fixture) {
 				envelope := Must(hex.DecodeString("0a11" + meta + "120568656c6c6f"))(w)
 				topic := Must(w.topic("t", wire.TopicOptions{Format: wire.Decaton}))(w)
 				Is(w, ErrorOf(topic.Append(w.ctx, wire.Record{Value: envelope}, wire.Record{Value: []byte{0xff}})), wire.ErrInvalid, "envelope")

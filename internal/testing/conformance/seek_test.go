@@ -24,7 +24,7 @@ func TestNothingOldArrivesAfterASeek(t *testing.T) {
 	for _, mode := range modes {
 		for name, receiver := range receivers {
 			t.Run(mode.String()+"/"+name, func(t *testing.T) {
-				both(t, func(w *world) {
+				onBothAPIs(t, func(w *fixture) {
 					_, sub := w.setup(1000, wire.SubscriptionOptions{Mode: mode})
 					told := make([]resets, 3)
 					if mode == wire.Exclusive {
@@ -56,7 +56,7 @@ func TestNothingOldArrivesAfterASeek(t *testing.T) {
 }
 
 func TestLateAckDoesNotUndoARewind(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(100, wire.SubscriptionOptions{})
 		c := w.attach(sub, wire.ConsumerOptions{})
 		old := Take(w, c, 100)
@@ -79,7 +79,7 @@ func TestLateAckDoesNotUndoARewind(t *testing.T) {
 }
 
 func TestSeeksDropNobody(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(100, wire.SubscriptionOptions{Mode: wire.Failover})
 		a, b := w.attach(sub, wire.ConsumerOptions{}), w.attach(sub, wire.ConsumerOptions{})
 		for i := range 200 {
@@ -94,7 +94,7 @@ func TestSeeksDropNobody(t *testing.T) {
 }
 
 func TestEachEpochStartsWithAFullWindow(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(200, wire.SubscriptionOptions{})
 		c := w.attach(sub, wire.ConsumerOptions{MaxInFlight: 10})
 		for i := range wire.Offset(100) {
@@ -107,7 +107,7 @@ func TestEachEpochStartsWithAFullWindow(t *testing.T) {
 }
 
 func TestResetsMergeAndRunAgainAfterAFailure(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(100, wire.SubscriptionOptions{})
 		var told resets
 		failure := errors.New("not yet")
@@ -127,7 +127,7 @@ func TestResetsMergeAndRunAgainAfterAFailure(t *testing.T) {
 }
 
 func TestOnResetMaySeekAndClose(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(100, wire.SubscriptionOptions{})
 		var c consumer
 		c = w.attach(sub, wire.ConsumerOptions{OnReset: func(r wire.Reset) error {
@@ -147,7 +147,7 @@ func TestOnResetMaySeekAndClose(t *testing.T) {
 }
 
 func TestReturningConsumerIsToldFirst(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(100, wire.SubscriptionOptions{Mode: wire.Shared})
 		Must(sub.Seek(w.ctx, wire.AtOffset(5)))(w)
 		Must(sub.Seek(w.ctx, wire.AtOffset(40)))(w)
@@ -162,7 +162,7 @@ func TestReturningConsumerIsToldFirst(t *testing.T) {
 }
 
 func TestDryRunConditionUndoAndHistory(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(10, wire.SubscriptionOptions{})
 		c := w.attach(sub, wire.ConsumerOptions{})
 		ms := Take(w, c, 10)
@@ -186,7 +186,7 @@ func TestDryRunConditionUndoAndHistory(t *testing.T) {
 }
 
 func TestSeekSurvivesACrash(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		_, sub := w.setup(100, wire.SubscriptionOptions{})
 		Must(sub.Seek(w.ctx, wire.AtOffset(60)))(w)
 		w.crash()
@@ -197,9 +197,9 @@ func TestSeekSurvivesACrash(t *testing.T) {
 }
 
 func TestConsumerThatNeverReadsHoldsUpNobody(t *testing.T) {
-	both(t, func(w *world) {
+	onBothAPIs(t, func(w *fixture) {
 		topic, sub := w.setup(0, wire.SubscriptionOptions{Mode: wire.Shared})
-		sub.attachDeaf("a", 100)
+		sub.attachUnresponsive("a", 100)
 		b := w.attach(sub, wire.ConsumerOptions{Name: "b"})
 		Must(topic.Append(w.ctx, Numbered(0, 1000)...))(w)
 		synctest.Wait()

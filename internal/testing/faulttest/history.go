@@ -44,8 +44,8 @@ type seekCall struct {
 	outcome
 }
 
-// sighting is a message as anyone saw it.
-type sighting struct {
+// observation is a message as anyone saw it.
+type observation struct {
 	offset wire.Offset
 	value  string
 }
@@ -62,12 +62,12 @@ type history struct {
 	appends      []appendCall
 	ends, epochs []readCall
 	seeks        []seekCall
-	sightings    []sighting
+	observations []observation
 	deliveries   []delivery // each consumer's are in order
 }
 
-// ending is the state in which the cluster came to rest, with nothing unacked.
-type ending struct {
+// finalState is the state in which the cluster came to rest, with nothing unacked.
+type finalState struct {
 	start, end wire.Offset
 	epoch      wire.Epoch
 	target     wire.Offset // of the seek that began the epoch
@@ -85,21 +85,21 @@ func (h *history) summary() string {
 		appends, seeks, len(h.ends)+len(h.epochs), len(h.deliveries))
 }
 
-func (h *history) check(final ending) error {
+func (h *history) check(final finalState) error {
 	return errors.Join(h.checkLog(final), h.checkEpochs(final), h.checkFence(), h.checkNothingMissed(final))
 }
 
 // checkLog checks that each offset has one message and each message one offset,
 // and that the appends and the reads of the log's end are linearizable.
-func (h *history) checkLog(final ending) error {
+func (h *history) checkLog(final finalState) error {
 	values, offsets := map[wire.Offset]string{}, map[string]wire.Offset{}
-	sightings := slices.Clone(h.sightings)
+	observations := slices.Clone(h.observations)
 	for _, a := range h.appends {
 		if a.outcome == done {
-			sightings = append(sightings, sighting{a.offset, a.value})
+			observations = append(observations, observation{a.offset, a.value})
 		}
 	}
-	for _, s := range sightings {
+	for _, s := range observations {
 		if other, ok := values[s.offset]; ok && other != s.value {
 			return fmt.Errorf("offset %d has held both %q and %q", s.offset, other, s.value)
 		} else if other, ok := offsets[s.value]; ok && other != s.offset {
@@ -128,7 +128,7 @@ func (h *history) checkLog(final ending) error {
 	return c.check()
 }
 
-func (h *history) checkEpochs(final ending) error {
+func (h *history) checkEpochs(final finalState) error {
 	c := counter{name: "the epoch", first: 1, end: uint64(final.epoch), reads: h.epochs}
 	for _, s := range h.seeks {
 		switch s.outcome {
@@ -152,8 +152,8 @@ type counter struct {
 }
 
 func (c *counter) check() error {
-	// A step that nobody owns up to must be one of the possible ones. Giving them out
-	// in the order in which they began is the choice that excuses the most.
+	// An increase that no call confirmed must be one of the possible steps. Assigning them
+	// in the order in which they began accepts every history that any other order would.
 	known := map[uint64]bool{}
 	for _, s := range c.steps {
 		known[s.got] = true
@@ -214,7 +214,7 @@ func (h *history) checkFence() error {
 }
 
 // checkNothingMissed would fail if an ack from before the last seek had counted.
-func (h *history) checkNothingMissed(final ending) error {
+func (h *history) checkNothingMissed(final finalState) error {
 	got := map[wire.Offset]bool{}
 	for _, d := range h.deliveries {
 		got[d.offset] = got[d.offset] || d.epoch == final.epoch

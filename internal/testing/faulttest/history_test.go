@@ -8,8 +8,8 @@ import (
 )
 
 func TestTheChecksFindEachKindOfFault(t *testing.T) {
-	final := ending{end: 3, epoch: 2, target: 1}
-	sound := func() *history {
+	final := finalState{end: 3, epoch: 2, target: 1}
+	valid := func() *history {
 		return &history{
 			appends: []appendCall{{span{0, 1, 2}, "a", 0, done}, {span{0, 3, 4}, "b", 1, done}, {span{0, 5, 6}, "c", 0, unknown}},
 			ends:    []readCall{{span{1, 7, 8}, 2}},
@@ -20,14 +20,14 @@ func TestTheChecksFindEachKindOfFault(t *testing.T) {
 			},
 		}
 	}
-	if err := sound().check(final); err != nil {
+	if err := valid().check(final); err != nil {
 		t.Fatal(err)
 	}
-	for want, spoil := range map[string]func(*history){
-		"has held both":            func(h *history) { h.sightings = []sighting{{1, "c"}} },
-		"stored twice":             func(h *history) { h.sightings = []sighting{{2, "b"}} },
-		"was lost":                 func(h *history) { h.sightings = []sighting{{3, "c"}} },
-		"was refused":              func(h *history) { h.sightings, h.appends[2].outcome = []sighting{{2, "c"}}, refused },
+	for want, corrupt := range map[string]func(*history){
+		"has held both":            func(h *history) { h.observations = []observation{{1, "c"}} },
+		"stored twice":             func(h *history) { h.observations = []observation{{2, "b"}} },
+		"was lost":                 func(h *history) { h.observations = []observation{{3, "c"}} },
+		"was refused":              func(h *history) { h.observations, h.appends[2].outcome = []observation{{2, "c"}}, refused },
 		"no call accounts":         func(h *history) { h.appends[2].outcome = refused },
 		"end are not linear":       func(h *history) { h.ends[0].got = 1 },
 		"epoch are not linear":     func(h *history) { h.epochs[0].got = 1 },
@@ -36,8 +36,8 @@ func TestTheChecksFindEachKindOfFault(t *testing.T) {
 		"before the target":        func(h *history) { h.deliveries = append(h.deliveries, delivery{"x", 15, 2, 0}) },
 		"never delivered in epoch": func(h *history) { h.deliveries = h.deliveries[:2] },
 	} {
-		h := sound()
-		spoil(h)
+		h := valid()
+		corrupt(h)
 		if err := h.check(final); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

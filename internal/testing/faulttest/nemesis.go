@@ -76,7 +76,8 @@ func (n nemesis) victims(count int) []string {
 // healed is the undo of a fault that ends when the network is healed.
 func healed() {}
 
-// isolate leaves a node its clients, so a leader takes writes that must be cut off later.
+// isolate cuts a node off from the other nodes but not from its clients, so that a
+// leader takes writes that must be truncated later.
 func (n nemesis) isolate(node string) func() { return n.separate(node, node) }
 
 // isolateWithConsumer leaves a consumer with a leader that the others depose.
@@ -110,7 +111,8 @@ func (n nemesis) reset(node string) func() {
 	return healed
 }
 
-// move is overtaken by the faults and moves that follow it.
+// move starts to move the partition and does not wait, so that later faults and
+// moves overlap with it.
 func (n nemesis) move(string) func() {
 	ctx, cancel := context.WithTimeout(n.t.Context(), time.Second)
 	defer cancel()

@@ -147,16 +147,17 @@ func (c *caller) readEnd(ctx context.Context) {
 
 func (w *Workload) read(ctx context.Context, topic *client.Topic, from, to wire.Position) (failure error) {
 	for m, err := range topic.Read(ctx, from, to) {
-		if failure = err; err == nil {
-			w.record(func(h *history) { h.sightings = append(h.sightings, sightingOf(m)) })
+		failure = err
+		if err == nil {
+			w.record(func(h *history) { h.observations = append(h.observations, observationOf(m)) })
 		}
 	}
 	return failure
 }
 
-func sightingOf(m wire.Message) sighting {
+func observationOf(m wire.Message) observation {
 	value, _, _ := strings.Cut(string(m.Value), " ")
-	return sighting{m.Offset, value}
+	return observation{m.Offset, value}
 }
 
 func (c *caller) readEpoch(ctx context.Context) {
@@ -191,7 +192,7 @@ func (w *Workload) consume(ctx context.Context, c *client.Consumer, rng *rand.Ra
 		}
 		w.record(func(h *history) {
 			h.deliveries = append(h.deliveries, delivery{c.Name(), start, m.Epoch, m.Offset})
-			h.sightings = append(h.sightings, sightingOf(m))
+			h.observations = append(h.observations, observationOf(m))
 		})
 		_ = c.Ack(m.Receipt) // a seek may have made it stale
 	}
@@ -219,7 +220,7 @@ func (w *Workload) Finish() {
 	w.stopCalls()
 	w.callers.Wait()
 	time.Sleep(10 * time.Second) // for seeks that were given up, and are waiting out a lease
-	var final ending
+	var final finalState
 	bt.Eventually(t, func() error {
 		infos, err := w.sub.Describe(ctx)
 		if err != nil {
@@ -236,7 +237,8 @@ func (w *Workload) Finish() {
 		final.target = seeks[len(seeks)-1].To
 	}
 	bt.Eventually(t, func() (err error) {
-		if final.start, err = w.topic.Resolve(ctx, wire.Earliest()); err == nil {
+		final.start, err = w.topic.Resolve(ctx, wire.Earliest())
+		if err == nil {
 			err = w.read(ctx, w.topic, wire.AtOffset(final.start), wire.Latest())
 		}
 		return err

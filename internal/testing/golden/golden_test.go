@@ -96,7 +96,7 @@ func TestANewerDirectoryIsRefusedByNameAndLeftUntouched(t *testing.T) {
 	} {
 		root := t.TempDir()
 		synctest.Test(t, func(t *testing.T) { writeKilled(t, root) })
-		dir := filepath.Join(root, alone)
+		dir := filepath.Join(root, standaloneDir)
 		OK(t, os.WriteFile(filepath.Join(dir, "REEL"), []byte(manifest), 0o666))
 		OK(t, os.Remove(filepath.Join(dir, "LOCK")))
 		before := snapshot(t, dir)

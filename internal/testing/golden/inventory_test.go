@@ -24,7 +24,7 @@ import (
 // Old releases' lines must go on holding, so none may be reworded, and a new step
 // that changes the data must come after the others.
 type inventory struct {
-	*site
+	*deployment
 	lines []string
 }
 
@@ -34,8 +34,8 @@ func inventoryOf(t *testing.T, base string) []string {
 	for _, e := range Must(os.ReadDir(root))(t) {
 		nodes = append(nodes, e.Name())
 	}
-	if nodes[0] == alone { // Verify is not for a cluster's directories
-		for _, r := range Must(engine.Verify(t.Context(), filepath.Join(root, alone)))(t) {
+	if nodes[0] == standaloneDir { // Verify is not for a cluster's directories
+		for _, r := range Must(engine.Verify(t.Context(), filepath.Join(root, standaloneDir)))(t) {
 			Equal(t, "damage to "+r.Topic, len(r.Damage)+len(r.DamagedCursors), 0)
 			if r.TornBytes > 0 {
 				v.add("%q has a torn tail", r.Topic)
@@ -44,19 +44,19 @@ func inventoryOf(t *testing.T, base string) []string {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Hour)
-		visit(t, root, nodes, func(s *site) {
-			v.site = s
-			v.describeSite(nodes)
+		withDeployment(t, root, nodes, func(s *deployment) {
+			v.deployment = s
+			v.describeDeployment(nodes)
 			v.eachTopic(v.describeTopic)
 			v.eachSubscription("at first", v.describeSubscription)
 			v.eachSubscription("at first", v.drain)
 		})
 		// The second start reads what this version has made of the old one's files.
 		time.Sleep(time.Until(due.Add(time.Hour)))
-		visit(t, root, nodes, func(s *site) {
-			v.site = s
+		withDeployment(t, root, nodes, func(s *deployment) {
+			v.deployment = s
 			v.eachSubscription("when due", v.drain)
-			v.eachSubscription("after an undo and a redrive", v.takeBack)
+			v.eachSubscription("after an undo and a redrive", v.undoAndRedrive)
 			v.eachTopic(v.appendTo)
 		})
 	})
@@ -87,7 +87,7 @@ func (v *inventory) eachSubscription(when string, f func(name string, sub *clien
 	})
 }
 
-func (v *inventory) describeSite(nodes []string) {
+func (v *inventory) describeDeployment(nodes []string) {
 	v.add("topics %q", Must(v.client.Topics(v.ctx))(v))
 	var schema struct {
 		Version    int
@@ -96,7 +96,7 @@ func (v *inventory) describeSite(nodes []string) {
 	}
 	OK(v, json.Unmarshal([]byte(v.http(http.MethodGet, schemaPath, "")), &schema))
 	v.add("schema %+v", schema)
-	if nodes[0] == alone {
+	if nodes[0] == standaloneDir {
 		v.add("properties %q", Must(v.engines[0].Properties("app/"))(v))
 		return
 	}
@@ -118,9 +118,10 @@ func (v *inventory) describeTopic(name string, topic *client.Topic) {
 	v.add("%s has subscriptions %q", name, Must(topic.Subscriptions(v.ctx))(v))
 	sum, n := sha256.New(), 0
 	for m, err := range topic.Read(v.ctx, client.Earliest(), client.Latest()) {
-		fmt.Fprintln(sum, spell(Must(m, err)(v)))
-		if n++; stats.Offsets.Len() < 20 {
-			v.add("%s holds %s", name, spell(m))
+		fmt.Fprintln(sum, formatMessage(Must(m, err)(v)))
+		n++
+		if stats.Offsets.Len() < 20 {
+			v.add("%s holds %s", name, formatMessage(m))
 		} else if m.Offset%1000 == 950 {
 			v.add("%s finds the time of offset %d at %d", name, m.Offset, Must(topic.Resolve(v.ctx, client.AtTime(m.Time)))(v))
 		}
@@ -128,7 +129,7 @@ func (v *inventory) describeTopic(name string, topic *client.Topic) {
 	v.add("%s holds %d messages, which hash to %.8x", name, n, sum.Sum(nil))
 }
 
-func spell(m client.Message) string {
+func formatMessage(m client.Message) string {
 	text := fmt.Sprintf("%d at %v: key %q, value %.40q of %d bytes", m.Offset, m.Time.Sub(began), m.Key, m.Value, len(m.Value))
 	if len(m.Value) > 40 {
 		text += fmt.Sprintf(" that hash to %.8x", sha256.Sum256(m.Value))
@@ -176,7 +177,8 @@ func (v *inventory) receiveAll(sub *client.Subscription, lane string) string {
 	for buf := new(client.Buffer); ; {
 		ctx, cancel := context.WithTimeout(v.ctx, 200*time.Millisecond)
 		ms, err := c.ReceiveBatch(ctx, buf)
-		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
 			break
 		} else if evicted, ok := errors.AsType[*client.EvictionError](err); ok {
 			words = append(words, fmt.Sprint("word that it lost ", evicted.Lost))
@@ -196,7 +198,7 @@ func (v *inventory) receiveAll(sub *client.Subscription, lane string) string {
 	return "[" + strings.Join(words, ", ") + "]"
 }
 
-func (v *inventory) takeBack(name string, sub *client.Subscription) {
+func (v *inventory) undoAndRedrive(name string, sub *client.Subscription) {
 	sought := len(Must(sub.History(v.ctx))(v)[0]) > 0
 	if sought {
 		Must(sub.SeekWith(v.ctx, client.SeekOptions{Undo: true}))(v)
@@ -208,7 +210,8 @@ func (v *inventory) takeBack(name string, sub *client.Subscription) {
 
 func (v *inventory) appendTo(name string, topic *client.Topic) {
 	last, known, err := topic.LastSequence(v.ctx, producer)
-	if OK(v, err); known {
+	OK(v, err)
+	if known {
 		a := Must(topic.AppendWith(v.ctx, client.AppendOptions{Producer: producer, Sequence: last}, text("again")))(v)
 		v.add("%s takes sequence %d for offset %d, duplicate %t", name, last, a.First, a.Duplicate)
 	}

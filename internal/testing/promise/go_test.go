@@ -42,14 +42,14 @@ func (l *listing) object(o types.Object) {
 	}
 	switch o := o.(type) {
 	case *types.Const:
-		l.add("const %s %s = %s", o.Name(), l.spell(o.Type()), o.Val().ExactString())
+		l.add("const %s %s = %s", o.Name(), l.typeString(o.Type()), o.Val().ExactString())
 	case *types.Var:
-		l.add("var %s %s", o.Name(), l.spell(o.Type()))
+		l.add("var %s %s", o.Name(), l.typeString(o.Type()))
 	case *types.Func:
 		l.add("func %s%s", o.Name(), l.signature(o.Signature()))
 	case *types.TypeName:
 		if o.IsAlias() {
-			l.add("type %s = %s", o.Name(), l.spell(o.Type()))
+			l.add("type %s = %s", o.Name(), l.typeString(o.Type()))
 		} else {
 			l.named(o.Name(), o.Type())
 		}
@@ -63,7 +63,7 @@ func (l *listing) named(name string, t types.Type) {
 		opaque := true
 		for f := range u.Fields() {
 			if f.Exported() {
-				l.add("field %s.%s %s", name, f.Name(), l.spell(f.Type()))
+				l.add("field %s.%s %s", name, f.Name(), l.typeString(f.Type()))
 				opaque = false
 			}
 		}
@@ -80,7 +80,7 @@ func (l *listing) named(name string, t types.Type) {
 		l.add("type %s interface{ %s }", name, strings.Join(methods, "; "))
 		return
 	default:
-		l.add("type %s %s", name, l.spell(u))
+		l.add("type %s %s", name, l.typeString(u))
 	}
 	for prefix, receiver := range map[string]types.Type{"": t, "*": types.NewPointer(t)} {
 		for m := range types.NewMethodSet(receiver).Methods() {
@@ -91,7 +91,7 @@ func (l *listing) named(name string, t types.Type) {
 	}
 }
 
-func (l *listing) spell(t types.Type) string {
+func (l *listing) typeString(t types.Type) string {
 	t = types.Unalias(t)
 	if s, ok := t.(*types.Signature); ok {
 		return "func" + l.signature(s)
@@ -105,21 +105,21 @@ func (l *listing) spell(t types.Type) string {
 }
 
 func (l *listing) signature(s *types.Signature) (text string) {
-	spell := func(vars *types.Tuple) (words []string) {
+	typeStrings := func(vars *types.Tuple) (words []string) {
 		for v := range vars.Variables() {
-			words = append(words, l.spell(v.Type()))
+			words = append(words, l.typeString(v.Type()))
 		}
 		return words
 	}
 	for p := range s.TypeParams().TypeParams() {
-		text += fmt.Sprintf("[%s %s]", p, l.spell(p.Constraint().Underlying()))
+		text += fmt.Sprintf("[%s %s]", p, l.typeString(p.Constraint().Underlying()))
 	}
-	params := spell(s.Params())
+	params := typeStrings(s.Params())
 	if last := len(params) - 1; s.Variadic() {
 		params[last] = "..." + strings.TrimPrefix(params[last], "[]")
 	}
 	text += "(" + strings.Join(params, ", ") + ")"
-	if results := spell(s.Results()); len(results) == 1 {
+	if results := typeStrings(s.Results()); len(results) == 1 {
 		text += " " + results[0]
 	} else if len(results) > 1 {
 		text += " (" + strings.Join(results, ", ") + ")"

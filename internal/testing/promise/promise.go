@@ -40,7 +40,8 @@ func Check(path string, lines []string) error {
 	}
 	var gone []string
 	for line := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n") {
-		if line = strings.TrimSuffix(line, "\r"); !slices.Contains(lines, line) {
+		line = strings.TrimSuffix(line, "\r")
+		if !slices.Contains(lines, line) {
 			gone = append(gone, line)
 		}
 	}

@@ -20,22 +20,22 @@ const burst = 40
 // a consumer has dealt with all that has been confirmed.
 func (r *run) startLoad() (caughtUp []func() error) {
 	aging := client.TopicOptions{SegmentBytes: 128 << 10, MaxAge: 60 * r.tick}
-	ledger, copies := r.topic("ledger", aging), r.topic("copies", aging)
+	original, copies := r.topic("original", aging), r.topic("copies", aging)
 	jobs := r.topic("jobs", aging)
 	firehose := r.topic("firehose", client.TopicOptions{SegmentBytes: 16 << 10, MaxBytes: 64 << 10, Evict: true})
 
-	entries := r.stream(ledger, client.Uncompressed, record)
-	r.subscribe(ledger, "relay", client.SubscriptionOptions{})
-	rewound, copied := r.audit(ledger, 0), r.audit(copies, 0)
+	entries := r.stream(original, client.Uncompressed, record)
+	r.subscribe(original, "relay", client.SubscriptionOptions{})
+	rewound, copied := r.audit(original, 0), r.audit(copies, 0)
 	r.source("seek", 8, rewound.seek)
 	drops := r.stream(firehose, client.S2, record)
 	slow := r.audit(firehose, 8*r.tick)
 	queue := r.startQueue(jobs)
-	r.source("visit", 8, r.visit)
+	r.source("churn", 8, r.churn)
 
 	var start client.Offset
 	r.source("watch trimming", 8, func() error {
-		now, err := ledger.Resolve(r.ctx, client.Earliest())
+		now, err := original.Resolve(r.ctx, client.Earliest())
 		if now > start {
 			r.counts.add("trims", 1)
 		} else if err == nil && now < start {
@@ -112,14 +112,15 @@ type auditor struct {
 	settled client.Offset
 }
 
-// audit starts an auditor. One that dawdles is to fall behind, and lose messages to eviction.
-func (r *run) audit(topic *client.Topic, dawdle time.Duration) *auditor {
+// audit starts an auditor. One with a receiveDelay is meant to fall behind, and to
+// lose messages to eviction.
+func (r *run) audit(topic *client.Topic, receiveDelay time.Duration) *auditor {
 	a := &auditor{run: r, sub: r.subscribe(topic, "audit", client.SubscriptionOptions{}), name: "audit of " + topic.Name(), epoch: 1}
 	a.consumer = must(a.sub.Attach(r.ctx, client.ConsumerOptions{MaxInFlight: 2 * burst, OnReset: a.reset}))(r.t)
 	r.worker(a.name, func() error {
-		for buf := new(client.Buffer); ; pause(r.active, dawdle) {
+		for buf := new(client.Buffer); ; pause(r.active, receiveDelay) {
 			var evicted *client.EvictionError
-			if err := a.receive(buf); errors.As(err, &evicted) && dawdle > 0 {
+			if err := a.receive(buf); errors.As(err, &evicted) && receiveDelay > 0 {
 				a.next.Store(max(a.next.Load(), uint64(evicted.Lost.End)))
 				r.counts.add("evictions", 1)
 			} else if except(err, client.ErrStaleEpoch, client.ErrUnknownOutcome) != nil {
@@ -192,9 +193,9 @@ func (a *auditor) reached(confirmed *atomic.Uint64) func() error {
 	}
 }
 
-// visit makes one of everything, from a connection to a consumer, and leaves it
-// untidily: each is a chance to leak.
-func (r *run) visit() error {
+// churn creates one of everything, from a connection to a consumer, and drops them
+// without an orderly close, to expose leaks.
+func (r *run) churn() error {
 	c, err := r.dial()
 	if err != nil {
 		return except(err, client.ErrUnavailable) // Dial tries once, and may meet a kill
@@ -221,6 +222,6 @@ func (r *run) visit() error {
 		return err
 	}
 	r.counts.add("visits", 1)
-	err = insist(func() error { return c.DeleteTopic(r.ctx, name) })
+	err = retryUnknown(func() error { return c.DeleteTopic(r.ctx, name) })
 	return errors.Join(checkRecord(m.Offset, m.Record), except(err, client.ErrNotFound))
 }

@@ -43,11 +43,11 @@ func (r *run) startQueue(topic *client.Topic) *queue {
 	q := &queue{run: r, open: make(map[client.Offset]bool)}
 	dead := r.topic("dead", client.TopicOptions{SegmentBytes: 32 << 10, MaxAge: 60 * r.tick})
 	letters := must(r.subscribe(dead, "count", client.SubscriptionOptions{Mode: client.Failover}).Attach(r.ctx, client.ConsumerOptions{}))(r.t)
-	q.work(letters, q.bury)
+	q.work(letters, q.handleDeadLetter)
 	q.sub = r.subscribe(topic, "workers", client.SubscriptionOptions{
-		Mode: client.KeyShared, MaxAttempts: maxAttempts, DeadLetter: dead.Name(), Backoff: r.tick, AckTimeout: patience,
+		Mode: client.KeyShared, MaxAttempts: maxAttempts, DeadLetter: dead.Name(), Backoff: r.tick, AckTimeout: waitTimeout,
 	})
-	q.base = must(q.hire(""))(r.t)
+	q.base = must(q.attachWorker(""))(r.t)
 	r.stream(topic, client.Zstd, q.job)
 	r.source("rollout", 8, q.rollout)
 	return q
@@ -73,7 +73,7 @@ func (q *queue) finish(n client.Offset) {
 	delete(q.open, n)
 }
 
-func (q *queue) hire(lane string) (*client.Consumer, error) {
+func (q *queue) attachWorker(lane string) (*client.Consumer, error) {
 	c, err := q.sub.Attach(q.ctx, client.ConsumerOptions{Lane: lane, MaxInFlight: 2 * burst})
 	if err == nil {
 		q.work(c, q.handle)
@@ -101,8 +101,9 @@ func (q *queue) handle(_ context.Context, m client.Message) error {
 	return nil
 }
 
-// bury accepts any job that has used its attempts, since kills use them too.
-func (q *queue) bury(_ context.Context, m client.Message) error {
+// handleDeadLetter accepts any job that has used up its attempts, and not only the
+// poison ones, because kills use up attempts too.
+func (q *queue) handleDeadLetter(_ context.Context, m client.Message) error {
 	n, attempts := client.Offset(number(m, "reel-origin-offset")), number(m, "reel-attempts")
 	q.check("dead letter", checkRecord(n, m.Record))
 	if attempts < maxAttempts && !inCanary(n) {
@@ -121,24 +122,25 @@ func number(m client.Message, header string) int {
 
 // rollout runs one canary. Every other one is promoted, and the rest are retired.
 func (q *queue) rollout() error {
-	if err := insist(func() error { return q.sub.SetLane(q.ctx, canary, client.LaneOptions{Policy: client.Hold}) }); err != nil {
+	if err := retryUnknown(func() error { return q.sub.SetLane(q.ctx, canary, client.LaneOptions{Policy: client.Hold}) }); err != nil {
 		return err
 	}
-	loser, err := q.hire(canary)
+	outgoing, err := q.attachWorker(canary)
 	if err != nil {
 		return err
 	}
 	pause(q.active, 12*q.tick)
-	if q.rollouts++; q.rollouts%2 == 1 {
-		err = insist(func() error { return q.sub.PromoteLane(q.ctx, canary) })
-		q.base, loser = loser, q.base
+	q.rollouts++
+	if q.rollouts%2 == 1 {
+		err = retryUnknown(func() error { return q.sub.PromoteLane(q.ctx, canary) })
+		q.base, outgoing = outgoing, q.base
 		q.counts.add("promotions", 1)
 	} else {
 		to := []client.Disposal{client.ToBase, client.ToDeadLetter}[q.rollouts/2%2]
-		err = insist(func() error { return q.sub.RetireLane(q.ctx, canary, to) })
+		err = retryUnknown(func() error { return q.sub.RetireLane(q.ctx, canary, to) })
 		q.counts.add("retirements", 1)
 	}
-	return errors.Join(err, except(loser.Close(), client.ErrUnknownOutcome))
+	return errors.Join(err, except(outgoing.Close(), client.ErrUnknownOutcome))
 }
 
 func (q *queue) drained() error {

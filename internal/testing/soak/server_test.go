@@ -33,16 +33,16 @@ const (
 // memoryCap is what the kernel lets the broker allocate.
 const memoryCap = 256 << 20
 
-// server is the broker's process, through all its lives.
+// server is the broker's process, across all its restarts.
 type server struct {
 	t         *testing.T
 	dir, addr string
 	// socket outlives each process, so that nothing else can take the port.
 	socket *os.File
 
-	cmd     *exec.Cmd
-	asks    io.WriteCloser
-	answers *json.Decoder
+	cmd      *exec.Cmd
+	requests io.WriteCloser
+	answers  *json.Decoder
 }
 
 func newServer(t *testing.T) *server {
@@ -64,7 +64,7 @@ func (s *server) start(syncInterval time.Duration) {
 	s.cmd = exec.Command(must(os.Executable())(s.t))
 	s.cmd.Env = append(os.Environ(), dirVariable+"="+s.dir, syncVariable+"="+syncInterval.String())
 	s.cmd.ExtraFiles, s.cmd.Stderr = []*os.File{s.socket}, os.Stderr
-	s.asks, s.answers = must(s.cmd.StdinPipe())(s.t), json.NewDecoder(must(s.cmd.StdoutPipe())(s.t))
+	s.requests, s.answers = must(s.cmd.StdinPipe())(s.t), json.NewDecoder(must(s.cmd.StdoutPipe())(s.t))
 	if err := s.cmd.Start(); err != nil {
 		s.t.Fatal(err)
 	}
@@ -78,7 +78,7 @@ func (s *server) kill() {
 }
 
 func (s *server) measure() (g gauges) {
-	_, err := fmt.Fprintln(s.asks)
+	_, err := fmt.Fprintln(s.requests)
 	if err := errors.Join(err, s.answers.Decode(&g)); err != nil {
 		s.t.Fatalf("the broker has ended by itself: %v", err)
 	}
@@ -86,7 +86,7 @@ func (s *server) measure() (g gauges) {
 }
 
 func (s *server) stopAndVerify() {
-	if err := errors.Join(s.asks.Close(), s.cmd.Wait()); err != nil {
+	if err := errors.Join(s.requests.Close(), s.cmd.Wait()); err != nil {
 		s.t.Fatal(err)
 	}
 	for _, report := range must(engine.Verify(s.t.Context(), s.dir))(s.t) {
@@ -138,20 +138,20 @@ func capMemory() error {
 }
 
 func answer(dir string) error {
-	asks := bufio.NewScanner(os.Stdin)
-	for asks.Scan() {
+	requests := bufio.NewScanner(os.Stdin)
+	for requests.Scan() {
 		g, err := measure(dir)
 		if err := errors.Join(err, json.NewEncoder(os.Stdout).Encode(g)); err != nil {
 			return err
 		}
 	}
-	return asks.Err()
+	return requests.Err()
 }
 
 // relay is the embedded part of the load. It copies one topic to another exactly
 // once, by giving each append the number of messages copied so far as its sequence.
 func relay(ctx context.Context, e *engine.Engine) error {
-	from, err := e.Topic(ctx, "ledger", engine.TopicOptions{})
+	from, err := e.Topic(ctx, "original", engine.TopicOptions{})
 	if err != nil {
 		return err
 	}

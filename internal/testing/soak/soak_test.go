@@ -17,9 +17,9 @@ import (
 	"github.com/reel/reel/client"
 )
 
-// patience bounds the wait for anything that must happen. It is there to report a
+// waitTimeout bounds the wait for anything that must happen. It is there to report a
 // stall, and is far more than a loaded machine needs.
-const patience = 3 * time.Minute
+const waitTimeout = 3 * time.Minute
 
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(dirVariable); dir != "" {
@@ -38,15 +38,15 @@ type plan struct {
 	// does so every so many ticks.
 	tick time.Duration
 	// A run has two rounds, one durable and one relaxed. In each, the broker is
-	// killed every so often for the length of storm, and then left alone for calm.
-	storm, every, calm time.Duration
-	// samples is how often the gauges are read in each calm.
+	// killed every so often for killPhase, and then left alone for quietPhase.
+	killPhase, every, quietPhase time.Duration
+	// samples is how often the gauges are read in each quietPhase.
 	samples int
 }
 
 var (
-	short = plan{tick: 25 * time.Millisecond, storm: time.Second, every: 600 * time.Millisecond, calm: time.Second, samples: 4}
-	long  = plan{tick: 250 * time.Millisecond, storm: 4 * time.Minute, every: 12 * time.Second, calm: 11 * time.Minute, samples: 40}
+	short = plan{tick: 25 * time.Millisecond, killPhase: time.Second, every: 600 * time.Millisecond, quietPhase: time.Second, samples: 4}
+	long  = plan{tick: 250 * time.Millisecond, killPhase: 4 * time.Minute, every: 12 * time.Second, quietPhase: 11 * time.Minute, samples: 40}
 )
 
 // run is what the parts of the load share.
@@ -70,12 +70,12 @@ func TestMixedLoadSurvivesKillsAndLeaksNothing(t *testing.T) {
 		r.plan = long
 	}
 	r.ctx, r.stop = context.WithCancel(t.Context())
-	active, windDown := context.WithCancel(r.ctx)
+	active, stopLoad := context.WithCancel(r.ctx)
 	r.active = active
 	r.server.start(0)
 	r.client = must(r.dial())(t)
 	defer func() {
-		windDown()
+		stopLoad()
 		r.stop()
 		r.sources.Wait()
 		r.workers.Wait()
@@ -89,23 +89,23 @@ func TestMixedLoadSurvivesKillsAndLeaksNothing(t *testing.T) {
 
 	var own []gauges
 	for _, syncInterval := range []time.Duration{0, 4 * r.tick} {
-		for began := time.Now(); time.Since(began) < r.storm; {
+		for began := time.Now(); time.Since(began) < r.killPhase; {
 			r.sleep(rand.N(2 * r.every))
 			r.server.kill()
 			r.server.start(syncInterval)
 			r.counts.add("kills", 1)
 		}
-		var theirs []gauges
+		var brokerGauges []gauges
 		for range r.samples {
-			r.sleep(r.calm / time.Duration(r.samples))
-			theirs, own = append(theirs, r.server.measure()), append(own, must(measure(""))(t))
+			r.sleep(r.quietPhase / time.Duration(r.samples))
+			brokerGauges, own = append(brokerGauges, r.server.measure()), append(own, must(measure(""))(t))
 		}
-		r.checkFlat(fmt.Sprintf("the broker, with SyncInterval %v", syncInterval), theirs)
+		r.checkFlat(fmt.Sprintf("the broker, with SyncInterval %v", syncInterval), brokerGauges)
 	}
 	r.checkFlat("the client", own)
 
 	r.await(r.counts.covers)
-	windDown()
+	stopLoad()
 	r.sources.Wait()
 	for _, check := range caughtUp {
 		r.await(check)
@@ -116,7 +116,7 @@ func TestMixedLoadSurvivesKillsAndLeaksNothing(t *testing.T) {
 }
 
 func (r *run) dial() (*client.Client, error) {
-	return client.Dial(r.ctx, r.server.addr, client.Options{RetryFor: patience})
+	return client.Dial(r.ctx, r.server.addr, client.Options{RetryFor: waitTimeout})
 }
 
 // sleep is for the test's own goroutine, which it ends if the run has failed.
@@ -132,8 +132,8 @@ func (r *run) await(check func() error) {
 	for began := time.Now(); ; r.sleep(r.tick) {
 		if err := check(); err == nil {
 			return
-		} else if time.Since(began) > patience {
-			r.t.Fatalf("after %v: %v", patience, err)
+		} else if time.Since(began) > waitTimeout {
+			r.t.Fatalf("after %v: %v", waitTimeout, err)
 		}
 	}
 }
@@ -169,8 +169,8 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// insist repeats a call for as long as a kill leaves its outcome unknown.
-func insist(call func() error) error {
+// retryUnknown repeats a call for as long as a kill leaves its outcome unknown.
+func retryUnknown(call func() error) error {
 	for {
 		if err := call(); !errors.Is(err, client.ErrUnknownOutcome) || errors.Is(err, context.Canceled) {
 			return err

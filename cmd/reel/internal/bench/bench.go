@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reel/reel/client"
-	"github.com/reel/reel/cmd/reel/internal/tally"
+	"github.com/reel/reel/cmd/reel/internal/checksum"
 )
 
 // MinSize is the room that a message needs for its number.
@@ -49,18 +49,21 @@ func Run(ctx context.Context, t *client.Topic, o Options) (Result, error) {
 	}
 	began := time.Now()
 	sent, err := publish(ctx, t, o)
-	if r.Publish = time.Since(began); err != nil {
+	r.Publish = time.Since(began)
+	if err != nil {
 		return r, err
 	}
 	began = time.Now()
 	received, err := consume(ctx, s, o)
-	if r.Consume = time.Since(began); err != nil {
+	r.Consume = time.Since(began)
+	if err != nil {
 		return r, err
 	}
 	if received != sent {
 		return r, errors.New("what was received is not what was published")
 	}
-	if r.Latency, err = latency(ctx, t, s, o); err != nil {
+	r.Latency, err = latency(ctx, t, s, o)
+	if err != nil {
 		return r, err
 	}
 	r.Seek, err = seeks(ctx, s)
@@ -74,8 +77,8 @@ func newValue(size int64) []byte {
 	return value
 }
 
-func publish(ctx context.Context, t *client.Topic, o Options) (tally.Sum, error) {
-	var total tally.Total
+func publish(ctx context.Context, t *client.Topic, o Options) (checksum.Sum, error) {
+	var total checksum.Total
 	group, ctx := errgroup.WithContext(ctx)
 	for first := range o.Producers {
 		group.Go(func() error {
@@ -83,7 +86,7 @@ func publish(ctx context.Context, t *client.Topic, o Options) (tally.Sum, error)
 			if err != nil {
 				return err
 			}
-			var sent tally.Sum
+			var sent checksum.Sum
 			value := newValue(o.Size)
 			for i := first; i < o.Messages && err == nil; i += o.Producers {
 				binary.LittleEndian.PutUint64(value, uint64(i))
@@ -98,8 +101,8 @@ func publish(ctx context.Context, t *client.Topic, o Options) (tally.Sum, error)
 	return total.Sum(), err
 }
 
-func consume(ctx context.Context, s *client.Subscription, o Options) (tally.Sum, error) {
-	var total tally.Total
+func consume(ctx context.Context, s *client.Subscription, o Options) (checksum.Sum, error) {
+	var total checksum.Total
 	group, ctx := errgroup.WithContext(ctx)
 	receiving, finish := context.WithCancel(ctx)
 	defer finish()
@@ -113,7 +116,7 @@ func consume(ctx context.Context, s *client.Subscription, o Options) (tally.Sum,
 			var receipts []client.Receipt
 			for err == nil {
 				err = c.View(receiving, &buf, func(messages []client.Message) error {
-					var received tally.Sum
+					var received checksum.Sum
 					receipts = receipts[:0]
 					for i := range messages {
 						received.Add(messages[i].Value)

@@ -60,7 +60,8 @@ func latency(ctx context.Context, t *client.Topic, s *client.Subscription, o Opt
 	group.Go(func() error {
 		for i := range times {
 			m, err := c.Receive(ctx)
-			if times[i] = time.Since(due(i)); err != nil {
+			times[i] = time.Since(due(i))
+			if err != nil {
 				return err
 			}
 			if !bytes.Equal(m.Value, value) {
@@ -90,7 +91,8 @@ func seeks(ctx context.Context, s *client.Subscription) (_ Spread, err error) {
 			return Spread{}, err
 		}
 		m, err := c.Receive(ctx)
-		if times[i] = time.Since(began); err != nil {
+		times[i] = time.Since(began)
+		if err != nil {
 			return Spread{}, err
 		}
 		if len(result.Unconfirmed) == 0 && (m.Epoch != result.Epoch || m.Offset != result.Offset) {

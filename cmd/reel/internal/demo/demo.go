@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/reel/reel/cmd/reel/internal/tally"
+	"github.com/reel/reel/cmd/reel/internal/checksum"
 	"github.com/reel/reel/engine"
 )
 
@@ -70,10 +70,12 @@ func Run(ctx context.Context, e *engine.Engine, source Source) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if r.result.Messages = r.sent.Count; r.sent.Count == 0 {
+	r.result.Messages = r.sent.Count
+	if r.sent.Count == 0 {
 		return Result{}, errors.New("there are no messages to replay")
 	}
-	if r.subscription, err = topic.Subscribe(ctx, "workers", engine.SubscriptionOptions{Mode: engine.Shared}); err != nil {
+	r.subscription, err = topic.Subscribe(ctx, "workers", engine.SubscriptionOptions{Mode: engine.Shared})
+	if err != nil {
 		return Result{}, err
 	}
 	err = r.consumeAndRewind(ctx)
@@ -82,14 +84,14 @@ func Run(ctx context.Context, e *engine.Engine, source Source) (Result, error) {
 
 type run struct {
 	subscription *engine.Subscription
-	sent         tally.Sum
+	sent         checksum.Sum
 	result       Result
 
-	before   atomic.Uint64
-	after    tally.Total
-	sought   atomic.Bool   // Seek has returned
-	halfway  chan struct{} // closed when before reaches half of sent
-	replayed chan struct{} // closed when after reaches sent
+	before       atomic.Uint64
+	after        checksum.Total
+	seekReturned atomic.Bool   // Seek has returned
+	halfway      chan struct{} // closed when before reaches half of sent
+	replayed     chan struct{} // closed when after reaches sent
 }
 
 var errFinished = errors.New("finished")
@@ -125,10 +127,11 @@ func (r *run) rewind(ctx context.Context, workers []*worker) (err error) {
 		return err
 	}
 	began := time.Now()
-	if r.result.Seek, err = r.subscription.Seek(ctx, engine.Earliest()); err != nil {
+	r.result.Seek, err = r.subscription.Seek(ctx, engine.Earliest())
+	if err != nil {
 		return err
 	}
-	r.sought.Store(true)
+	r.seekReturned.Store(true)
 	r.result.SeekTime = time.Since(began)
 	if err := await(ctx, r.replayed); err != nil {
 		return err
@@ -151,8 +154,8 @@ func await(ctx context.Context, event <-chan struct{}) error {
 	}
 }
 
-// worker is a consumer that is late with its first batch, as one with a slow job
-// would be: it acks that only on hearing of the rewind.
+// worker is a consumer that holds back the acks of its first batch, as one with a
+// slow job would. It sends them only after the reset, so that they are stale.
 type worker struct {
 	Consumer
 	run      *run
@@ -187,24 +190,25 @@ func (w *worker) consume(ctx context.Context) error {
 	var buf engine.Buffer
 	var receipts []engine.Receipt
 	for {
-		sought := w.run.sought.Load()
+		seekReturned := w.run.seekReturned.Load()
 		err := w.consumer.View(ctx, &buf, func(messages []engine.Message) error {
 			var old uint64
-			var fresh tally.Sum
+			var fresh checksum.Sum
 			receipts = receipts[:0]
 			for i := range messages {
-				if receipts = append(receipts, messages[i].Receipt); messages[i].Epoch == w.epoch {
+				receipts = append(receipts, messages[i].Receipt)
+				if messages[i].Epoch == w.epoch {
 					old++
 				} else {
 					fresh.Add(messages[i].Value)
 				}
 			}
-			if sought || w.Notice.Epoch != 0 {
+			if seekReturned || w.Notice.Epoch != 0 {
 				w.stale += old
 			} else if w.late == nil {
 				w.late, receipts = receipts, nil
 			}
-			err := w.ack(receipts, old > 0 && w.run.sought.Load())
+			err := w.ack(receipts, old > 0 && w.run.seekReturned.Load())
 			w.count(old, fresh)
 			return err
 		})
@@ -226,7 +230,7 @@ func (w *worker) ack(receipts []engine.Receipt, mustBeRefused bool) error {
 	return err
 }
 
-func (w *worker) count(old uint64, fresh tally.Sum) {
+func (w *worker) count(old uint64, fresh checksum.Sum) {
 	r := w.run
 	w.Before, w.After = w.Before+old, w.After+fresh.Count
 	if n, half := r.before.Add(old), (r.sent.Count+1)/2; n >= half && n-old < half {

@@ -12,8 +12,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/reel/reel/cmd/reel/internal/human"
 	"github.com/reel/reel/cmd/reel/internal/lines"
-	"github.com/reel/reel/cmd/reel/internal/spell"
 	"github.com/reel/reel/wire"
 )
 
@@ -82,7 +82,8 @@ func checkSyntax(line []byte) error {
 	return err
 }
 
-// fields is members for an object whose names may not repeat. Null has none.
+// fields is like members, but refuses an object that repeats a name. It treats
+// null as an empty object.
 func fields(object value, f func(name string, v value) error) error {
 	if object.isNull() {
 		return nil
@@ -121,7 +122,8 @@ func parseString(name string, v value) (string, error) {
 // parseHeaders reads a list of keys and values, or an object.
 func parseHeaders(v value) (headers []wire.Header, err error) {
 	add := func(h wire.Header, err error) error {
-		// Each takes two bytes or more when stored, but far more here.
+		// The count is limited while parsing, because a header that takes two bytes when
+		// stored takes far more in memory.
 		if len(headers) == wire.MaxHeaderBytes/2 {
 			return fmt.Errorf("%w: they are over the limit of %d bytes", wire.ErrTooLarge, wire.MaxHeaderBytes)
 		}
@@ -193,7 +195,7 @@ func parseTime(s string) (time.Time, error) {
 	if t, err := time.Parse(time.RFC3339, s); err == nil || s == "" {
 		return t, nil
 	}
-	t, err := spell.Time(s[:min(len(s), 200)], time.Now())
+	t, err := human.ParseTime(s[:min(len(s), 200)], time.Now())
 	if err != nil {
 		err = fmt.Errorf("%.60q: %w", s, err)
 	}

@@ -64,7 +64,8 @@ func appendTime(dst []byte, name string, t time.Time) []byte {
 		return dst
 	}
 	dst = append(appendName(dst, name), '"')
-	switch t = t.UTC(); {
+	t = t.UTC()
+	switch {
 	case t.Year() > 9999: // RFC 3339 has four digits for the year
 		dst = fmt.Appendf(dst, "@%d.%09d", t.Unix(), t.Nanosecond())
 	case t.Year() < 0:

@@ -75,7 +75,8 @@ func peek(r io.Reader) (head string, rest io.Reader) {
 	n := 0
 	for n < len(buf) && !bytes.Contains(buf[:n], []byte{'\n'}) {
 		more, err := r.Read(buf[n:])
-		if n += more; err != nil {
+		n += more
+		if err != nil {
 			return string(buf[:n]), failedReader{err}
 		}
 	}

@@ -102,7 +102,8 @@ func (r *Reader) tooLong() error {
 
 func (r *Reader) fill() {
 	if r.buf == nil {
-		if r.src, r.err = r.encoding.decode(r.src); r.err != nil {
+		r.src, r.err = r.encoding.decode(r.src)
+		if r.err != nil {
 			return
 		}
 		r.buf = make([]byte, firstBufferBytes)

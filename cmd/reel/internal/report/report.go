@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reel/reel/cmd/reel/internal/human"
 	"github.com/reel/reel/cmd/reel/internal/screen"
-	"github.com/reel/reel/cmd/reel/internal/spell"
 	"github.com/reel/reel/wire"
 )
 
@@ -137,7 +137,7 @@ func (s *Subscription) detail(now time.Time) string {
 		fmt.Fprintf(&out, "oldest unacked: offset %d, %s%s%s%s\n", m.Offset, m.State,
 			screen.If(m.Consumer != "", fmt.Sprintf(" at consumer %q", m.Consumer)),
 			screen.If(m.Failures > 0, ", after "+screen.Count(m.Failures, "failed attempt")),
-			screen.If(!m.Time.IsZero(), ", appended "+spell.FormatDuration(max(0, now.Sub(m.Time)).Truncate(time.Second))+" ago"))
+			screen.If(!m.Time.IsZero(), ", appended "+human.FormatDuration(max(0, now.Sub(m.Time)).Truncate(time.Second))+" ago"))
 	}
 	if t := s.Totals; t != (wire.Totals{}) {
 		some := func(n uint64, what string) string { return screen.If(n > 0, ", "+screen.Number(n)+" "+what) }

@@ -35,7 +35,7 @@ import (
 )
 
 const (
-	patience       = time.Minute
+	waitTimeout    = time.Minute
 	defaultAddress = "127.0.0.1:7650"
 )
 
@@ -126,7 +126,8 @@ func (sh *shell) run(s step) error {
 // redirect replaces the page's addresses in command.
 func (sh *shell) redirect(command string, s step) (_ string, err error) {
 	for _, m := range listening.FindAllStringSubmatch(s.output, -1) {
-		if sh.bound[m[1]] = "127.0.0.1:0"; m[1] == defaultAddress && !strings.Contains(command, "--listen") {
+		sh.bound[m[1]] = "127.0.0.1:0"
+		if m[1] == defaultAddress && !strings.Contains(command, "--listen") {
 			command = strings.Replace(command, "reel serve", "reel serve --listen "+m[1], 1)
 		}
 	}
@@ -147,7 +148,7 @@ func (sh *shell) start(command string) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*waitTimeout)
 	p := &process{exec.CommandContext(ctx, "sh", "-c", sh.prelude+command), log.Name()}
 	p.Dir, p.Stdout, p.Stderr, p.Env = sh.dir, log, log, append(os.Environ(), "TZ=UTC")
 	sh.t.Cleanup(func() {
@@ -206,9 +207,9 @@ func (sh *shell) kill(job string) error {
 	return nil
 }
 
-// retry runs f once, or if again is true until it succeeds or patience runs out.
+// retry runs f once, or if again is true until it succeeds or waitTimeout runs out.
 func retry(again bool, f func() error) error {
-	for end := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(waitTimeout); ; time.Sleep(20 * time.Millisecond) {
 		if err := f(); err == nil || !again || time.Now().After(end) {
 			return err
 		}

@@ -1,4 +1,4 @@
-package spell
+package human
 
 import (
 	"strings"
@@ -47,8 +47,8 @@ func TestPositionsTakeTheUsualSpellings(t *testing.T) {
 		"2024-11-03T07:30:00Z":    {"2024-11-03 01:30 CST"},
 	} {
 		for _, s := range spellings {
-			if got, err := Position(s, chicago(t)); err != nil || got.String() != want {
-				t.Errorf("Position(%q) = %v, %v; want %s", s, got, err, want)
+			if got, err := ParsePosition(s, chicago(t)); err != nil || got.String() != want {
+				t.Errorf("ParsePosition(%q) = %v, %v; want %s", s, got, err, want)
 			}
 		}
 	}
@@ -84,8 +84,8 @@ func TestUnclearPositionsAreRefusedWithTheFix(t *testing.T) {
 		"2024-01":                        "want earliest",
 		"2024-01-31 10:00 11:00":         "want earliest",
 	} {
-		if got, err := Position(s, chicago(t)); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("Position(%q) = %v, %v; want an error with %q", s, got, err, want)
+		if got, err := ParsePosition(s, chicago(t)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("ParsePosition(%q) = %v, %v; want an error with %q", s, got, err, want)
 		}
 	}
 }
@@ -95,13 +95,13 @@ func TestDurations(t *testing.T) {
 		"0": 0, "250ms": 250 * time.Millisecond, "1.5h": 90 * time.Minute, "1h 30m": 90 * time.Minute, "100µs": 100 * time.Microsecond,
 		"1 hour and 30 minutes": 90 * time.Minute, "7d": 7 * day, "2 Weeks": 14 * day, "P1DT2H": 26 * time.Hour, "1H": time.Hour,
 	} {
-		if got, err := Duration(s); err != nil || got != want {
-			t.Errorf("Duration(%q) = %v, %v; want %v", s, got, err, want)
+		if got, err := ParseDuration(s); err != nil || got != want {
+			t.Errorf("ParseDuration(%q) = %v, %v; want %v", s, got, err, want)
 		}
 	}
 	for _, s := range []string{"", "5", "-5s", "1,5h", "1y", "P1M", "P", "h", "5x", "1h30", "200000d"} {
-		if got, err := Duration(s); err == nil {
-			t.Errorf("Duration(%q) = %v; want an error", s, got)
+		if got, err := ParseDuration(s); err == nil {
+			t.Errorf("ParseDuration(%q) = %v; want an error", s, got)
 		}
 	}
 }
@@ -110,13 +110,13 @@ func TestSizes(t *testing.T) {
 	for s, want := range map[string]int64{
 		"0": 0, "4096": 4096, "1,048,576": 1 << 20, "64MiB": 64 << 20, "64mi": 64 << 20, "1.5 GB": 15e8, "10k": 1e4, "100B": 100,
 	} {
-		if got, err := Size(s); err != nil || got != want {
-			t.Errorf("Size(%q) = %v, %v; want %v", s, got, err, want)
+		if got, err := ParseSize(s); err != nil || got != want {
+			t.Errorf("ParseSize(%q) = %v, %v; want %v", s, got, err, want)
 		}
 	}
 	for _, s := range []string{"", "1,5GB", "1,500GB", "1.000", "-1", "MB", "1 parsec", "9EiB"} {
-		if got, err := Size(s); err == nil {
-			t.Errorf("Size(%q) = %v; want an error", s, got)
+		if got, err := ParseSize(s); err == nil {
+			t.Errorf("ParseSize(%q) = %v; want an error", s, got)
 		}
 	}
 }
@@ -124,16 +124,16 @@ func TestSizes(t *testing.T) {
 func TestWhatIsPrintedReadsBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		d := time.Duration(rapid.Int64Min(0).Draw(t, "duration"))
-		if got, err := Duration(FormatDuration(d)); err != nil || got != d {
-			t.Errorf("Duration(%q) = %d, %v; want %d", FormatDuration(d), got, err, d)
+		if got, err := ParseDuration(FormatDuration(d)); err != nil || got != d {
+			t.Errorf("ParseDuration(%q) = %d, %v; want %d", FormatDuration(d), got, err, d)
 		}
 		n := rapid.Int64Range(0, 1<<12).Draw(t, "size") << rapid.IntRange(0, 40).Draw(t, "shift")
-		if got, err := Size(FormatSize(n)); err != nil || got != n {
-			t.Errorf("Size(%q) = %d, %v; want %d", FormatSize(n), got, err, n)
+		if got, err := ParseSize(FormatSize(n)); err != nil || got != n {
+			t.Errorf("ParseSize(%q) = %d, %v; want %d", FormatSize(n), got, err, n)
 		}
 		r := wire.Range{First: wire.Offset(n), End: wire.Offset(n) + 1 + wire.Offset(d%3)}
-		if got, err := Range(r.String()); err != nil || got != r {
-			t.Errorf("Range(%q) = %v, %v", r, got, err)
+		if got, err := ParseRange(r.String()); err != nil || got != r {
+			t.Errorf("ParseRange(%q) = %v, %v", r, got, err)
 		}
 	})
 }
@@ -144,11 +144,11 @@ func FuzzPosition(f *testing.F) {
 	}
 	now := chicago(f)
 	f.Fuzz(func(t *testing.T, s string) {
-		p, err := Position(s, now)
+		p, err := ParsePosition(s, now)
 		if err != nil {
 			return
 		}
-		if again, err := Position(p.String(), now); err != nil || again.String() != p.String() {
+		if again, err := ParsePosition(p.String(), now); err != nil || again.String() != p.String() {
 			t.Errorf("%q is printed as %v, which reads as %v, %v", s, p, again, err)
 		}
 	})

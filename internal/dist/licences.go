@@ -12,21 +12,22 @@ import (
 	"strings"
 )
 
-// credit is a module that is linked into the command.
-type credit struct {
+// dependency is a module that is linked into the command.
+type dependency struct {
 	module string
-	// papers are its licences and notices, by their paths within it. They are those
-	// of each linked package, and of the directories above.
-	papers map[string][]byte
+	// legalFiles are the module's licences and notices, by their paths within it.
+	// They come from the directory of each linked package, and from those above
+	// it.
+	legalFiles map[string][]byte
 }
 
 var (
 	licenceFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying)(\.txt|\.md)?$`)
-	otherPaper  = regexp.MustCompile(`(?i)^(notice|patents)(\.txt|\.md)?$`)
+	noticeFile  = regexp.MustCompile(`(?i)^(notice|patents)(\.txt|\.md)?$`)
 )
 
 // linked returns what is linked on any of the platforms, the Go runtime first.
-func linked(platforms []string) ([]credit, error) {
+func linked(platforms []string) ([]dependency, error) {
 	root, err := goFor(platforms[0], "env", "GOROOT")
 	if err != nil {
 		return nil, err
@@ -34,7 +35,7 @@ func linked(platforms []string) ([]credit, error) {
 	root = strings.TrimSpace(root)
 	const runtime = "Go, and its standard library"
 	modules := map[string]map[string][]byte{runtime: {}}
-	err = gather(modules[runtime], root, root)
+	err = collectLegalFiles(modules[runtime], root, root)
 	for _, platform := range platforms {
 		packages, listErr := goFor(platform, "list", "-deps", "-f", "{{if and .Module (not .Module.Main)}}{{.Module.Path}}\t{{.Module.Dir}}\t{{.Dir}}{{end}}", command)
 		err = errors.Join(err, listErr)
@@ -43,36 +44,36 @@ func linked(platforms []string) ([]credit, error) {
 			if modules[f[0]] == nil {
 				modules[f[0]] = make(map[string][]byte)
 			}
-			err = errors.Join(err, gather(modules[f[0]], f[1], f[2]))
+			err = errors.Join(err, collectLegalFiles(modules[f[0]], f[1], f[2]))
 		}
 	}
-	var credits []credit
+	var dependencies []dependency
 	for _, module := range slices.Sorted(maps.Keys(modules)) {
-		credits = append(credits, credit{module, modules[module]})
+		dependencies = append(dependencies, dependency{module, modules[module]})
 	}
-	return credits, err
+	return dependencies, err
 }
 
-// gather adds the papers of dir, and of those above it up to root.
-func gather(papers map[string][]byte, root, dir string) error {
+// collectLegalFiles adds the legalFiles of dir, and of those above it up to root.
+func collectLegalFiles(legalFiles map[string][]byte, root, dir string) error {
 	entries, err := os.ReadDir(dir)
 	for _, e := range entries {
-		if err == nil && !e.IsDir() && (licenceFile.MatchString(e.Name()) || otherPaper.MatchString(e.Name())) {
+		if err == nil && !e.IsDir() && (licenceFile.MatchString(e.Name()) || noticeFile.MatchString(e.Name())) {
 			path := filepath.Join(dir, e.Name())
-			papers[filepath.ToSlash(strings.TrimPrefix(path, root))], err = os.ReadFile(path)
+			legalFiles[filepath.ToSlash(strings.TrimPrefix(path, root))], err = os.ReadFile(path)
 		}
 	}
 	if err != nil || len(dir) <= len(root) {
 		return err
 	}
-	return gather(papers, root, filepath.Dir(dir))
+	return collectLegalFiles(legalFiles, root, filepath.Dir(dir))
 }
 
-// licences names those of the credit. It fails on a text that it does not know,
-// which someone must then read.
-func (c credit) licences() ([]string, error) {
+// licences returns the names of the dependency's licences. It fails on a text that
+// it does not recognise, so that someone reads that text.
+func (c dependency) licences() ([]string, error) {
 	var names []string
-	for path, data := range c.papers {
+	for path, data := range c.legalFiles {
 		if !licenceFile.MatchString(filepath.Base(path)) {
 			continue
 		}
@@ -113,9 +114,9 @@ in THIRD_PARTY, which comes in every archive of the command.
 `
 
 // notice returns what NOTICE should say.
-func notice(credits []credit) ([]byte, error) {
+func notice(dependencies []dependency) ([]byte, error) {
 	text := []byte(noticeHead)
-	for _, c := range credits {
+	for _, c := range dependencies {
 		names, err := c.licences()
 		if err != nil {
 			return nil, err
@@ -125,13 +126,13 @@ func notice(credits []credit) ([]byte, error) {
 	return text, nil
 }
 
-// paperwork returns the files that go with the program.
-func paperwork(root string, platforms []string) ([]file, error) {
-	credits, err := linked(platforms)
+// accompanyingFiles returns the files that go with the program.
+func accompanyingFiles(root string, platforms []string) ([]file, error) {
+	dependencies, err := linked(platforms)
 	var texts bytes.Buffer
-	for _, c := range credits {
-		for _, path := range slices.Sorted(maps.Keys(c.papers)) {
-			fmt.Fprintf(&texts, "======== %s: %s\n\n%s\n", c.module, path[1:], c.papers[path])
+	for _, c := range dependencies {
+		for _, path := range slices.Sorted(maps.Keys(c.legalFiles)) {
+			fmt.Fprintf(&texts, "======== %s: %s\n\n%s\n", c.module, path[1:], c.legalFiles[path])
 		}
 	}
 	files := []file{{"THIRD_PARTY", 0o644, texts.Bytes()}}

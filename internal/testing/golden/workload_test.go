@@ -19,9 +19,9 @@ import (
 
 // writeClosed leaves a directory that was closed, damaged and then repaired.
 func writeClosed(t *testing.T, root string) {
-	visit(t, root, []string{alone}, (*site).tell)
+	withDeployment(t, root, []string{standaloneDir}, (*deployment).useEveryFeature)
 	// A second start moves the saved state from Pebble's log into its tables.
-	visit(t, root, []string{alone}, func(s *site) {
+	withDeployment(t, root, []string{standaloneDir}, func(s *deployment) {
 		OK(t, s.engines[0].SetProperty(s.ctx, "app/owner", []byte("golden\x00")))
 		topic := s.topic("repaired", client.TopicOptions{})
 		s.subscribe(topic, "over the gap", client.SubscriptionOptions{})
@@ -30,15 +30,15 @@ func writeClosed(t *testing.T, root string) {
 		}
 	})
 	overwrite(t, root, "to be damaged", 0, "X")
-	Must(engine.Repair(t.Context(), filepath.Join(root, alone)))(t)
+	Must(engine.Repair(t.Context(), filepath.Join(root, standaloneDir)))(t)
 }
 
 // writeKilled leaves what kill -9 would: a copy of a running broker's files. Its last
 // appends are known only to the log, the very last is torn, and a consumer holds messages.
 func writeKilled(t *testing.T, root string) {
 	running := t.TempDir()
-	visit(t, running, []string{alone}, func(s *site) {
-		s.tell()
+	withDeployment(t, running, []string{standaloneDir}, func(s *deployment) {
+		s.useEveryFeature()
 		topic := s.topic("interrupted", client.TopicOptions{})
 		Must(topic.Append(s.ctx, Numbered(0, 5)...))(t)
 		c := s.attach(s.subscribe(topic, "holding", client.SubscriptionOptions{MaxAttempts: 5}), "")
@@ -53,18 +53,18 @@ func writeKilled(t *testing.T, root string) {
 
 // writeCluster leaves three members, which took over a directory that stood alone.
 func writeCluster(t *testing.T, root string) {
-	visit(t, root, []string{alone}, func(s *site) {
+	withDeployment(t, root, []string{standaloneDir}, func(s *deployment) {
 		topic := s.topic("adopted", client.TopicOptions{})
 		Must(topic.Append(s.ctx, Numbered(0, 3)...))(t)
-		s.ackBut(s.subscribe(topic, "s", client.SubscriptionOptions{}), 3, 2)
+		s.ackExcept(s.subscribe(topic, "s", client.SubscriptionOptions{}), 3, 2)
 	})
-	OK(t, os.Rename(filepath.Join(root, alone), filepath.Join(root, "a")))
-	visit(t, root, []string{"a", "b", "c"}, (*site).tell)
+	OK(t, os.Rename(filepath.Join(root, standaloneDir), filepath.Join(root, "a")))
+	withDeployment(t, root, []string{"a", "b", "c"}, (*deployment).useEveryFeature)
 }
 
 // overwrite puts bytes into the segment that holds marker, at a distance from it.
 func overwrite(t *testing.T, root, marker string, distance int, with string) {
-	for _, path := range Must(filepath.Glob(filepath.Join(root, alone, "topics", "*", "*.log")))(t) {
+	for _, path := range Must(filepath.Glob(filepath.Join(root, standaloneDir, "topics", "*", "*.log")))(t) {
 		data := Must(os.ReadFile(path))(t)
 		if at := bytes.Index(data, []byte(marker)); at >= 0 {
 			at += distance
@@ -75,17 +75,17 @@ func overwrite(t *testing.T, root, marker string, distance int, with string) {
 	t.Fatalf("no segment holds %q", marker)
 }
 
-// tell uses every feature that stores something.
-func (s *site) tell() {
-	for _, chapter := range []func(){s.records, s.cursors, s.retries, s.lanes, s.retention, s.decaton, s.partitions, s.deletions} {
-		chapter()
+// useEveryFeature uses every feature that stores something.
+func (s *deployment) useEveryFeature() {
+	for _, step := range []func(){s.records, s.cursors, s.retries, s.lanes, s.retention, s.decaton, s.partitions, s.deletions} {
+		step()
 	}
 	s.http(http.MethodPost, schemaPath, `{"type":"JSON","schema":"{\"type\":\"record\"}","properties":{"by":"golden"}}`)
 }
 
 const producer = "importer"
 
-func (s *site) records() {
+func (s *deployment) records() {
 	topic := s.topic("records/größe", client.TopicOptions{MaxAge: 365 * 24 * time.Hour})
 	s.subscribe(topic, "unread", client.SubscriptionOptions{})
 	Must(topic.Append(s.ctx, client.Record{}, text("bare"), client.Record{
@@ -98,20 +98,20 @@ func (s *site) records() {
 	}
 }
 
-func (s *site) cursors() {
+func (s *deployment) cursors() {
 	topic := s.topic("segments", client.TopicOptions{SegmentBytes: 80 << 10})
 	s.fill(topic, 4500)
-	s.ackBut(s.subscribe(topic, "holes", client.SubscriptionOptions{Mode: client.Shared}), 4400, 700)
+	s.ackExcept(s.subscribe(topic, "holes", client.SubscriptionOptions{Mode: client.Shared}), 4400, 700)
 	sought := s.subscribe(topic, "sought", client.SubscriptionOptions{Mode: client.Failover})
 	Must(sought.Seek(s.ctx, client.AtOffset(4480)))(s)
-	s.ackBut(sought, 10, 3)
+	s.ackExcept(sought, 10, 3)
 	Must(sought.Seek(s.ctx, client.Latest()))(s)
 	Must(sought.SeekWith(s.ctx, client.SeekOptions{Undo: true}))(s)
 	Must(sought.Seek(s.ctx, client.AtOffset(4495)))(s)
 	OK(s, s.subscribe(topic, "paused", client.SubscriptionOptions{Mode: client.KeyShared, StrictOrder: true, Start: client.AtOffset(4498)}).Pause(s.ctx))
 }
 
-func (s *site) retries() {
+func (s *deployment) retries() {
 	topic := s.topic("retries", client.TopicOptions{})
 	s.subscribe(topic, "bystander", client.SubscriptionOptions{})
 	sub := s.subscribe(topic, "workers", client.SubscriptionOptions{
@@ -136,7 +136,7 @@ func (s *site) retries() {
 	OK(s, c.Close())
 }
 
-func (s *site) lanes() {
+func (s *deployment) lanes() {
 	topic := s.topic("lanes", client.TopicOptions{LanePolicy: client.Hold})
 	sub := s.subscribe(topic, "rollout", client.SubscriptionOptions{Mode: client.Shared, LanePolicy: client.Fallback, LaneGrace: 48 * time.Hour})
 	names := []string{"", "held", "falling back", "in grace", "promoted", "to base", "to dead letters", "discarded", "set again", "undeclared"}
@@ -159,7 +159,7 @@ func (s *site) lanes() {
 	Must(sub.Describe(s.ctx))(s) // it reads the backlog, which disposes of the retired lanes' share
 }
 
-func (s *site) retention() {
+func (s *deployment) retention() {
 	small := client.TopicOptions{SegmentBytes: 4 << 10, MaxBytes: 16 << 10}
 	trimmed := s.topic("trimmed", small)
 	s.fill(trimmed, 1000)
@@ -170,7 +170,7 @@ func (s *site) retention() {
 	s.fill(evicted, 1000)
 }
 
-func (s *site) decaton() {
+func (s *deployment) decaton() {
 	const metadata = "0880d095ffbc3112036170701a03692d312002"
 	unhex := func(text string) []byte { return Must(hex.DecodeString(text))(s) }
 	Must(s.topic("decaton", client.TopicOptions{Format: client.Decaton}).Append(s.ctx,
@@ -179,7 +179,7 @@ func (s *site) decaton() {
 		client.Record{Value: []byte("native"), Meta: client.Metadata{App: "app"}}))(s)
 }
 
-func (s *site) partitions() {
+func (s *deployment) partitions() {
 	topic := Must(s.client.TopicWith(s.ctx, "partitioned", client.TopicOptions{}, client.Layout{Partitions: 2}))(s)
 	s.subscribe(topic, "keys", client.SubscriptionOptions{Mode: client.KeyShared})
 	Must(topic.Grow(s.ctx, 1))(s)
@@ -188,7 +188,7 @@ func (s *site) partitions() {
 	}
 }
 
-func (s *site) deletions() {
+func (s *deployment) deletions() {
 	Must(s.topic("made anew", client.TopicOptions{}).Append(s.ctx, text("gone")))(s)
 	OK(s, s.client.DeleteTopic(s.ctx, "made anew"))
 	topic := s.topic("made anew", client.TopicOptions{})
@@ -196,28 +196,28 @@ func (s *site) deletions() {
 	OK(s, topic.DeleteSubscription(s.ctx, "deleted"))
 }
 
-func (s *site) topic(name string, o client.TopicOptions) *client.Topic {
+func (s *deployment) topic(name string, o client.TopicOptions) *client.Topic {
 	return Must(s.client.Topic(s.ctx, name, o))(s)
 }
 
-func (s *site) subscribe(topic *client.Topic, name string, o client.SubscriptionOptions) *client.Subscription {
+func (s *deployment) subscribe(topic *client.Topic, name string, o client.SubscriptionOptions) *client.Subscription {
 	return Must(topic.Subscribe(s.ctx, name, o))(s)
 }
 
-func (s *site) attach(sub *client.Subscription, lane string) *client.Consumer {
+func (s *deployment) attach(sub *client.Subscription, lane string) *client.Consumer {
 	return Must(sub.Attach(s.ctx, client.ConsumerOptions{Lane: lane}))(s)
 }
 
 // fill appends n messages, in batches that differ in their times.
-func (s *site) fill(topic *client.Topic, n int) {
+func (s *deployment) fill(topic *client.Topic, n int) {
 	for first := 0; first < n; first += 100 {
 		Must(topic.Append(s.ctx, filler(first, 100, 40)...))(s)
 		time.Sleep(time.Millisecond)
 	}
 }
 
-// ackBut receives n messages, and acks all but those whose offsets are multiples of hole.
-func (s *site) ackBut(sub *client.Subscription, n int, hole client.Offset) {
+// ackExcept receives n messages, and acks all but those whose offsets are multiples of hole.
+func (s *deployment) ackExcept(sub *client.Subscription, n int, hole client.Offset) {
 	c := s.attach(sub, "")
 	for range n {
 		if m := Take(s, c, 1)[0]; m.Offset%hole != 0 {

@@ -14,8 +14,8 @@ import (
 	. "github.com/reel/reel/internal/testing/brokertest"
 )
 
-// alone names the directory of a broker that is in no cluster.
-const alone = "data"
+// standaloneDir names the directory of a broker that is in no cluster.
+const standaloneDir = "data"
 
 // Everything runs on synctest's clock, which always starts at the same time. So
 // however old an archive is, its delays and its producers are an hour old.
@@ -25,8 +25,8 @@ var (
 	due = began.Add(12 * time.Hour)
 )
 
-// site is a broker or a cluster, on real files, with a client.
-type site struct {
+// deployment is a broker or a cluster, on real files, with a client.
+type deployment struct {
 	*testing.T
 	ctx     context.Context
 	net     *Network
@@ -35,9 +35,9 @@ type site struct {
 	client  *client.Client
 }
 
-// visit starts a node on each named directory of root, runs f, and stops them.
-func visit(t *testing.T, root string, nodes []string, f func(*site)) {
-	s := &site{T: t, ctx: t.Context(), net: NewNetwork()}
+// withDeployment starts a node on each named directory of root, runs f, and stops them.
+func withDeployment(t *testing.T, root string, nodes []string, f func(*deployment)) {
+	s := &deployment{T: t, ctx: t.Context(), net: NewNetwork()}
 	defer s.stop()
 	peers := make(map[string]string)
 	for _, node := range nodes {
@@ -45,7 +45,7 @@ func visit(t *testing.T, root string, nodes []string, f func(*site)) {
 	}
 	for _, node := range nodes {
 		var o broker.Options
-		if node != alone {
+		if node != standaloneDir {
 			o.Cluster = broker.ClusterOptions{Node: node, Peers: peers, Dial: s.net.Dialer(node)}
 		}
 		e := Must(engine.Open(filepath.Join(root, node), engine.Options{}))(t)
@@ -58,14 +58,14 @@ func visit(t *testing.T, root string, nodes []string, f func(*site)) {
 		Eventually(t, b.Health)
 	}
 	s.client = Must(client.Dial(s.ctx, Addr(nodes[0]), client.Options{Dial: s.net.Dialer("client")}))(t)
-	Eventually(t, s.leadersAreHome)
+	Eventually(t, s.leadersArePreferred)
 	f(s)
 	time.Sleep(time.Second) // for followers to catch up
 }
 
-// leadersAreHome returns nil once no lead is about to change hands, which would
+// leadersArePreferred returns nil once no lead is about to change hands, which would
 // lose the acks that were on their way.
-func (s *site) leadersAreHome() error {
+func (s *deployment) leadersArePreferred() error {
 	for _, name := range Must(s.client.Topics(s.ctx))(s) {
 		for i, p := range Must(Must(s.client.LookupTopic(s.ctx, name))(s).Map(s.ctx))(s).Partitions {
 			if len(p.Replicas) > 0 && p.Leader.Name != p.Replicas[0] {
@@ -76,7 +76,7 @@ func (s *site) leadersAreHome() error {
 	return nil
 }
 
-func (s *site) stop() {
+func (s *deployment) stop() {
 	var err error
 	if s.client != nil {
 		err = s.client.Close()
@@ -87,13 +87,14 @@ func (s *site) stop() {
 	for _, e := range s.engines {
 		err = errors.Join(err, e.Close())
 	}
-	if s.net.Close(); err != nil {
+	s.net.Close()
+	if err != nil {
 		s.Error(err)
 	}
 }
 
 const schemaPath = "/admin/v2/schemas/public/default/typed/schema"
 
-func (s *site) http(method, path, body string) string {
+func (s *deployment) http(method, path, body string) string {
 	return s.net.HTTP(s, s.brokers[0], method, path, body)
 }

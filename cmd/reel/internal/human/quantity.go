@@ -1,6 +1,6 @@
-// Package spell reads positions, times, durations and sizes as people write
+// Package human reads positions, times, durations and sizes as people write
 // them. What could mean two things is refused, with a way to say each.
-package spell
+package human
 
 import (
 	"cmp"
@@ -26,10 +26,10 @@ var (
 	errNoDuration = errors.New("want a duration such as 500ms, 15m, 1h30m or 7d")
 )
 
-// Duration reads a length of time such as "1h30m", "7d", "90 seconds" or "PT15M".
+// ParseDuration reads a length of time such as "1h30m", "7d", "90 seconds" or "PT15M".
 // A day is 24 hours.
-func Duration(s string) (time.Duration, error) {
-	s = tidy(s)
+func ParseDuration(s string) (time.Duration, error) {
+	s = collapseSpace(s)
 	if m := isoDuration.FindStringSubmatch(s); m != nil {
 		s = strings.ToLower(m[1] + m[2])
 	}
@@ -89,7 +89,7 @@ func durationUnit(name string) (time.Duration, error) {
 	return 0, errNoDuration
 }
 
-// FormatDuration spells d exactly and briefly, in a way that [Duration] reads.
+// FormatDuration writes d exactly and briefly, in a way that [ParseDuration] reads.
 func FormatDuration(d time.Duration) string {
 	var s string
 	for _, unit := range []struct {
@@ -107,10 +107,10 @@ func FormatDuration(d time.Duration) string {
 	return cmp.Or(s, "0s")
 }
 
-// Size reads a number of bytes such as "4096", "64MiB" or "1.5 GB". K, M, G and
+// ParseSize reads a number of bytes such as "4096", "64MiB" or "1.5 GB". K, M, G and
 // T are powers of 1,000, and Ki, Mi, Gi and Ti of 1,024.
-func Size(s string) (int64, error) {
-	s = tidy(s)
+func ParseSize(s string) (int64, error) {
+	s = collapseSpace(s)
 	number := strings.TrimRightFunc(s, func(r rune) bool { return r < '0' || r > '9' })
 	if strings.Contains(number, ",") && (number != s || !grouped.MatchString(number)) {
 		return 0, errors.New("the comma could mark thousands or a fraction: write 1500MB or 1.5GB")
@@ -122,7 +122,7 @@ func Size(s string) (int64, error) {
 	return int64(n), nil
 }
 
-// FormatSize spells n exactly and briefly, in a way that [Size] reads.
+// FormatSize writes n exactly and briefly, in a way that [ParseSize] reads.
 func FormatSize(n int64) string {
 	for _, unit := range []struct {
 		bytes int64
@@ -138,9 +138,10 @@ func FormatSize(n int64) string {
 	return strconv.FormatInt(n, 10) + "B"
 }
 
-// Count reads a whole number in decimal, such as "1000", "1,000" or "1_000".
-func Count(s string) (uint64, error) {
-	if s = tidy(s); !grouped.MatchString(s) {
+// ParseCount reads a whole number in decimal, such as "1000", "1,000" or "1_000".
+func ParseCount(s string) (uint64, error) {
+	s = collapseSpace(s)
+	if !grouped.MatchString(s) {
 		return 0, errors.New("want a whole number, 0 or more")
 	}
 	n, err := strconv.ParseUint(strings.NewReplacer(",", "", "_", "").Replace(s), 10, 64)
@@ -150,6 +151,6 @@ func Count(s string) (uint64, error) {
 	return n, nil
 }
 
-// tidy turns each run of white space into one plain space. Pasted times often
+// collapseSpace turns each run of white space into one plain space. Pasted times often
 // hold no-break spaces.
-func tidy(s string) string { return strings.Join(strings.Fields(s), " ") }
+func collapseSpace(s string) string { return strings.Join(strings.Fields(s), " ") }

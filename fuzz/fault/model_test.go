@@ -12,11 +12,12 @@ import (
 	"github.com/reel/reel/internal/vfs/memfs"
 )
 
-// ledger is what has been asked of the engine, and how much of that it has promised.
-type ledger struct {
-	exists  map[string]bool // a topic that is not here may or may not
-	appends []batch         // but for those that were refused
-	flushed int             // how many of them no later sync can vouch for
+// model records what has been asked of the engine, and how much of it the engine
+// has confirmed.
+type model struct {
+	exists  map[string]bool // a topic with no entry may or may not exist
+	appends []batch         // all except those that were refused
+	flushed int             // how many came before the last Close; a later sync does not cover those
 
 	epoch    engine.Epoch    // the least that the subscription is in; 0 if it may not exist
 	targets  []engine.Offset // of each epoch that may have begun
@@ -40,17 +41,17 @@ type delivery struct {
 
 type settlement struct{ rejected, durable bool }
 
-func newLedger() ledger {
-	return ledger{exists: make(map[string]bool), targets: []engine.Offset{0}, settled: make(map[delivery]settlement)}
+func newModel() model {
+	return model{exists: make(map[string]bool), targets: []engine.Offset{0}, settled: make(map[delivery]settlement)}
 }
 
-func (l *ledger) clone() *ledger {
+func (l *model) clone() *model {
 	c := *l
 	c.exists, c.settled, c.appends = maps.Clone(l.exists), maps.Clone(l.settled), slices.Clone(l.appends)
 	return &c
 }
 
-func (l *ledger) synced() {
+func (l *model) synced() {
 	for i := l.flushed; i < len(l.appends); i++ {
 		l.appends[i].durable = l.appends[i].written
 	}
@@ -60,14 +61,14 @@ func (l *ledger) synced() {
 }
 
 // reopened follows a Close. If that failed, what it did not sync may be gone.
-func (l *ledger) reopened() { l.flushed, l.unsynced = len(l.appends), nil }
+func (l *model) reopened() { l.flushed, l.unsynced = len(l.appends), nil }
 
-// check opens a copy of disk, and compares it and its backup with the ledger.
+// check opens a copy of disk, and compares it and its backup with the model.
 func (w *workload) check(when string, disk *memfs.FS, powerCut bool) {
 	disk = disk.Kill()
 	// After a failed sync the log trusts nothing past the last good one.
 	lossy := powerCut || w.cause != nil
-	if err := w.checkDir(disk, dataDir, &w.ledger, lossy); err != nil {
+	if err := w.checkDir(disk, dataDir, &w.model, lossy); err != nil {
 		w.t.Fatalf("%s: %v", when, err)
 	}
 	if w.backedUp != nil {
@@ -77,7 +78,7 @@ func (w *workload) check(when string, disk *memfs.FS, powerCut bool) {
 	}
 }
 
-func (w *workload) checkDir(disk *memfs.FS, dir string, l *ledger, lossy bool) (err error) {
+func (w *workload) checkDir(disk *memfs.FS, dir string, l *model, lossy bool) (err error) {
 	e, err := engine.Open(dir, w.options(disk))
 	if err != nil {
 		return err
@@ -90,7 +91,8 @@ func (w *workload) checkDir(disk *memfs.FS, dir string, l *ledger, lossy bool) (
 	}
 	logs := make(map[string]contents)
 	for _, name := range e.Topics() {
-		if logs[name], err = readTopic(w.ctx, e, name); err == nil {
+		logs[name], err = readTopic(w.ctx, e, name)
+		if err == nil {
 			err = l.checkTopic(logs[name], lossy)
 		}
 		if err != nil {
@@ -118,7 +120,8 @@ type contents struct {
 }
 
 func readTopic(ctx context.Context, e *engine.Engine, name string) (c contents, err error) {
-	if c.topic, err = e.LookupTopic(ctx, name); err != nil {
+	c.topic, err = e.LookupTopic(ctx, name)
+	if err != nil {
 		return c, err
 	}
 	c.first = c.topic.Offsets().First
@@ -137,7 +140,7 @@ func (c contents) has(b batch) bool {
 		(!b.written || c.first+engine.Offset(i) == b.first)
 }
 
-func (l *ledger) checkTopic(c contents, lossy bool) error {
+func (l *model) checkTopic(c contents, lossy bool) error {
 	name, appended := c.topic.Name(), make(map[string]bool)
 	sequence, _ := c.topic.LastSequence("p")
 	for _, b := range l.appends {
@@ -164,7 +167,7 @@ func (l *ledger) checkTopic(c contents, lossy bool) error {
 	return nil
 }
 
-func (l *ledger) checkSubscription(ctx context.Context, c, dead contents) error {
+func (l *model) checkSubscription(ctx context.Context, c, dead contents) error {
 	sub, err := c.topic.LookupSubscription(ctx, "work")
 	if errors.Is(err, engine.ErrNotFound) && l.epoch == 0 {
 		return nil
@@ -201,7 +204,8 @@ func receiveAll(ctx context.Context, sub *engine.Subscription) (map[engine.Offse
 	received := make(map[engine.Offset]bool)
 	for err == nil {
 		var m engine.Message
-		if m, err = consumer.Receive(ctx); err == nil {
+		m, err = consumer.Receive(ctx)
+		if err == nil {
 			received[m.Offset] = true
 		}
 	}
@@ -211,8 +215,9 @@ func receiveAll(ctx context.Context, sub *engine.Subscription) (map[engine.Offse
 	return received, err
 }
 
-// adopt opens disk, and takes all the batches that it finds there for promised.
-func (w *workload) adopt(disk *memfs.FS) {
+// expectRecovered opens disk, and marks every batch that it finds there as
+// durable, since what a recovery has shown once must not be lost later.
+func (w *workload) expectRecovered(disk *memfs.FS) {
 	e, err := engine.Open(dataDir, w.options(disk))
 	w.must(err)
 	for _, name := range e.Topics() {
@@ -227,8 +232,8 @@ func (w *workload) adopt(disk *memfs.FS) {
 	w.must(e.Close())
 }
 
-// checkReach checks that a run with no fault does all that the workload is for.
-func (w *workload) checkReach() {
+// checkCoverage checks that a run with no fault does all that the workload is for.
+func (w *workload) checkCoverage() {
 	e, err := engine.Open(dataDir, w.options(w.disk.Kill()))
 	w.must(err)
 	for _, name := range []string{orders, ring, deadLetters} {

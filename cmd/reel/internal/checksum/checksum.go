@@ -1,6 +1,6 @@
-// Package tally checks that what was received is what was sent, cheaply enough
+// Package checksum checks that what was received is what was sent, cheaply enough
 // to run inside a measurement.
-package tally
+package checksum
 
 import (
 	"sync/atomic"
@@ -8,8 +8,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// Sum stands for some values, whatever their order. One that is lost, doubled or
-// changed gives another Sum.
+// Sum is a checksum of a set of values that does not depend on their order.
+// Losing, repeating or changing a value changes it.
 type Sum struct{ Count, Hash uint64 }
 
 // Add adds a value.

@@ -1,4 +1,4 @@
-package spell
+package human
 
 import (
 	"cmp"
@@ -19,17 +19,18 @@ var (
 	clock = regexp.MustCompile(`(?i)(?:^| at |[ T_:])(\d{1,2})` +
 		`(?::(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?(?: ?([ap])\.?m\b\.?)?| ?([ap])\.?m\b\.?)(Z|[+-][\d:]+)?(?:[ ,\[]|$)`)
 	ordinal = regexp.MustCompile(`^(\d{1,2})(?:st|nd|rd|th)$`)
-	// Go adds the first to the times that it prints, and JavaScript the second.
+	// These are suffixes to ignore. Go adds the first to the times that it prints, and
+	// JavaScript the second.
 	remark = regexp.MustCompile(` m=[+-][\d.]+$| \([^()]* [^()]*\)$`)
 
 	errNoTime = errors.New(`want a time such as 2024-01-31, "2024-01-31 15:04" or 2024-01-31T15:04:05Z`)
 )
 
-// Time reads a date, a time of day or both, in the spellings of ISO 8601, mail,
+// ParseTime reads a date, a time of day or both, in the spellings of ISO 8601, mail,
 // web servers, date(1) and everyday English; "now"; or Unix seconds after an
 // "@". Unless s names a zone, it is in the zone of now.
-func Time(s string, now time.Time) (time.Time, error) {
-	s = remark.ReplaceAllString(tidy(s), "")
+func ParseTime(s string, now time.Time) (time.Time, error) {
+	s = remark.ReplaceAllString(collapseSpace(s), "")
 	if strings.EqualFold(s, "now") {
 		return now, nil
 	}
@@ -42,7 +43,8 @@ func Time(s string, now time.Time) (time.Time, error) {
 	m := clock.FindStringSubmatch(s)
 	if m != nil {
 		var err error
-		if sinceMidnight, err = timeOfDay(m[1], m[2], m[3], m[4], m[5]+m[6]); err != nil {
+		sinceMidnight, err = timeOfDay(m[1], m[2], m[3], m[4], m[5]+m[6])
+		if err != nil {
 			return time.Time{}, err
 		}
 		s = strings.Replace(s, m[0], " "+m[7]+" ", 1)
@@ -87,7 +89,8 @@ func timeOfDay(hour, minute, second, fraction, half string) (time.Duration, erro
 		return 0, errors.New("there is no such time of day")
 	}
 	if half != "" {
-		if h %= 12; strings.EqualFold(half, "p") {
+		h %= 12
+		if strings.EqualFold(half, "p") {
 			h += 12
 		}
 	}

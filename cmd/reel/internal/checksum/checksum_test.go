@@ -1,4 +1,4 @@
-package tally
+package checksum
 
 import "testing"
 

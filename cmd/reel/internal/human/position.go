@@ -1,4 +1,4 @@
-package spell
+package human
 
 import (
 	"errors"
@@ -8,43 +8,43 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// Position reads "earliest", "latest", an offset, an age such as "15m" or
-// "2 days ago", or whatever [Time] does.
-func Position(s string, now time.Time) (wire.Position, error) {
-	s = tidy(s)
+// ParsePosition reads "earliest", "latest", an offset, an age such as "15m" or
+// "2 days ago", or whatever [ParseTime] does.
+func ParsePosition(s string, now time.Time) (wire.Position, error) {
+	s = collapseSpace(s)
 	switch {
 	case strings.EqualFold(s, "earliest"):
 		return wire.Earliest(), nil
 	case strings.EqualFold(s, "latest"):
 		return wire.Latest(), nil
 	case grouped.MatchString(s):
-		n, err := Count(s)
+		n, err := ParseCount(s)
 		return wire.AtOffset(wire.Offset(n)), err
 	case strings.HasPrefix(s, "-") && grouped.MatchString(s[1:]):
 		return wire.Position{}, errors.New("an offset cannot be negative: write latest for the end, or an age such as 15m")
 	}
-	age, err := Duration(strings.TrimPrefix(strings.TrimSuffix(s, " ago"), "-"))
+	age, err := ParseDuration(strings.TrimPrefix(strings.TrimSuffix(s, " ago"), "-"))
 	if err == nil {
 		return wire.AtTime(now.Add(-age)), nil
 	} else if !errors.Is(err, errNoDuration) {
 		return wire.Position{}, err
 	}
-	t, err := Time(s, now)
+	t, err := ParseTime(s, now)
 	if errors.Is(err, errNoTime) {
 		err = errors.New(`want earliest, latest, an offset, an age such as 15m, or a time such as "2024-01-31 15:04"`)
 	}
 	return wire.AtTime(t), err
 }
 
-// Range reads one offset, or the first and the last of several, as in "100-499".
+// ParseRange reads one offset, or the first and the last of several, as in "100-499".
 // That is how errors and reports print a range.
-func Range(s string) (wire.Range, error) {
+func ParseRange(s string) (wire.Range, error) {
 	from, to, several := strings.Cut(s, "-")
 	if !several {
 		to = from
 	}
-	first, err1 := Count(from)
-	last, err2 := Count(to)
+	first, err1 := ParseCount(from)
+	last, err2 := ParseCount(to)
 	if err1 != nil || err2 != nil || last < first || wire.Offset(last) == wire.UnknownOffset {
 		return wire.Range{}, errors.New("want an offset, or the first and the last of several, as in 100-499")
 	}

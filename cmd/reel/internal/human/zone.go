@@ -1,4 +1,4 @@
-package spell
+package human
 
 import (
 	"cmp"
@@ -15,9 +15,9 @@ var (
 	zoneAbbreviation = regexp.MustCompile(`^[A-Z]{2,4}T$`)
 )
 
-// plainZones has the hours east of UTC for abbreviations with one meaning. Those
+// unambiguousZones has the hours east of UTC for abbreviations with one meaning. Those
 // with several, such as BST, CST, IST and PST, are left out on purpose.
-var plainZones = map[string]int{
+var unambiguousZones = map[string]int{
 	"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3,
 	"SAST": 2, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AWST": 8, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
 	"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10,
@@ -33,7 +33,7 @@ type zone struct {
 // read takes in word if it names a zone, and reports whether it does.
 func (z *zone) read(word string) (bool, error) {
 	word = strings.Trim(word, "()[],")
-	_, plain := plainZones[strings.ToUpper(word)]
+	_, plain := unambiguousZones[strings.ToUpper(word)]
 	switch m := zoneOffset.FindStringSubmatch(word); {
 	case m != nil:
 		if number(m[2]) > 14 {
@@ -57,13 +57,14 @@ func (z *zone) read(word string) (bool, error) {
 }
 
 func (z *zone) location(local *time.Location) *time.Location {
-	if hours, ok := plainZones[z.abbreviation]; ok {
+	if hours, ok := unambiguousZones[z.abbreviation]; ok {
 		local = time.FixedZone(z.abbreviation, hours*3600)
 	}
 	return cmp.Or(z.offset, z.named, local)
 }
 
-// instant returns when the zone's clocks show what UTC's do at wall.
+// instant returns the moment at which the zone's clocks show the date and time
+// that wall has in UTC.
 func (z *zone) instant(wall time.Time, local *time.Location) (time.Time, error) {
 	loc := z.location(local)
 	under := func(rulesAt time.Time) (t time.Time, shown bool) {
