@@ -98,8 +98,8 @@ func consumePulsar(ctx context.Context, t *trial) error {
 				err = errors.Join(t.check(i, m.Payload()), consumer.Ack(m))
 			}
 		}
-		consumer.Close()
-		if err != nil { // which sends the last acks
+		consumer.Close() // which sends the last acks
+		if err != nil {
 			return err
 		}
 		return poll(ctx, func() error { return checkBacklog(sub, 0) })

@@ -225,7 +225,7 @@ func TestLosingTheConnectionEmptiesTheQueue(t *testing.T) {
 func TestAfterACrashOneLeasePassesBeforeASeekIsAnswered(t *testing.T) {
 	play(t, 100, broker.Options{}, func(s *scene) {
 		c := s.join(client.Options{}, 0)
-		for _, link := range s.Vanish() {
+		for _, link := range s.KillSilently() {
 			if link != c.peer.Link() {
 				link.Cut()
 			}

@@ -176,7 +176,7 @@ func seekUnderFaults(t *testing.T, seed uint64, seeks int) {
 			switch link := peers[rng.IntN(consumers)].Link(); rng.IntN(30) {
 			case 0:
 				kills++
-				for _, link := range s.Vanish() {
+				for _, link := range s.KillSilently() {
 					if rng.IntN(2) == 0 {
 						link.Cut()
 					} else {

@@ -258,7 +258,7 @@ func TestHistoriesUnderFaultsOnRealProcesses(t *testing.T) {
 				}
 			}
 			w := faulttest.Start(t, seed, c.dial)
-			w.Inflict(faulttest.Target{
+			w.InjectFaults(faulttest.Target{
 				Nodes: c.names, Net: c.net,
 				Kill:  until(syscall.SIGKILL, c.start),
 				Stop:  until(syscall.SIGTERM, c.start),

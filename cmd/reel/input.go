@@ -87,7 +87,7 @@ func (in *input) each(f func(*wire.Record) error, idle func() error) error {
 			}
 		}
 		line, err := in.lines.Next()
-		r = (wire.Record{Value: line})
+		r = wire.Record{Value: line}
 		if err == nil && in.jsonl {
 			r, err = jsonl.Parse(line)
 		}

@@ -54,7 +54,7 @@ func linked(platforms []string) ([]dependency, error) {
 	return dependencies, err
 }
 
-// collectLegalFiles adds the legalFiles of dir, and of those above it up to root.
+// collectLegalFiles adds the licences and notices in dir, and in those above it up to root.
 func collectLegalFiles(legalFiles map[string][]byte, root, dir string) error {
 	entries, err := os.ReadDir(dir)
 	for _, e := range entries {

@@ -33,7 +33,7 @@ func runFaults(t *testing.T, seed uint64) {
 		}
 		return c.Dial(host, o)
 	})
-	w.Inflict(faulttest.Target{
+	w.InjectFaults(faulttest.Target{
 		Nodes: c.Names(), Net: c.Net,
 		Kill: func(name string) func() {
 			c.Nodes[name].Kill(rng)

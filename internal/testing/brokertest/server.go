@@ -75,13 +75,13 @@ func (s *Server) Stop() {
 
 // Kill stops the server as the death of its process would.
 func (s *Server) Kill() {
-	for _, l := range s.Vanish() {
+	for _, l := range s.KillSilently() {
 		l.Cut()
 	}
 }
 
-// Vanish is Kill, but clients are not told: their links are held, for the caller to cut.
-func (s *Server) Vanish() []*Link {
+// KillSilently is Kill, but clients are not told: their links are held, for the caller to cut.
+func (s *Server) KillSilently() []*Link {
 	links := s.stopListening()
 	for _, l := range links {
 		l.sever()

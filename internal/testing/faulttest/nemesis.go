@@ -19,9 +19,9 @@ type Target struct {
 	Kill, Stop, Pause func(node string) (undo func())
 }
 
-// Inflict does a number of faults to the cluster under a workload, one or two at a
+// InjectFaults breaks the cluster under a workload so many times, one or two at a
 // time, and leaves it healed.
-func (w *Workload) Inflict(target Target, rng *rand.Rand, faults int) {
+func (w *Workload) InjectFaults(target Target, rng *rand.Rand, faults int) {
 	n := nemesis{w, target, rng}
 	kinds := map[string]func(string) func(){
 		"kill": target.Kill, "stop": target.Stop, "pause": target.Pause,

@@ -75,7 +75,7 @@ func overwrite(t *testing.T, root, marker string, distance int, with string) {
 	t.Fatalf("no segment holds %q", marker)
 }
 
-// useEveryFeature uses every feature that stores something.
+// useEveryFeature exercises every feature that stores something.
 func (s *deployment) useEveryFeature() {
 	for _, step := range []func(){s.records, s.cursors, s.retries, s.lanes, s.retention, s.decaton, s.partitions, s.deletions} {
 		step()

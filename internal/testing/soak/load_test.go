@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/client"
+	"github.com/reel/reel/internal/testing/brokertest"
 )
 
 // burst is how many messages each stream gains in a tick.
@@ -49,13 +50,13 @@ func (r *run) startLoad() (caughtUp []func() error) {
 
 // topic uses Configure, since the relay may have been the first to open it.
 func (r *run) topic(name string, o client.TopicOptions) *client.Topic {
-	topic := must(r.client.Topic(r.ctx, name, client.TopicOptions{}))(r.t)
+	topic := brokertest.Must(r.client.Topic(r.ctx, name, client.TopicOptions{}))(r.t)
 	r.check(name, topic.Configure(r.ctx, o))
 	return topic
 }
 
 func (r *run) subscribe(topic *client.Topic, name string, o client.SubscriptionOptions) *client.Subscription {
-	return must(topic.Subscribe(r.ctx, name, o))(r.t)
+	return brokertest.Must(topic.Subscribe(r.ctx, name, o))(r.t)
 }
 
 // record is what belongs at offset n of every stream.
@@ -74,7 +75,7 @@ func checkRecord(n client.Offset, got client.Record) error {
 // stored twice would move all later ones off their offsets. It returns the count
 // of those confirmed.
 func (r *run) stream(topic *client.Topic, c client.Compression, nth func(client.Offset) client.Record) *atomic.Uint64 {
-	p := must(topic.Producer(client.ProducerOptions{Compression: c}))(r.t)
+	p := brokertest.Must(topic.Producer(client.ProducerOptions{Compression: c}))(r.t)
 	confirmed := new(atomic.Uint64)
 	r.source("produce to "+topic.Name(), 1, func() error {
 		first := client.Offset(confirmed.Load())
@@ -116,7 +117,7 @@ type auditor struct {
 // lose messages to eviction.
 func (r *run) audit(topic *client.Topic, receiveDelay time.Duration) *auditor {
 	a := &auditor{run: r, sub: r.subscribe(topic, "audit", client.SubscriptionOptions{}), name: "audit of " + topic.Name(), epoch: 1}
-	a.consumer = must(a.sub.Attach(r.ctx, client.ConsumerOptions{MaxInFlight: 2 * burst, OnReset: a.reset}))(r.t)
+	a.consumer = brokertest.Must(a.sub.Attach(r.ctx, client.ConsumerOptions{MaxInFlight: 2 * burst, OnReset: a.reset}))(r.t)
 	r.worker(a.name, func() error {
 		for buf := new(client.Buffer); ; pause(r.active, receiveDelay) {
 			var evicted *client.EvictionError

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/client"
+	"github.com/reel/reel/internal/testing/brokertest"
 )
 
 const (
@@ -42,12 +43,12 @@ type queue struct {
 func (r *run) startQueue(topic *client.Topic) *queue {
 	q := &queue{run: r, open: make(map[client.Offset]bool)}
 	dead := r.topic("dead", client.TopicOptions{SegmentBytes: 32 << 10, MaxAge: 60 * r.tick})
-	letters := must(r.subscribe(dead, "count", client.SubscriptionOptions{Mode: client.Failover}).Attach(r.ctx, client.ConsumerOptions{}))(r.t)
+	letters := brokertest.Must(r.subscribe(dead, "count", client.SubscriptionOptions{Mode: client.Failover}).Attach(r.ctx, client.ConsumerOptions{}))(r.t)
 	q.work(letters, q.handleDeadLetter)
 	q.sub = r.subscribe(topic, "workers", client.SubscriptionOptions{
 		Mode: client.KeyShared, MaxAttempts: maxAttempts, DeadLetter: dead.Name(), Backoff: r.tick, AckTimeout: waitTimeout,
 	})
-	q.base = must(q.attachWorker(""))(r.t)
+	q.base = brokertest.Must(q.attachWorker(""))(r.t)
 	r.stream(topic, client.Zstd, q.job)
 	r.source("rollout", 8, q.rollout)
 	return q

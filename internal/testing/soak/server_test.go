@@ -22,6 +22,7 @@ import (
 
 	"github.com/reel/reel/broker"
 	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/testing/brokertest"
 )
 
 // With these in its environment, the test's binary is the broker.
@@ -46,8 +47,8 @@ type server struct {
 }
 
 func newServer(t *testing.T) *server {
-	l := must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))(t)
-	s := &server{t: t, dir: t.TempDir(), addr: l.Addr().String(), socket: must(l.File())(t)}
+	l := brokertest.Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))(t)
+	s := &server{t: t, dir: t.TempDir(), addr: l.Addr().String(), socket: brokertest.Must(l.File())(t)}
 	t.Cleanup(func() {
 		if s.cmd != nil && s.cmd.ProcessState == nil {
 			s.kill()
@@ -61,10 +62,10 @@ func newServer(t *testing.T) *server {
 
 // start does not wait for the broker, so that a kill can land in its recovery.
 func (s *server) start(syncInterval time.Duration) {
-	s.cmd = exec.Command(must(os.Executable())(s.t))
+	s.cmd = exec.Command(brokertest.Must(os.Executable())(s.t))
 	s.cmd.Env = append(os.Environ(), dirVariable+"="+s.dir, syncVariable+"="+syncInterval.String())
 	s.cmd.ExtraFiles, s.cmd.Stderr = []*os.File{s.socket}, os.Stderr
-	s.requests, s.answers = must(s.cmd.StdinPipe())(s.t), json.NewDecoder(must(s.cmd.StdoutPipe())(s.t))
+	s.requests, s.answers = brokertest.Must(s.cmd.StdinPipe())(s.t), json.NewDecoder(brokertest.Must(s.cmd.StdoutPipe())(s.t))
 	if err := s.cmd.Start(); err != nil {
 		s.t.Fatal(err)
 	}
@@ -89,7 +90,7 @@ func (s *server) stopAndVerify() {
 	if err := errors.Join(s.requests.Close(), s.cmd.Wait()); err != nil {
 		s.t.Fatal(err)
 	}
-	for _, report := range must(engine.Verify(s.t.Context(), s.dir))(s.t) {
+	for _, report := range brokertest.Must(engine.Verify(s.t.Context(), s.dir))(s.t) {
 		if len(report.Damage)+len(report.DamagedCursors) > 0 || report.TornBytes > 0 {
 			s.t.Errorf("after a clean stop: %+v", report)
 		}

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/reel/reel/client"
+	"github.com/reel/reel/internal/testing/brokertest"
 )
 
 // waitTimeout bounds the wait for anything that must happen. It is there to report a
@@ -73,7 +74,7 @@ func TestMixedLoadSurvivesKillsAndLeaksNothing(t *testing.T) {
 	active, stopLoad := context.WithCancel(r.ctx)
 	r.active = active
 	r.server.start(0)
-	r.client = must(r.dial())(t)
+	r.client = brokertest.Must(r.dial())(t)
 	defer func() {
 		stopLoad()
 		r.stop()
@@ -98,7 +99,7 @@ func TestMixedLoadSurvivesKillsAndLeaksNothing(t *testing.T) {
 		var brokerGauges []gauges
 		for range r.samples {
 			r.sleep(r.quietPhase / time.Duration(r.samples))
-			brokerGauges, own = append(brokerGauges, r.server.measure()), append(own, must(measure(""))(t))
+			brokerGauges, own = append(brokerGauges, r.server.measure()), append(own, brokertest.Must(measure(""))(t))
 		}
 		r.checkFlat(fmt.Sprintf("the broker, with SyncInterval %v", syncInterval), brokerGauges)
 	}
@@ -186,16 +187,6 @@ func except(err error, allowed ...error) error {
 		}
 	}
 	return err
-}
-
-func must[T any](v T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return v
-	}
 }
 
 // counts say how often each thing has happened.

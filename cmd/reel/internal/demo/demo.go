@@ -89,7 +89,7 @@ type run struct {
 
 	before       atomic.Uint64
 	after        checksum.Total
-	seekReturned atomic.Bool   // Seek has returned
+	seekReturned atomic.Bool
 	halfway      chan struct{} // closed when before reaches half of sent
 	replayed     chan struct{} // closed when after reaches sent
 }
