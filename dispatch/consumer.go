@@ -10,18 +10,35 @@ import (
 
 // ConsumerConfig describes a consumer, with defaults filled in.
 type ConsumerConfig struct {
-	Name, Lane                    string
-	MaxInFlight, MaxInFlightBytes int
-	Priority                      int
-	Form                          wire.Form
-	Standing                      wire.Standing
-	// Pushed consumers take messages against permits, and confirm resets. Window,
-	// if not zero, is their permits in each epoch, and the most they can have.
+	// Name is shown in statistics. One is made up if it is empty.
+	Name string
+	// Lane is the lane that the consumer asks for. Empty means the base lane.
+	Lane string
+	// MaxInFlight caps the consumer's unacked messages.
+	MaxInFlight int
+	// MaxInFlightBytes stops deliveries while those take this much.
+	MaxInFlightBytes int
+	// Priority is as in [wire.ConsumerOptions]: lower numbers come first.
+	Priority int
+	// Form is only reported in statistics. The caller converts the messages.
+	Form wire.Form
+	// Standing is what [Consumer.Standing] returned for the consumer's last
+	// attachment, or zero for a new consumer.
+	Standing wire.Standing
+	// Pushed says that the caller sends messages on to the consumer unasked, as a
+	// broker does. Each message then uses up a permit (see [Dispatcher.Grant]), and
+	// the consumer must confirm each seek (see [Dispatcher.Confirm]).
 	Pushed bool
+	// Window is the number of permits with which a pushed consumer starts each epoch,
+	// and the most that it can have. With zero it starts with none and has no cap;
+	// with [wire.Unlimited] it needs none. It is unrelated to the type [Window].
 	Window int
-	// Prefetches says that taking a message is not yet handing it over.
+	// Prefetches says that messages wait in a queue of the consumer's before its
+	// application sees them. Ack timeouts then start at [Dispatcher.HandedOver], not
+	// at Take.
 	Prefetches bool
-	// WholeBatches lets a take overdraw its room to finish a batch.
+	// WholeBatches lets Take exceed the consumer's room in order to finish a batch,
+	// for protocols that cannot send part of one.
 	WholeBatches bool
 }
 
@@ -30,27 +47,45 @@ type Consumer struct {
 	config   ConsumerConfig
 	id       uint64
 	standing wire.Standing
-	crew     *crew // nil once it is retired or gone
+	// peers is the consumers of the lane that this one belongs to, itself included. It
+	// is nil once the consumer is retired or detached.
+	peers *laneConsumers
 
-	flights  flights
-	inFlight int
-	bytes    int
-	lapsed   cursor.Set // delivered in this epoch and since taken back; a late ack counts
-	queue    cursor.Set
-	pass     wire.Pass
-	after    wire.Offset // the pass goes on while offsets are at least this
+	// unsettled is the messages in flight to this consumer. inFlight and bytes are
+	// their number and approximate size.
+	unsettled inflightWords
+	inFlight  int
+	bytes     int
+	// takenBack is the messages that were delivered to this consumer in this epoch and
+	// then taken back, as by a timeout. A late ack for one of them still counts.
+	takenBack cursor.Set
+	// queue is the messages whose keys this consumer owns, and that it has yet to
+	// take.
+	queue cursor.Set
+	// pass is the current [wire.Pass], and passEnd is just past the last offset
+	// delivered in it. A delivery below passEnd starts the next pass.
+	pass    wire.Pass
+	passEnd wire.Offset
 
-	permits   int
-	throttled bool
-	asking    bool // a pulling consumer has peeked, and neither taken nor left
+	permits   int  // see Dispatcher.Grant; WholeBatches can take it below zero
+	throttled bool // see Dispatcher.Throttle
+	asking    bool // it has called Peek, and has not taken a message or left since
 
-	idle       bool // in its crew's list: it has room, and found nothing to take
+	// idle says that the consumer has room but found nothing to take. It is then in
+	// its peers' idle list, linked by prev and next.
+	idle       bool
 	prev, next *Consumer
-	full       bool // it found that it had no room
+	// full says that the consumer found that it had no room.
+	full bool
 
-	reset     wire.Reset // owed to it, if the epoch is not zero
+	// reset is the seek that the consumer has yet to be told of, if its Epoch is not
+	// zero.
+	reset wire.Reset
+	// confirmed is an epoch from before which the consumer will hand out nothing.
 	confirmed wire.Epoch
-	evicted   wire.Range
+	// evicted is the loss that the consumer has yet to be told of.
+	evicted wire.Range
+	// delivered counts its deliveries, for statistics.
 	delivered uint64
 }
 
@@ -62,22 +97,24 @@ func (c *Consumer) Standing() wire.Standing { return c.standing }
 
 // checkExclusive refuses a second consumer for a lane that may have only one.
 func (d *Dispatcher) checkExclusive(cc ConsumerConfig) error {
-	name, serves := homeOf(cc.Lane, d.config.Lanes.advance(cc.Lane, cc.Standing))
+	name, serves := laneOf(cc.Lane, d.config.Lanes.advance(cc.Lane, cc.Standing))
 	if !serves || d.config.Options.Mode != wire.Exclusive {
 		return nil
 	}
-	home := d.base
+	own := d.base
 	if name != "" {
-		home = d.named[name]
+		own = d.named[name]
 	}
-	if home != nil && len(home.crew.members) > 0 {
-		return fmt.Errorf("%w: the subscription is exclusive, and consumer %q has it", wire.ErrBusy, home.crew.members[0].Name())
+	if own != nil && len(own.consumers.members) > 0 {
+		return fmt.Errorf("%w: the subscription is exclusive, and consumer %q has it", wire.ErrBusy, own.consumers.members[0].Name())
 	}
 	return nil
 }
 
-// Attach adds a consumer, to which owed is told first if it stands for a seek.
-func (d *Dispatcher) Attach(cc ConsumerConfig, owed wire.Reset, now Instant) (*Consumer, error) {
+// Attach adds a consumer. If it missed a seek while it was away, pending describes
+// that seek, and [Dispatcher.TakeReset] will return it; otherwise pending is zero.
+// Attach gives ErrBusy if the lane is exclusive and has a consumer.
+func (d *Dispatcher) Attach(cc ConsumerConfig, pending wire.Reset, now Instant) (*Consumer, error) {
 	if err := d.checkExclusive(cc); err != nil {
 		return nil, err
 	}
@@ -85,45 +122,50 @@ func (d *Dispatcher) Attach(cc ConsumerConfig, owed wire.Reset, now Instant) (*C
 	if cc.Name == "" {
 		cc.Name = fmt.Sprintf("consumer-%d", d.lastID)
 	}
-	c := &Consumer{config: cc, id: d.lastID, standing: cc.Standing, reset: owed, confirmed: d.epoch}
+	c := &Consumer{config: cc, id: d.lastID, standing: cc.Standing, reset: pending, confirmed: d.epoch}
 	c.evicted = d.progress.evicted
 	c.restart()
 	d.consumers = append(d.consumers, c)
-	d.enlist(c, now)
-	d.reassign(now)
+	d.joinLane(c, now)
+	d.assignLanes(now)
 	return c, nil
 }
 
-// restart leaves c holding nothing, with a full window.
+// restart forgets all that c holds and restores its permits, as at the start of an
+// epoch.
 func (c *Consumer) restart() {
-	c.flights, c.inFlight, c.bytes = flights{}, 0, 0
-	c.lapsed, c.queue = cursor.Set{}, cursor.Set{}
-	c.pass, c.after, c.permits = 1, 0, c.config.Window
+	c.unsettled, c.inFlight, c.bytes = inflightWords{}, 0, 0
+	c.takenBack, c.queue = cursor.Set{}, cursor.Set{}
+	c.pass, c.passEnd, c.permits = 1, 0, c.config.Window
 }
 
-// Detach removes a consumer. What it held comes again, at no cost.
+// Detach removes a consumer. The messages that it held are delivered again, and no
+// failed attempt is counted against them.
 func (d *Dispatcher) Detach(c *Consumer, now Instant) {
 	d.Release(c, wire.AnyPass, cursor.Everything())
 	d.consumers = slices.DeleteFunc(d.consumers, func(other *Consumer) bool { return other == c })
-	d.dismiss(c, now)
-	d.reassign(now)
+	d.leaveLane(c, now)
+	d.assignLanes(now)
 }
 
-// Consumers returns those attached. The slice is valid until the next event.
+// Consumers returns the attached consumers. The slice is valid until the next
+// event.
 func (d *Dispatcher) Consumers() []*Consumer { return d.consumers }
 
-// Active reports whether c is the one that its lane's messages go to, in a mode
-// that has only one.
+// Active reports whether c may be given messages: it is not retired, and in
+// Exclusive or Failover mode it is its lane's one active consumer.
 func (d *Dispatcher) Active(c *Consumer) bool {
-	return c.crew != nil && (!d.ordered() || c.crew.active == c)
+	return c.peers != nil && (!d.ordered() || c.peers.active == c)
 }
 
+// ordered reports whether each lane delivers to only one consumer at a time.
 func (d *Dispatcher) ordered() bool {
 	return d.config.Options.Mode == wire.Exclusive || d.config.Options.Mode == wire.Failover
 }
 
-// Grant adds to a pushed consumer's permits. A grant pays for deliveries of one
-// epoch, and the next starts with a full window, so a stale one must not count.
+// Grant adds to a pushed consumer's permits, each of which allows one delivery. A
+// grant from an earlier epoch is ignored: a seek has restored the permits in full,
+// so counting it would grant them twice.
 func (d *Dispatcher) Grant(c *Consumer, e wire.Epoch, permits int) {
 	if e != d.epoch {
 		return
@@ -162,10 +204,10 @@ func (d *Dispatcher) Evict(start wire.Offset) bool {
 	if lost.Len() == 0 {
 		return false
 	}
-	d.totals.Evicted += d.finish(lost)
-	d.progress.evicted = hull(d.progress.evicted, lost)
+	d.totals.Evicted += d.ackAnywhere(lost)
+	d.progress.evicted = enclosing(d.progress.evicted, lost)
 	for _, c := range d.consumers {
-		c.evicted = hull(c.evicted, lost)
+		c.evicted = enclosing(c.evicted, lost)
 		d.wake(c)
 	}
 	return true
@@ -181,7 +223,8 @@ func (d *Dispatcher) TakeEviction(c *Consumer) (wire.Range, bool) {
 	return lost, true
 }
 
-func hull(a, b wire.Range) wire.Range {
+// enclosing returns the smallest range that holds a, which may be empty, and b.
+func enclosing(a, b wire.Range) wire.Range {
 	if a.Len() == 0 {
 		return b
 	}

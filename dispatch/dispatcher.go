@@ -14,13 +14,18 @@ type Instant time.Duration
 // Never is later than every Instant.
 const Never Instant = math.MaxInt64
 
+// add returns t plus d. It saturates just short of Never, so that a very long
+// timeout does not overflow.
 func (t Instant) add(d time.Duration) Instant { return t + min(Instant(d), Never-1-t) }
 
 // Config is a subscription's stored settings, with defaults filled in.
 type Config struct {
+	// Options are the subscription's options.
 	Options wire.SubscriptionOptions
-	Lanes   Lanes
-	Paused  bool
+	// Lanes has the options and history of each lane.
+	Lanes Lanes
+	// Paused stops deliveries. Acks still count.
+	Paused bool
 }
 
 // Dispatcher is the state of one subscription. It is not safe for concurrent use.
@@ -28,14 +33,22 @@ type Dispatcher struct {
 	config Config
 	router *Router
 	epoch  wire.Epoch
-	fenced bool // a seek is between its pause and its resume
+	fenced bool // between Fence and Unfence
 
-	progress  *Progress
-	end, next wire.Offset
-	// See the package comment.
-	waiting, unsorted, held, dying cursor.Set
-	// suspect messages may have killed whoever held them last.
-	suspect    cursor.Set
+	progress *Progress
+	// end is the end of the log's committed messages.
+	end wire.Offset
+	// next is the first offset that sorting has not reached.
+	next wire.Offset
+	// These sets are places of unacked messages: see the package comment.
+	delayed            cursor.Set
+	unsorted           cursor.Set
+	inFlight           cursor.Set
+	pendingDeadLetters cursor.Set
+	// suspect has the messages that were in flight when a consumer or this process
+	// died, and so may have been the cause. See checkSuspects.
+	suspect cursor.Set
+	// savedReach is the [Head.Reach] that is known to be durable.
 	savedReach wire.Offset
 
 	consumers []*Consumer
@@ -46,22 +59,23 @@ type Dispatcher struct {
 	named     map[string]*lane
 	keys      keyState
 
-	deadline Instant // no timeout or grace period ends before this
-	woken    []*Consumer
-	retries  []Retry
-	dead     []deadWord
-	totals   wire.Totals
-	scratch  []flight
+	deadline        Instant          // no timeout or grace period ends before this
+	woken           []*Consumer      // for the caller to collect with Woken
+	retries         []Retry          // for the caller to collect with Retries
+	deadLetterOrder []deadLetterWord // pendingDeadLetters in the order of marking, with reasons
+	totals          wire.Totals
+	scratch         []inflightWord // reused for the results of inflightWords.extract
 }
 
-// New returns the dispatcher of a subscription that has got as far as p, on a
-// log that ends at end and whose waiting messages are not yet due.
-func New(c Config, epoch wire.Epoch, p *Progress, end wire.Offset, waiting *cursor.Set, now Instant) *Dispatcher {
+// New returns the dispatcher of a subscription whose saved state is p, on a log
+// that ends at end. The set delayed has the messages whose NotBefore is still to
+// come. The dispatcher takes over p, and copies delayed.
+func New(c Config, epoch wire.Epoch, p *Progress, end wire.Offset, delayed *cursor.Set, now Instant) *Dispatcher {
 	d := &Dispatcher{config: c, end: end, named: make(map[string]*lane), deadline: Never}
 	d.base = &lane{}
-	d.base.servers = &d.base.crew
+	d.base.servedBy = &d.base.consumers
 	d.lanes = []*lane{d.base}
-	d.begin(epoch, p, waiting)
+	d.beginEpoch(epoch, p, delayed)
 	d.Configure(c, now)
 	return d
 }
@@ -75,24 +89,25 @@ func (d *Dispatcher) Configure(c Config, now Instant) {
 		old.Lanes.routing != c.Lanes.routing {
 		d.router = newRouter(c)
 		d.rescan()
-		d.tidyFormer(old.Lanes)
+		d.pruneLanes(old.Lanes)
 	}
 	if old.Options.MaxAttempts != c.Options.MaxAttempts {
-		d.condemnExhausted()
+		d.markAllExhausted()
 	}
 	if old.Options.AckTimeout != c.Options.AckTimeout {
 		for _, consumer := range d.consumers {
 			d.Extend(consumer, wire.AnyPass, cursor.Everything(), 0, now)
 		}
 	}
-	d.regroup(now)
+	d.reconcileLanes(now)
 }
 
-// rescan forgets where unacked messages were sorted to.
+// rescan forgets which lane, key owner or block each unacked message was sorted to,
+// so that sorting starts again from the floor. Messages in flight stay there.
 func (d *Dispatcher) rescan() {
 	d.next, d.unsorted = d.progress.acked.Floor(), cursor.Set{}
 	for _, l := range d.lanes {
-		l.ready, l.keyed, l.frontier, l.crew.queued = cursor.Set{}, cursor.Set{}, 0, 0
+		l.ready, l.keyed, l.assignedEnd, l.consumers.queued = cursor.Set{}, cursor.Set{}, 0, 0
 	}
 	for _, c := range d.consumers {
 		c.queue = cursor.Set{}
@@ -113,30 +128,36 @@ func (d *Dispatcher) Appended(end wire.Offset) {
 	}
 	n := end - d.end
 	d.end = end
-	// The rest are woken in a chain, but a chain is only as quick as its reads.
-	for ; n > 0 && d.rouse(); n-- {
+	// Each Take wakes the next consumer, but only after a read of the log. Waking up
+	// to one for each new message lets those reads run side by side.
+	for ; n > 0 && d.wakeIdle(); n-- {
 	}
 }
 
 // Delay says that the messages of r, which are not committed yet, have a
 // NotBefore that is still to come.
-func (d *Dispatcher) Delay(r wire.Range) { d.waiting.Add(r) }
+func (d *Dispatcher) Delay(r wire.Range) { d.delayed.Add(r) }
 
 // Due says that the NotBefore of the messages of r has come.
-func (d *Dispatcher) Due(r wire.Range) { d.readmit(&d.waiting, r) }
+func (d *Dispatcher) Due(r wire.Range) { d.endWait(&d.delayed, r) }
 
 // RetryDue says that the delay of a [Retry] has passed.
-func (d *Dispatcher) RetryDue(r wire.Range) { d.readmit(&d.progress.retrying, r) }
+func (d *Dispatcher) RetryDue(r wire.Range) { d.endWait(&d.progress.retrying, r) }
 
-func (d *Dispatcher) readmit(from *cursor.Set, r wire.Range) {
+// endWait moves the messages of r out of from, a set of messages that wait for a
+// time, and makes them deliverable.
+func (d *Dispatcher) endWait(from *cursor.Set, r wire.Range) {
 	for w := range from.Words(r) {
-		d.giveBack(from.RemoveWord(w))
+		d.makeDeliverable(from.RemoveWord(w))
 	}
-	d.rouse()
+	d.wakeIdle()
 }
 
-// giveBack makes w's messages deliverable again. Fresh ones will be come across.
-func (d *Dispatcher) giveBack(w cursor.Word) { d.unsorted.AddWord(w.Within(wire.Range{End: d.next})) }
+// makeDeliverable queues w's messages to be sorted again. It leaves out those at or
+// past d.next, which sorting has yet to reach anyway.
+func (d *Dispatcher) makeDeliverable(w cursor.Word) {
+	d.unsorted.AddWord(w.Within(wire.Range{End: d.next}))
+}
 
 // Timed reports whether Take needs to be told the time.
 func (d *Dispatcher) Timed() bool { return d.config.Options.AckTimeout > 0 }
@@ -153,11 +174,12 @@ func (d *Dispatcher) Tick(now Instant) {
 	for _, c := range d.consumers {
 		d.expire(c, now)
 	}
-	d.regroup(now)
+	d.reconcileLanes(now)
 }
 
-// Woken returns the consumers that have had something to do since they were
-// last told that they had not. The slice is valid until the next event.
+// Woken returns the consumers that the events since its last call have woken. Each
+// may have a message, a reset or an eviction to take, so the caller should Peek for
+// it again. The slice is valid until the next event.
 func (d *Dispatcher) Woken() []*Consumer {
 	woken := d.woken
 	d.woken = d.woken[:0]

@@ -8,12 +8,27 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// After a seek, no consumer may act on a message from before it, though such
+// messages may be in flight or waiting in a remote consumer's queue. Each seek
+// therefore begins a new epoch, and whatever carries an older one is refused. The
+// caller's steps are:
+//
+//  1. Fence stops deliveries, while the caller makes the new position durable.
+//  2. Seek starts the new epoch, and leaves a reset pending for each consumer.
+//  3. Unfence wakes the consumers, and TakeReset gives each its reset.
+//  4. A pushed consumer empties its queue, and the caller reports that with
+//     Confirm.
+//  5. Unconfirmed names those that have yet to, so that the seek can wait for them.
+//
+// docs/seek-fence.md has the guarantees.
+
 // Fence stops dispatch for a seek. Acks still count until the seek is applied.
 func (d *Dispatcher) Fence() { d.fenced = true }
 
-// Seek begins the epoch of r, which has been committed, from p. It forgets what
-// was in flight or awaiting a retry, and owes every consumer the reset.
-func (d *Dispatcher) Seek(r wire.Reset, p *Progress, waiting *cursor.Set) {
+// Seek begins the epoch of r, which must be durable already, with p as its Progress
+// and delayed as in [New]. It forgets what was in flight or awaiting a retry, and
+// leaves r pending for every consumer.
+func (d *Dispatcher) Seek(r wire.Reset, p *Progress, delayed *cursor.Set) {
 	for _, c := range d.consumers {
 		c.restart()
 		c.reset, c.evicted = c.reset.Then(r), wire.Range{}
@@ -22,9 +37,9 @@ func (d *Dispatcher) Seek(r wire.Reset, p *Progress, waiting *cursor.Set) {
 		}
 	}
 	for _, l := range d.lanes {
-		l.inFlight, l.pins = 0, 0
+		l.inFlight, l.blockedKeys = 0, 0
 	}
-	d.begin(r.Epoch, p, waiting)
+	d.beginEpoch(r.Epoch, p, delayed)
 }
 
 // Unfence lets dispatch go on, whether or not there was a seek.
@@ -35,8 +50,8 @@ func (d *Dispatcher) Unfence() {
 	}
 }
 
-// TakeReset returns the reset that c is owed, if any. It must be passed on
-// before any message that c takes afterwards.
+// TakeReset returns the reset that is pending for c, if any, and clears it. The
+// caller must pass it on before any message that c takes afterwards.
 func (d *Dispatcher) TakeReset(c *Consumer) (wire.Reset, bool) {
 	r := c.reset
 	c.reset = wire.Reset{}
@@ -46,29 +61,32 @@ func (d *Dispatcher) TakeReset(c *Consumer) (wire.Reset, bool) {
 // ReturnReset puts back a reset that could not be passed on.
 func (d *Dispatcher) ReturnReset(c *Consumer, r wire.Reset) { c.reset = r.Then(c.reset) }
 
-// Confirm says that c will hand out nothing from before epoch e. Only the
-// engine issues epochs, so one that has not begun confirms nothing.
+// Confirm says that c will hand out nothing from before epoch e. It ignores an
+// epoch that has not begun, so that a consumer cannot confirm seeks in advance.
 func (d *Dispatcher) Confirm(c *Consumer, e wire.Epoch) {
 	if e <= d.epoch {
 		c.confirmed = max(c.confirmed, e)
 	}
 }
 
-// Ghost is a lost consumer that may be handing out what it had prefetched.
+// Ghost stands for a remote consumer whose connection was lost. Its process may
+// still be running, and handing out what it had prefetched, until its lease ends. A
+// seek counts it as unconfirmed for that long.
 type Ghost struct {
 	name      string
 	confirmed wire.Epoch
 	until     Instant
 }
 
-// Lose detaches a consumer that has vanished. What its application held costs an
-// attempt, and seeks cannot count on it until its lease ends.
+// Lose detaches a consumer that has vanished without closing, and returns its
+// [Ghost], which lasts for lease. The messages that its application had been handed
+// are charged a failed attempt; those that were only prefetched are not.
 func (d *Dispatcher) Lose(c *Consumer, lease time.Duration, now Instant) *Ghost {
 	for _, f := range d.takeBack(c, cursor.Everything(), inPass(wire.AnyPass)) {
 		if d.config.Options.MaxAttempts > 0 {
-			d.suspect.AddWord(f.Word) // seen or not: the report may have died with it
+			d.suspect.AddWord(f.Word) // even if not handed over: the report of that may have been lost
 		}
-		if f.seen {
+		if f.handedOver {
 			d.fail(f.Word, 0, "its consumer was lost")
 		} else {
 			d.requeue(f.Word)
@@ -80,7 +98,8 @@ func (d *Dispatcher) Lose(c *Consumer, lease time.Duration, now Instant) *Ghost 
 	return g
 }
 
-// Dismiss ends a ghost's lease early.
+// Dismiss ends a ghost's lease early, for when the consumer is known to have
+// stopped handing out its old messages.
 func (g *Ghost) Dismiss() { g.until = 0 }
 
 // Unconfirmed names the consumers that may still hand out messages from before

@@ -7,74 +7,89 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// In KeyShared mode each key has an owner among the consumers that serve its
-// lane, and a message goes to its owner's queue unless the key is pinned.
+// KeyShared mode must keep each key's messages in order while consumers come and
+// go. Each key has an owner among the consumers that serve its lane, and a message
+// goes to its owner's queue unless the key is blocked.
 //
-// Ordinarily a key is pinned only while it changes owner: until the last owner
-// has settled what it holds of it. With StrictOrder every key is pinned by its
-// oldest unacked message.
+// Ordinarily a key is blocked only while it changes owner: until the previous owner
+// has settled the messages of that key that it holds. With StrictOrder every key is
+// blocked by its oldest unacked message, so that only one is out at a time.
 
 const (
-	// lookAhead is how many messages a crew may pass over for consumers that have
-	// no room and keys that are pinned.
+	// lookAhead is how many messages may wait in the queues and blocks of one lane's
+	// consumers. It bounds the memory spent on reading past a slow consumer or a
+	// blocked key.
 	lookAhead = 1 << 20
-	// maxPins bounds the keys that are pinned ahead of their delivery.
-	maxPins = 1 << 17
+	// maxBlockedKeys bounds the keys that StrictOrder blocks ahead of their delivery.
+	maxBlockedKeys = 1 << 17
 	// keySlots is how finely keys are divided among owners.
 	keySlots = 1 << 13
 )
 
+// laneKey is a key's hash within a lane. Order is kept for each lane by itself.
 type laneKey struct {
 	lane *lane
 	key  uint64
 }
 
-type pin struct {
-	offset wire.Offset   // a message in the way
-	holds  int           // how many are, without StrictOrder
-	parked []wire.Offset // in order
+// keyBlock holds back the messages of one key.
+type keyBlock struct {
+	// offset is a message that the others wait for.
+	offset wire.Offset
+	// inFlight counts the key's messages that previous owners still hold. StrictOrder
+	// does not use it.
+	inFlight int
+	// blocked is the messages that wait, in order.
+	blocked []wire.Offset
 }
 
+// keyState is the dispatcher's state for KeyShared mode.
 type keyState struct {
-	inFlight flyingKeys              // without StrictOrder
-	pinning  map[wire.Offset]laneKey // with it
-	pins     map[laneKey]*pin
-	stale    bool // owners have changed since pins and queues were made
+	// inFlight has the key of each message in flight, without StrictOrder.
+	inFlight inflightKeys
+	// blocking has the key that each message blocks, with StrictOrder.
+	blocking map[wire.Offset]laneKey
+	blocks   map[laneKey]*keyBlock
+	// ownersChanged says that blocks and queues are out of date, until rebalance runs.
+	ownersChanged bool
 }
 
-// overBudget reports whether k has looked as far ahead as it may.
-func (d *Dispatcher) overBudget(k *crew) bool {
+// lookAheadSpent reports whether lc has looked as far ahead as it may.
+func (d *Dispatcher) lookAheadSpent(lc *laneConsumers) bool {
 	if d.config.Options.Mode != wire.KeyShared {
 		return false
 	}
-	passed, pins := k.queued, 0
-	for _, l := range k.lanes {
-		passed, pins = passed+l.parked, pins+l.pins
+	passed, blocks := lc.queued, 0
+	for _, l := range lc.lanes {
+		passed, blocks = passed+l.blocked, blocks+l.blockedKeys
 	}
-	return passed >= lookAhead || pins >= maxPins && d.config.Options.StrictOrder
+	return passed >= lookAhead || blocks >= maxBlockedKeys && d.config.Options.StrictOrder
 }
 
-// assignable returns the offset below which l's keyed messages may be assigned.
-// Those that come back always may, since they can be what the others wait for.
+// assignable returns the offset below which l's keyed messages may be assigned to
+// owners. Messages that were assigned before and have come back always may, even
+// with the look-ahead spent, since they can be what the others wait for.
 func (d *Dispatcher) assignable(l *lane) wire.Offset {
-	if l.keyed.Len() > 0 && d.overBudget(l.servers) {
-		return l.frontier
+	if l.keyed.Len() > 0 && d.lookAheadSpent(l.servedBy) {
+		return l.assignedEnd
 	}
 	return d.end
 }
 
-// assign moves the keyed messages of w that k serves to queues or pins.
-func (d *Dispatcher) assign(k *crew, w *Window) {
-	for _, l := range k.lanes {
+// assignKeys moves the keyed messages of w, in the lanes that lc serves, to their
+// owners' queues or behind their keys' blocks.
+func (d *Dispatcher) assignKeys(lc *laneConsumers, w *Window) {
+	for _, l := range lc.lanes {
 		within := wire.Range{First: w.Offsets.First, End: min(w.Offsets.End, d.assignable(l))}
 		for word := range l.keyed.Words(within) {
-			l.frontier = max(l.frontier, word.Last()+1)
+			l.assignedEnd = max(l.assignedEnd, word.Last()+1)
 			for o := range l.keyed.RemoveWord(word).Offsets() {
 				key := w.route(o).key
 				if d.keys.admit(d, laneKey{l, key}, o) {
-					owner := k.owner(key)
+					owner := lc.owner(key)
 					owner.queue.AddWord(cursor.WordOf(o))
-					if k.queued++; owner.idle {
+					lc.queued++
+					if owner.idle {
 						d.wake(owner)
 					}
 				}
@@ -83,88 +98,93 @@ func (d *Dispatcher) assign(k *crew, w *Window) {
 	}
 }
 
-// admit reports whether the message at o may go to its key's owner now, and
-// otherwise arranges for it to come back.
+// admit reports whether the message at o may go to its key's owner now. If not, the
+// message comes back when its key is unblocked or its retry is due.
 func (ks *keyState) admit(d *Dispatcher, lk laneKey, o wire.Offset) bool {
 	strict := d.config.Options.StrictOrder
-	if !strict && len(ks.pins) == 0 {
+	if !strict && len(ks.blocks) == 0 {
 		return true
 	}
-	if old, ok := ks.pinning[o]; ok && old != lk { // its lane was set anew
-		ks.passOn(d, o)
+	if old, ok := ks.blocking[o]; ok && old != lk { // a new canary has moved it to a draining lane
+		ks.passBlockOn(d, o)
 	}
-	p := ks.pins[lk]
+	p := ks.blocks[lk]
 	switch {
 	case p == nil && !strict:
 		return true
 	case p == nil:
-		ks.pin(lk, o)
-		ks.pinning[o] = lk
+		ks.block(lk, o)
+		ks.blocking[o] = lk
 	case !strict || p.offset != o:
-		if i, found := slices.BinarySearch(p.parked, o); !found {
-			p.parked = slices.Insert(p.parked, i, o)
-			lk.lane.parked++
+		if i, found := slices.BinarySearch(p.blocked, o); !found {
+			p.blocked = slices.Insert(p.blocked, i, o)
+			lk.lane.blocked++
 		}
 		return false
 	}
 	return !d.progress.retrying.Contains(o)
 }
 
-func (ks *keyState) pin(lk laneKey, o wire.Offset) *pin {
-	if ks.pins == nil {
-		ks.pins, ks.pinning = make(map[laneKey]*pin), make(map[wire.Offset]laneKey)
+// block blocks a key behind the message at o.
+func (ks *keyState) block(lk laneKey, o wire.Offset) *keyBlock {
+	if ks.blocks == nil {
+		ks.blocks, ks.blocking = make(map[laneKey]*keyBlock), make(map[wire.Offset]laneKey)
 	}
-	p := &pin{offset: o}
-	ks.pins[lk] = p
-	lk.lane.pins++
+	p := &keyBlock{offset: o}
+	ks.blocks[lk] = p
+	lk.lane.blockedKeys++
 	return p
 }
 
-// unpin removes a pin, and sends what it parked to be sorted again.
-func (ks *keyState) unpin(d *Dispatcher, lk laneKey, p *pin) {
-	for _, o := range p.parked {
+// unblock removes a block, and sends the messages behind it to be sorted again.
+func (ks *keyState) unblock(d *Dispatcher, lk laneKey, p *keyBlock) {
+	for _, o := range p.blocked {
 		w := cursor.WordOf(o)
-		d.giveBack(w.And(^d.unavailable(w.Base)))
+		d.makeDeliverable(w.And(^d.unavailable(w.Base)))
 	}
-	lk.lane.parked -= len(p.parked)
-	lk.lane.pins--
-	delete(ks.pins, lk)
+	lk.lane.blocked -= len(p.blocked)
+	lk.lane.blockedKeys--
+	delete(ks.blocks, lk)
 }
 
-// passOn gives the strict pin of the message at o, if it has one, to the next in line.
-func (ks *keyState) passOn(d *Dispatcher, o wire.Offset) {
-	lk, ok := ks.pinning[o]
+// passBlockOn ends the StrictOrder block by the message at o, if there is one. The key's
+// next available message becomes deliverable, and blocks the rest in turn.
+func (ks *keyState) passBlockOn(d *Dispatcher, o wire.Offset) {
+	lk, ok := ks.blocking[o]
 	if !ok {
 		return
 	}
-	delete(ks.pinning, o)
-	p := ks.pins[lk]
-	for len(p.parked) > 0 {
-		p.offset, p.parked = p.parked[0], p.parked[1:]
-		lk.lane.parked--
+	delete(ks.blocking, o)
+	p := ks.blocks[lk]
+	for len(p.blocked) > 0 {
+		p.offset, p.blocked = p.blocked[0], p.blocked[1:]
+		lk.lane.blocked--
 		if w := cursor.WordOf(p.offset); w.Bits&d.unavailable(w.Base) == 0 {
-			ks.pinning[p.offset] = lk
-			d.giveBack(w)
+			ks.blocking[p.offset] = lk
+			d.makeDeliverable(w)
 			return
 		}
 	}
-	ks.unpin(d, lk, p)
+	ks.unblock(d, lk, p)
 }
 
-// launched follows the delivery of keyed messages of w.
-func (ks *keyState) launched(d *Dispatcher, w *Window, word cursor.Word) {
+// delivered records the keys of messages of w that have been put in flight.
+func (ks *keyState) delivered(d *Dispatcher, w *Window, word cursor.Word) {
 	if word.Bits != 0 && !d.config.Options.StrictOrder {
 		ks.inFlight.add(w, word)
 	}
 }
 
-func (ks *keyState) landed(d *Dispatcher, f *flight) {
-	if len(ks.pins) > 0 && !ks.stale && !d.config.Options.StrictOrder {
+// leftFlight forgets the keys of f's messages, and unblocks each key of which a
+// previous owner now holds nothing.
+func (ks *keyState) leftFlight(d *Dispatcher, f *inflightWord) {
+	if len(ks.blocks) > 0 && !ks.ownersChanged && !d.config.Options.StrictOrder {
 		for o := range f.Offsets() {
 			lk := laneKey{f.lane, ks.inFlight.key(o)}
-			if p := ks.pins[lk]; p != nil {
-				if p.holds--; p.holds == 0 {
-					ks.unpin(d, lk, p)
+			if p := ks.blocks[lk]; p != nil {
+				p.inFlight--
+				if p.inFlight == 0 {
+					ks.unblock(d, lk, p)
 				}
 			}
 		}
@@ -172,26 +192,27 @@ func (ks *keyState) landed(d *Dispatcher, f *flight) {
 	ks.inFlight.remove(f.Word)
 }
 
-// done follows the ack of w's messages.
-func (ks *keyState) done(d *Dispatcher, w cursor.Word) {
-	if len(ks.pinning) > 0 {
+// acked passes on the blocks by w's messages, which have been acked.
+func (ks *keyState) acked(d *Dispatcher, w cursor.Word) {
+	if len(ks.blocking) > 0 {
 		for o := range w.Offsets() {
-			ks.passOn(d, o)
+			ks.passBlockOn(d, o)
 		}
 	}
 }
 
-// finished follows the ack of r's messages, which may be very many.
-func (ks *keyState) finished(d *Dispatcher, r wire.Range) {
-	if r.Len() <= uint64(len(ks.pinning)) {
+// ackedRange is acked for a range. The range may be huge, so it walks the range or
+// the blocks, whichever is smaller.
+func (ks *keyState) ackedRange(d *Dispatcher, r wire.Range) {
+	if r.Len() <= uint64(len(ks.blocking)) {
 		for w := range cursor.Words(r) {
-			ks.done(d, w)
+			ks.acked(d, w)
 		}
 		return
 	}
-	for o := range ks.pinning {
+	for o := range ks.blocking {
 		if r.Contains(o) {
-			ks.passOn(d, o)
+			ks.passBlockOn(d, o)
 		}
 	}
 }
@@ -199,25 +220,27 @@ func (ks *keyState) finished(d *Dispatcher, r wire.Range) {
 // rescan forgets all that sorting from the floor will find again.
 func (ks *keyState) rescan(d *Dispatcher) {
 	for _, l := range d.lanes {
-		l.parked = 0
+		l.blocked = 0
 	}
-	for lk, p := range ks.pins {
-		p.parked = nil
-		if !d.config.Options.StrictOrder || !d.held.Contains(p.offset) && !d.dying.Contains(p.offset) {
-			delete(ks.pinning, p.offset)
-			ks.unpin(d, lk, p)
+	for lk, p := range ks.blocks {
+		p.blocked = nil
+		if !d.config.Options.StrictOrder || !d.inFlight.Contains(p.offset) && !d.pendingDeadLetters.Contains(p.offset) {
+			delete(ks.blocking, p.offset)
+			ks.unblock(d, lk, p)
 		}
 	}
-	ks.stale = true
+	ks.ownersChanged = true
 }
 
-// rebalance follows a change of owners. It is put off until somebody wants a
-// message, so that many consumers joining at once pay for it once.
+// rebalance brings queues and blocks up to date after a change of owners: it
+// empties the queues, and blocks each key that is in flight to a consumer that is
+// not its owner. It is put off until somebody wants a message, so that many
+// consumers joining at once pay for it once.
 func (ks *keyState) rebalance(d *Dispatcher) {
-	if !ks.stale {
+	if !ks.ownersChanged {
 		return
 	}
-	ks.stale = false
+	ks.ownersChanged = false
 	if d.config.Options.Mode != wire.KeyShared {
 		return
 	}
@@ -227,60 +250,62 @@ func (ks *keyState) rebalance(d *Dispatcher) {
 	if d.config.Options.StrictOrder {
 		return
 	}
-	for lk, p := range ks.pins {
-		ks.unpin(d, lk, p)
+	for lk, p := range ks.blocks {
+		ks.unblock(d, lk, p)
 	}
 	for _, c := range d.consumers {
-		for _, f := range c.flights.all() {
+		for _, f := range c.unsettled.all() {
 			for o := range f.Offsets() {
 				lk := laneKey{f.lane, ks.inFlight.key(o)}
-				if lk.key == 0 || f.lane.servers.owner(lk.key) == c {
+				if lk.key == 0 || f.lane.servedBy.owner(lk.key) == c {
 					continue
 				}
-				p := ks.pins[lk]
+				p := ks.blocks[lk]
 				if p == nil {
-					p = ks.pin(lk, o)
+					p = ks.block(lk, o)
 				}
-				p.holds++
+				p.inFlight++
 			}
 		}
 	}
 }
 
+// emptyQueue sends the messages in c's queue to be sorted again.
 func (d *Dispatcher) emptyQueue(c *Consumer) {
 	if c.queue.Len() > 0 {
-		c.crew.queued -= int(c.queue.Len())
+		c.peers.queued -= int(c.queue.Len())
 		c.queue.MoveTo(&d.unsorted)
 	}
 }
 
-// owner picks by rendezvous hashing, so that a consumer that comes or goes
+// owner returns the member that gets the messages of a key, or nil if there is no
+// member. It picks by rendezvous hashing, so that a consumer that comes or goes
 // moves only its own share of the keys.
-func (k *crew) owner(key uint64) *Consumer {
-	if k == nil || len(k.members) == 0 {
+func (lc *laneConsumers) owner(key uint64) *Consumer {
+	if lc == nil || len(lc.members) == 0 {
 		return nil
 	}
-	if len(k.members) == 1 {
-		return k.members[0]
+	if len(lc.members) == 1 {
+		return lc.members[0]
 	}
-	if k.owners == nil {
-		k.owners = make([]*Consumer, keySlots)
+	if lc.owners == nil {
+		lc.owners = make([]*Consumer, keySlots)
 	}
 	// The low bits chose the partition, so here they may all be the same.
 	slot := key >> 32 % keySlots
-	if k.owners[slot] == nil {
+	if lc.owners[slot] == nil {
 		var best uint64
-		for _, c := range k.members {
-			if weight := mix(c.id*keySlots + slot); weight >= best {
-				k.owners[slot], best = c, weight
+		for _, c := range lc.members {
+			if weight := splitMix64(c.id*keySlots + slot); weight >= best {
+				lc.owners[slot], best = c, weight
 			}
 		}
 	}
-	return k.owners[slot]
+	return lc.owners[slot]
 }
 
-// mix is the output function of the SplitMix64 generator.
-func mix(x uint64) uint64 {
+// splitMix64 is the output function of the SplitMix64 generator.
+func splitMix64(x uint64) uint64 {
 	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 	x = (x ^ x>>27) * 0x94d049bb133111eb
 	return x ^ x>>31

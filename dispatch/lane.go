@@ -9,23 +9,39 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// A lane's messages do not always go to its own consumers: the base lane's take
+// over when it has none, or when its canary has ended. So this file keeps two
+// things apart. Each consumer belongs to one lane (joinLane), and each lane is
+// served by one lane's consumers, or by none (assignLanes). canary.go has the
+// stored settings from which both are derived.
+
 // lane is the messages of one lane that wait for a consumer.
 type lane struct {
-	name    string
-	crew    crew  // its own consumers
-	servers *crew // those that get its messages now, if any do
-	state   laneState
-	vacated Instant // when its last consumer left, or it was loaded
+	name string
+	// consumers is the lane's own consumers.
+	consumers laneConsumers
+	// servedBy is the consumers that get its messages at present, or nil if the
+	// messages are being kept. state says why.
+	servedBy    *laneConsumers
+	state       laneState
+	vacantSince Instant // when its last consumer left, or it was loaded
 
-	ready, keyed cursor.Set
-	frontier     wire.Offset // above every keyed message that has been assigned
-	parked, pins int
+	// ready and keyed are places of unacked messages: see the package comment.
+	ready       cursor.Set
+	keyed       cursor.Set
+	assignedEnd wire.Offset // above every keyed message that has been assigned
+	// blocked counts the messages that wait behind a keyBlock.
+	blocked int
+	// blockedKeys counts the lane's keyBlocks.
+	blockedKeys int
 
 	inFlight  int
 	holder    *Consumer // of all that is in flight, in a mode with one active consumer
-	fallbacks uint64
+	fallbacks uint64    // deliveries to base consumers while falling back
 }
 
+// laneState says who gets a lane's messages, and why. Its values appear in
+// [wire.LaneInfo].
 type laneState string
 
 const (
@@ -41,20 +57,21 @@ const (
 // served, once there are too many to keep apart. It is not a legal name.
 const overflowLane = "\x00"
 
-// crew is the consumers of one lane.
-type crew struct {
-	members []*Consumer // in order of arrival
-	lanes   []*lane     // that it serves
-	active  *Consumer
-	ranked  bool // not all members have the same priority
+// laneConsumers is the consumers that belong to one lane. They share the messages
+// of all the lanes that they serve.
+type laneConsumers struct {
+	members         []*Consumer // in order of arrival
+	lanes           []*lane     // the lanes that they serve
+	active          *Consumer   // the one that gets messages in Exclusive and Failover mode
+	mixedPriorities bool        // not all members have the same priority
 
 	firstIdle, lastIdle *Consumer
 
 	owners []*Consumer // by key slot, filled in on demand
-	queued int
+	queued int         // the messages in all the members' queues
 }
 
-// laneFor returns the lane for a message.
+// laneFor returns the lane for a message that names one, and creates it if need be.
 func (d *Dispatcher) laneFor(name string) *lane {
 	if name == "" {
 		return d.base
@@ -62,7 +79,7 @@ func (d *Dispatcher) laneFor(name string) *lane {
 	if l := d.named[name]; l != nil {
 		return l
 	}
-	if !isFormer(name) {
+	if !isDraining(name) {
 		if l := d.named[overflowLane]; l != nil {
 			return l
 		}
@@ -71,15 +88,16 @@ func (d *Dispatcher) laneFor(name string) *lane {
 		}
 	}
 	l := d.addLane(name, 0)
-	if l.servers, l.state = d.serversOf(l, 0); l.servers != nil {
-		l.servers.lanes = append(l.servers.lanes, l)
+	l.servedBy, l.state = d.whoServes(l, 0)
+	if l.servedBy != nil {
+		l.servedBy.lanes = append(l.servedBy.lanes, l)
 	}
 	return l
 }
 
 func (d *Dispatcher) addLane(name string, now Instant) *lane {
-	l := &lane{name: name, vacated: now}
-	if overflow := d.named[overflowLane]; overflow != nil && !isFormer(name) {
+	l := &lane{name: name, vacantSince: now}
+	if overflow := d.named[overflowLane]; overflow != nil && !isDraining(name) {
 		d.rescan() // it may have some of this lane's messages
 	}
 	d.named[name], d.lanes = l, append(d.lanes, l)
@@ -90,46 +108,47 @@ func (d *Dispatcher) policyOf(l *lane) wire.LanePolicy {
 	return cmp.Or(d.config.Lanes.named[l.name].Policy, d.config.Options.LanePolicy)
 }
 
-// serversOf returns who gets l's messages now, and why.
-func (d *Dispatcher) serversOf(l *lane, now Instant) (*crew, laneState) {
+// whoServes returns who gets l's messages now, and why.
+func (d *Dispatcher) whoServes(l *lane, now Instant) (*laneConsumers, laneState) {
 	record := d.config.Lanes.named[l.name]
 	switch {
-	case l == d.base || isFormer(l.name):
-		return &d.base.crew, served
+	case l == d.base || isDraining(l.name):
+		return &d.base.consumers, served
 	case record.Ending == endPromoted:
-		return &d.base.crew, promoted
+		return &d.base.consumers, promoted
 	case record.Ending != endNone:
-		return &d.base.crew, retired
-	case len(l.crew.members) > 0:
-		return &l.crew, served
+		return &d.base.consumers, retired
+	case len(l.consumers.members) > 0:
+		return &l.consumers, served
 	case d.policyOf(l) == wire.Hold:
 		return nil, held
 	}
-	if end := l.vacated.add(d.config.Options.LaneGrace); record.Served && now < end {
+	if end := l.vacantSince.add(d.config.Options.LaneGrace); record.Served && now < end {
 		d.deadline = min(d.deadline, end)
 		return nil, inGrace
 	}
-	return &d.base.crew, fallingBack
+	return &d.base.consumers, fallingBack
 }
 
-// regroup brings lanes and crews in line with the settings and the time.
-func (d *Dispatcher) regroup(now Instant) {
+// reconcileLanes works out again, from the settings and the time, which lane each
+// consumer belongs to and who serves each lane.
+func (d *Dispatcher) reconcileLanes(now Instant) {
 	for _, name := range slices.Sorted(maps.Keys(d.config.Lanes.named)) {
 		if name != "" && d.named[name] == nil {
 			d.addLane(name, now)
 		}
 	}
 	// The active consumer of a lane that is promoted keeps its role.
-	leaders := slices.DeleteFunc(slices.Clone(d.consumers), func(c *Consumer) bool { return c.crew == nil || c.crew.active != c })
+	actives := slices.DeleteFunc(slices.Clone(d.consumers), func(c *Consumer) bool { return c.peers == nil || c.peers.active != c })
 	for _, c := range d.consumers {
-		d.enlist(c, now)
+		d.joinLane(c, now)
 	}
-	for _, c := range leaders {
-		if c.crew != nil {
-			c.crew.active = c
+	for _, c := range actives {
+		if c.peers != nil {
+			c.peers.active = c
 		}
 	}
-	d.reassign(now)
+	d.assignLanes(now)
 	for _, c := range d.consumers {
 		if c.idle && c.queue.Len() > 0 { // as after a pause
 			d.wake(c)
@@ -137,71 +156,77 @@ func (d *Dispatcher) regroup(now Instant) {
 	}
 }
 
-// reassign decides anew which crew serves each lane.
-func (d *Dispatcher) reassign(now Instant) {
+// assignLanes works out again which consumers serve each lane.
+func (d *Dispatcher) assignLanes(now Instant) {
 	for _, l := range d.lanes {
-		l.crew.lanes = l.crew.lanes[:0]
+		l.consumers.lanes = l.consumers.lanes[:0]
 	}
 	for _, l := range d.lanes {
-		old := l.servers
-		if l.servers, l.state = d.serversOf(l, now); l.servers != nil {
-			l.servers.lanes = append(l.servers.lanes, l)
+		old := l.servedBy
+		l.servedBy, l.state = d.whoServes(l, now)
+		if l.servedBy != nil {
+			l.servedBy.lanes = append(l.servedBy.lanes, l)
 		}
-		d.keys.stale = d.keys.stale || l.servers != old
+		d.keys.ownersChanged = d.keys.ownersChanged || l.servedBy != old
 	}
-	d.rouse()
+	d.wakeIdle()
 }
 
-// enlist puts c in the crew that its standing calls for.
-func (d *Dispatcher) enlist(c *Consumer, now Instant) {
+// joinLane brings c's standing up to date, and moves c to the lane that it then
+// belongs to, or to none if it is retired.
+func (d *Dispatcher) joinLane(c *Consumer, now Instant) {
 	c.standing = d.config.Lanes.advance(c.config.Lane, c.standing)
-	var k *crew
-	switch name, serves := homeOf(c.config.Lane, c.standing); {
+	var lc *laneConsumers
+	switch name, serves := laneOf(c.config.Lane, c.standing); {
 	case serves && name == "":
-		k = &d.base.crew
+		lc = &d.base.consumers
 	case serves && d.named[name] == nil:
-		k = &d.addLane(name, now).crew
+		lc = &d.addLane(name, now).consumers
 	case serves:
-		k = &d.named[name].crew
+		lc = &d.named[name].consumers
 	}
-	if k == c.crew {
+	if lc == c.peers {
 		return
 	}
-	d.dismiss(c, now)
-	if c.crew = k; k != nil {
-		k.members = append(k.members, c)
-		d.crewChanged(k)
+	d.leaveLane(c, now)
+	c.peers = lc
+	if lc != nil {
+		lc.members = append(lc.members, c)
+		d.membersChanged(lc)
 	}
 	d.wake(c)
 }
 
-// dismiss takes c out of its crew.
-func (d *Dispatcher) dismiss(c *Consumer, now Instant) {
-	k := c.crew
-	if k == nil {
+// leaveLane takes c out of its lane's consumers.
+func (d *Dispatcher) leaveLane(c *Consumer, now Instant) {
+	lc := c.peers
+	if lc == nil {
 		return
 	}
 	d.emptyQueue(c)
-	k.unlink(c)
-	k.members = slices.DeleteFunc(k.members, func(other *Consumer) bool { return other == c })
-	if c.crew = nil; k.active == c {
-		k.active = nil
+	lc.removeIdle(c)
+	lc.members = slices.DeleteFunc(lc.members, func(other *Consumer) bool { return other == c })
+	c.peers = nil
+	if lc.active == c {
+		lc.active = nil
 	}
-	if l := d.named[c.config.Lane]; l != nil && k == &l.crew {
-		l.vacated = now
+	if l := d.named[c.config.Lane]; l != nil && lc == &l.consumers {
+		l.vacantSince = now
 	}
-	d.crewChanged(k)
+	d.membersChanged(lc)
 }
 
-func (d *Dispatcher) crewChanged(k *crew) {
-	k.owners, d.keys.stale = nil, true
-	if len(k.members) == 0 {
+// membersChanged must be called when a consumer has joined or left lc. It forgets the
+// owners of keys, and picks an active consumer if there is none.
+func (d *Dispatcher) membersChanged(lc *laneConsumers) {
+	lc.owners, d.keys.ownersChanged = nil, true
+	if len(lc.members) == 0 {
 		return
 	}
-	best := slices.MinFunc(k.members, func(a, b *Consumer) int { return cmp.Compare(a.config.Priority, b.config.Priority) })
-	k.ranked = slices.ContainsFunc(k.members, func(c *Consumer) bool { return c.config.Priority != best.config.Priority })
-	if k.active == nil {
-		k.active = best
+	best := slices.MinFunc(lc.members, func(a, b *Consumer) int { return cmp.Compare(a.config.Priority, b.config.Priority) })
+	lc.mixedPriorities = slices.ContainsFunc(lc.members, func(c *Consumer) bool { return c.config.Priority != best.config.Priority })
+	if lc.active == nil {
+		lc.active = best
 		d.wake(best)
 	}
 }
@@ -209,5 +234,5 @@ func (d *Dispatcher) crewChanged(k *crew) {
 // Vacant reports whether a lane has no consumers, and is not waiting for any.
 func (d *Dispatcher) Vacant(name string) bool {
 	l := d.named[name]
-	return l == nil || len(l.crew.members) == 0 && l.state != inGrace
+	return l == nil || len(l.consumers.members) == 0 && l.state != inGrace
 }

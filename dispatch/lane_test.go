@@ -13,7 +13,8 @@ func TestLanesThatComeAndGoDoNotPileUp(t *testing.T) {
 	d := New(c, 1, NewProgress(0), 0, new(cursor.Set), 0)
 	for i := range wire.MaxLanes + 10 {
 		var err error
-		if c.Lanes, _, err = c.Lanes.Serve(strconv.Itoa(i), 0, d.Vacant); err != nil {
+		c.Lanes, _, err = c.Lanes.Serve(strconv.Itoa(i), 0, d.Vacant)
+		if err != nil {
 			t.Fatal(err)
 		}
 		if i >= wire.MaxLanes-1 {

@@ -9,33 +9,46 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// A subscription may have millions of scattered acks, so rewriting its state at
+// each save would be too slow. A Progress is therefore saved as a small Head and
+// the chunks of its sets that have changed. Which messages are in flight, and to
+// whom, is not saved: after a restart they are simply delivered again.
+
 // Progress is the part of a subscription that is saved, and that a seek replaces.
 type Progress struct {
 	acked    cursor.Cursor
 	retrying cursor.Set
 	failures cursor.Counts
-	// handed is what applications hold, kept only while attempts are limited. If
-	// it is found at a start, the process died with it.
-	handed   cursor.Set
-	reach    wire.Offset
-	evicted  wire.Range
-	lastHead Head // as of the last call of Changes
+	// handedOver is the messages that applications hold, kept only while attempts are
+	// limited. Any that are found in it at a start were held when the process died,
+	// and are charged a failed attempt.
+	handedOver cursor.Set
+	reach      wire.Offset
+	evicted    wire.Range
+	lastHead   Head // as of the last call of Changes
 }
 
 // Head is the part of a Progress that is not in chunks.
 type Head struct {
+	// Floor is the lowest unacked offset.
 	Floor wire.Offset
-	// Reach is above every message that may have been handed over, while attempts
-	// are limited. A clean stop saves zero.
+	// Reach is above every message that may have been handed over, while attempts are
+	// limited. After a crash the unacked messages below it are suspect (see
+	// [wire.Delivery]). A clean stop saves zero, unless some are suspect still.
 	Reach wire.Offset
 	// Evicted is a loss that no consumer has been told of.
 	Evicted wire.Range
 }
 
-// Chunk is a piece of one of a Progress's sets. No Data means an empty piece.
+// Chunk is a piece of one of a Progress's sets of offsets, in the form in which it
+// is saved.
 type Chunk struct {
-	Set  uint8
+	// Set is the number of the set, such as [SetAcked].
+	Set uint8
+	// Base is the first offset that the chunk covers.
 	Base wire.Offset
+	// Data is the encoding of package cursor. If it is empty, the chunk has no offsets
+	// left, and its saved copy should be deleted.
 	Data []byte
 }
 
@@ -45,17 +58,17 @@ const (
 	SetAcked = iota
 	setRetrying
 	setHanded
-	setFailures // and the digits after it
+	setFailures // the lowest binary digit of the failure counts; the higher digits follow
 )
 
-// NewProgress returns that of a subscription that begins at floor.
+// NewProgress returns the Progress of a subscription that begins at floor.
 func NewProgress(floor wire.Offset) *Progress {
 	p := new(Progress)
 	p.acked.AckBelow(floor)
 	p.lastHead = p.Head()
 	p.acked.Above().Track()
 	p.retrying.Track()
-	p.handed.Track()
+	p.handedOver.Track()
 	return p
 }
 
@@ -84,7 +97,7 @@ func (p *Progress) set(id uint8) *cursor.Set {
 	case setRetrying:
 		return &p.retrying
 	case setHanded:
-		return &p.handed
+		return &p.handedOver
 	}
 	return p.failures.Plane(int(id - setFailures))
 }
@@ -126,19 +139,22 @@ func (p *Progress) Compare(next *Progress) (replayed, skipped uint64) {
 
 // Changed reports whether there is anything to save since the last call of Changes.
 func (p *Progress) Changed() bool {
-	return p.Head() != p.lastHead || p.acked.Above().Changed() || p.retrying.Changed() || p.handed.Changed() ||
+	return p.Head() != p.lastHead || p.acked.Above().Changed() || p.retrying.Changed() || p.handedOver.Changed() ||
 		slices.ContainsFunc(p.failures.Planes(), (*cursor.Set).Changed)
 }
 
-// Saved says that h is now durable.
+// Saved says that a save with the head h is now durable, so that messages below
+// h.Reach can be delivered without another.
 func (d *Dispatcher) Saved(h Head) { d.savedReach = h.Reach }
 
-// Stop detaches every consumer at no cost to what it holds, for a clean shutdown.
-// A seek that is waiting for one of them still names it.
+// Stop detaches every consumer for a clean shutdown, and charges no attempt for
+// what they hold. A seek that is waiting for a pushed one still names it as
+// unconfirmed.
 func (d *Dispatcher) Stop(now Instant) {
 	for len(d.consumers) > 0 {
 		c := d.consumers[len(d.consumers)-1]
-		if d.Detach(c, now); c.config.Pushed {
+		d.Detach(c, now)
+		if c.config.Pushed {
 			d.ghosts = append(d.ghosts, &Ghost{c.Name(), c.confirmed, Never})
 		}
 	}
@@ -147,20 +163,20 @@ func (d *Dispatcher) Stop(now Instant) {
 	}
 }
 
-// begin starts an epoch from p, with nothing in flight.
-func (d *Dispatcher) begin(epoch wire.Epoch, p *Progress, waiting *cursor.Set) {
+// beginEpoch starts an epoch from p, with nothing in flight.
+func (d *Dispatcher) beginEpoch(epoch wire.Epoch, p *Progress, delayed *cursor.Set) {
 	d.epoch, d.progress, d.savedReach = epoch, p, p.reach
-	d.waiting, d.held, d.dying, d.suspect = cursor.Set{}, cursor.Set{}, cursor.Set{}, cursor.Set{}
-	d.retries, d.dead, d.keys = nil, nil, keyState{}
-	for w := range waiting.Words(wire.Range{First: p.Floor(), End: cursor.Everything().End}) {
-		d.waiting.AddWord(w.And(^(p.acked.Bits(w.Base) | p.retrying.Bits(w.Base))))
+	d.delayed, d.inFlight, d.pendingDeadLetters, d.suspect = cursor.Set{}, cursor.Set{}, cursor.Set{}, cursor.Set{}
+	d.retries, d.deadLetterOrder, d.keys = nil, nil, keyState{}
+	for w := range delayed.Words(wire.Range{First: p.Floor(), End: cursor.Everything().End}) {
+		d.delayed.AddWord(w.And(^(p.acked.Bits(w.Base) | p.retrying.Bits(w.Base))))
 	}
 	for w := range cursor.Words(wire.Range{First: p.Floor(), End: min(p.reach, d.end)}) {
 		d.suspect.AddWord(w.And(^p.acked.Bits(w.Base)))
 	}
-	for w := range p.handed.Words(cursor.Everything()) {
-		p.failures.Increment(p.handed.RemoveWord(w))
+	for w := range p.handedOver.Words(cursor.Everything()) {
+		p.failures.Increment(p.handedOver.RemoveWord(w))
 	}
 	d.rescan()
-	d.condemnExhausted()
+	d.markAllExhausted()
 }

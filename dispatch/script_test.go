@@ -101,7 +101,8 @@ func (s *script) run() {
 			Name: s.word(0), Lane: s.option("lane", ""), MaxInFlight: 1000, MaxInFlightBytes: 1000,
 			Pushed: window > 0, Prefetches: window > 0, Window: window,
 		}, wire.Reset{}, s.now)
-		if s.consumers[s.word(0)] = c; err != nil {
+		s.consumers[s.word(0)] = c
+		if err != nil {
 			s.say(err.Error())
 		}
 		d.Woken()
@@ -179,7 +180,7 @@ func (s *script) take(c *Consumer, most int) {
 	s.say(cmp.Or(strings.Join(got, " "), "nothing"))
 }
 
-// report says what the dispatcher asks of its caller, and buries the dead.
+// report says what the dispatcher asks of its caller, and reports dead letters as written.
 func (s *script) report() {
 	for _, r := range s.d.Retries() {
 		s.say(fmt.Sprintf("retry %v after %v", r.Offsets, r.Delay))

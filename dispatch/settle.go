@@ -8,6 +8,11 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// To settle a message is to end its delivery: by an ack, a nack, a release or a
+// rejection. A settlement may come late, after a timeout has taken the message back
+// and perhaps delivered it again. A late ack still counts, since the work was done.
+// The others name a pass, so that they cannot affect a later delivery.
+
 // Current returns ErrStaleEpoch unless e is the current epoch, and then counts
 // n refusals. Ack, AckThrough, Nack, Release, Reject, HandedOver and Extend take
 // no epoch, so the caller must ask this first.
@@ -19,58 +24,62 @@ func (d *Dispatcher) Current(e wire.Epoch, n uint64) error {
 	return fmt.Errorf("%w: %d, and the subscription is in epoch %d", wire.ErrStaleEpoch, e, d.epoch)
 }
 
-// land takes out of flight what c holds in r that pick selects. The result is
-// valid until the next call.
-func (d *Dispatcher) land(c *Consumer, r wire.Range, pick func(*flight) uint64) []flight {
-	d.scratch = c.flights.extract(d.scratch[:0], r, pick)
+// removeInFlight takes out of flight the messages in r that c holds and pick
+// selects. The caller must put them in another place, or ack them. The result is
+// valid until the next use of d.scratch.
+func (d *Dispatcher) removeInFlight(c *Consumer, r wire.Range, pick func(*inflightWord) uint64) []inflightWord {
+	d.scratch = c.unsettled.extract(d.scratch[:0], r, pick)
 	for i := range d.scratch {
 		f := &d.scratch[i]
 		n := f.Len()
 		c.inFlight -= n
 		c.bytes -= n * int(f.size)
 		f.lane.inFlight -= n
-		d.held.RemoveWord(f.Word)
-		d.progress.handed.RemoveWord(f.Word)
-		d.keys.landed(d, f)
+		d.inFlight.RemoveWord(f.Word)
+		d.progress.handedOver.RemoveWord(f.Word)
+		d.keys.leftFlight(d, f)
 	}
 	return d.scratch
 }
 
-// takeBack is land for messages that are not acked. A late ack for them counts.
-func (d *Dispatcher) takeBack(c *Consumer, r wire.Range, pick func(*flight) uint64) []flight {
-	landed := d.land(c, r, pick)
-	if len(landed) > 0 {
-		c.lapsed.Remove(wire.Range{End: d.progress.Floor()})
+// takeBack is removeInFlight for messages that are not being acked. It remembers
+// them, so that a late ack from c counts.
+func (d *Dispatcher) takeBack(c *Consumer, r wire.Range, pick func(*inflightWord) uint64) []inflightWord {
+	removed := d.removeInFlight(c, r, pick)
+	if len(removed) > 0 {
+		c.takenBack.Remove(wire.Range{End: d.progress.Floor()})
 	}
-	for _, f := range landed {
-		c.lapsed.AddWord(f.Word)
+	for _, f := range removed {
+		c.takenBack.AddWord(f.Word)
 	}
-	return landed
+	return removed
 }
 
-// done acks messages that have been taken out of wherever they were.
-func (d *Dispatcher) done(w cursor.Word) {
+// markAcked acks messages that the caller has already taken out of their place.
+func (d *Dispatcher) markAcked(w cursor.Word) {
 	d.progress.acked.AckWord(w)
 	d.progress.failures.Clear(w)
 	d.suspect.RemoveWord(w)
-	d.keys.done(d, w)
+	d.keys.acked(d, w)
 }
 
-func (d *Dispatcher) ackLanded(landed []flight) (n uint64) {
-	for i := range landed {
-		d.done(landed[i].Word)
-		n += uint64(landed[i].Len())
+// ackRemoved acks what removeInFlight returned, and returns the number of messages.
+func (d *Dispatcher) ackRemoved(removed []inflightWord) (n uint64) {
+	for i := range removed {
+		d.markAcked(removed[i].Word)
+		n += uint64(removed[i].Len())
 	}
 	d.totals.Acked += n
 	return n
 }
 
 // Ack acks the messages of rs that were delivered to c, whether or not it still
-// holds them. It gives ErrInvalid if they have others that are not acked.
+// holds them. If rs also has unacked messages that were never delivered to c, it
+// leaves those alone and returns ErrInvalid.
 func (d *Dispatcher) Ack(c *Consumer, rs ...wire.Range) (first error) {
 	for len(rs) > 0 {
 		// Scattered acks, as keys and lanes make them, go a word at a time.
-		word, n := gather(rs)
+		word, n := packRanges(rs)
 		if n < 2 || !d.ackHeld(c, word) {
 			n = max(n, 1)
 			for _, r := range rs[:n] {
@@ -85,8 +94,9 @@ func (d *Dispatcher) Ack(c *Consumer, rs ...wire.Range) (first error) {
 	return first
 }
 
-// gather returns the first n ranges, which are as many as fit in one word.
-func gather(rs []wire.Range) (word cursor.Word, n int) {
+// packRanges returns as one word the first n ranges of rs, which are as many as lie
+// wholly in the word where rs starts.
+func packRanges(rs []wire.Range) (word cursor.Word, n int) {
 	whole := cursor.Word{Base: cursor.WordOf(rs[0].First).Base, Bits: bitsIf(true)}
 	for word.Base = whole.Base; n < len(rs); n++ {
 		part := whole.Within(rs[n])
@@ -101,20 +111,23 @@ func gather(rs []wire.Range) (word cursor.Word, n int) {
 // ackHeld acks what c holds of word, and reports whether that was all of it.
 func (d *Dispatcher) ackHeld(c *Consumer, word cursor.Word) bool {
 	around := wire.Range{First: word.First(), End: word.Last() + 1}
-	return d.ackLanded(d.land(c, around, func(*flight) uint64 { return word.Bits })) == uint64(word.Len())
+	return d.ackRemoved(d.removeInFlight(c, around, func(*inflightWord) uint64 { return word.Bits })) == uint64(word.Len())
 }
 
+// ackRange acks what c holds in r and what was taken back from it, and returns an
+// error if r then still has an unacked message.
 func (d *Dispatcher) ackRange(c *Consumer, r wire.Range) error {
-	if d.ackLanded(d.land(c, r, inPass(wire.AnyPass))) == r.Len() {
+	if d.ackRemoved(d.removeInFlight(c, r, inPass(wire.AnyPass))) == r.Len() {
 		return nil
 	}
-	for w := range c.lapsed.Words(r) {
-		for late := range c.lapsed.RemoveWord(w).And(^d.progress.acked.Bits(w.Base)).Ranges() {
-			d.totals.Acked += d.finish(late)
+	for w := range c.takenBack.Words(r) {
+		for late := range c.takenBack.RemoveWord(w).And(^d.progress.acked.Bits(w.Base)).Ranges() {
+			d.totals.Acked += d.ackAnywhere(late)
 		}
 	}
 	for w := range cursor.Words(wire.Range{First: max(r.First, d.progress.Floor()), End: r.End}) {
-		if w = w.And(^d.progress.acked.Bits(w.Base)); w.Bits != 0 {
+		w = w.And(^d.progress.acked.Bits(w.Base))
+		if w.Bits != 0 {
 			return fmt.Errorf("%w ack: offset %d was not delivered to consumer %q", wire.ErrInvalid, w.First(), c.Name())
 		}
 	}
@@ -125,14 +138,14 @@ func (d *Dispatcher) ackRange(c *Consumer, r wire.Range) error {
 // over before it. With AnyPass it acks all that c holds up to o.
 func (d *Dispatcher) AckThrough(c *Consumer, p wire.Pass, o wire.Offset) {
 	through := wire.Range{End: min(o, cursor.Everything().End-1) + 1}
-	d.ackLanded(d.land(c, cursor.Everything(), func(f *flight) uint64 {
+	d.ackRemoved(d.removeInFlight(c, cursor.Everything(), func(f *inflightWord) uint64 {
 		if p == wire.AnyPass || f.pass == p {
 			return f.Within(through).Bits
 		}
 		return bitsIf(f.pass < p)
 	}))
-	if c.lapsed.Contains(o) {
-		d.totals.Acked += d.finish(wire.Range{First: o, End: o + 1})
+	if c.takenBack.Contains(o) {
+		d.totals.Acked += d.ackAnywhere(wire.Range{First: o, End: o + 1})
 	}
 	d.roomChanged(c)
 }
@@ -149,7 +162,8 @@ func (d *Dispatcher) Nack(c *Consumer, p wire.Pass, r wire.Range, delay time.Dur
 	d.roomChanged(c)
 }
 
-// Release gives messages back at no cost.
+// Release gives back messages that c holds, to be delivered again. It does not
+// count as a failed attempt.
 func (d *Dispatcher) Release(c *Consumer, p wire.Pass, r wire.Range) {
 	for _, f := range d.takeBack(c, r, inPass(p)) {
 		d.requeue(f.Word)
@@ -165,7 +179,7 @@ func (d *Dispatcher) Reject(c *Consumer, p wire.Pass, r wire.Range, reason strin
 	for _, f := range d.takeBack(c, r, inPass(p)) {
 		d.progress.failures.Increment(f.Word)
 		d.totals.Failed += uint64(f.Len())
-		d.condemn(f.Word, "rejected"+reason)
+		d.markDeadLetter(f.Word, "rejected"+reason)
 	}
 	d.roomChanged(c)
 }
@@ -174,35 +188,40 @@ func (d *Dispatcher) Reject(c *Consumer, p wire.Pass, r wire.Range, reason strin
 // given these messages.
 func (d *Dispatcher) HandedOver(c *Consumer, p wire.Pass, r wire.Range, now Instant) {
 	pass := inPass(p)
-	d.retime(c, r, d.timeout(0, now), func(f *flight) uint64 { return pass(f) & bitsIf(!f.seen) })
+	d.setDeadline(c, r, d.timeout(0, now), func(f *inflightWord) uint64 { return pass(f) & bitsIf(!f.handedOver) })
 }
 
-// Extend makes the ack timeout of messages that have been handed over end after
-// by, or if that is not positive, after a whole timeout. A report of a
-// hand-over always precedes it.
+// Extend makes the ack timeout of messages end after by, or if that is not
+// positive, after a whole timeout. It affects only messages that have been handed
+// over, so a prefetching consumer must report the hand-over first.
 func (d *Dispatcher) Extend(c *Consumer, p wire.Pass, r wire.Range, by time.Duration, now Instant) {
 	pass := inPass(p)
-	d.retime(c, r, d.timeout(by, now), func(f *flight) uint64 { return pass(f) & bitsIf(f.seen) })
+	d.setDeadline(c, r, d.timeout(by, now), func(f *inflightWord) uint64 { return pass(f) & bitsIf(f.handedOver) })
 }
 
-func (d *Dispatcher) retime(c *Consumer, r wire.Range, deadline Instant, pick func(*flight) uint64) {
-	d.scratch = c.flights.extract(d.scratch[:0], r, pick)
+// setDeadline marks as handed over the messages in r that c holds and pick selects,
+// and gives them a new deadline.
+func (d *Dispatcher) setDeadline(c *Consumer, r wire.Range, deadline Instant, pick func(*inflightWord) uint64) {
+	d.scratch = c.unsettled.extract(d.scratch[:0], r, pick)
 	for _, f := range d.scratch {
-		f.seen, f.deadline = true, deadline
-		c.flights.add(f)
-		d.handedOver(f.Word, deadline)
+		f.handedOver, f.deadline = true, deadline
+		c.unsettled.add(f)
+		d.recordHandOver(f.Word, deadline)
 	}
 }
 
-func (d *Dispatcher) handedOver(w cursor.Word, deadline Instant) {
+// recordHandOver makes sure that Tick runs by deadline, and notes w in the Progress
+// so that a crash counts as a failed attempt.
+func (d *Dispatcher) recordHandOver(w cursor.Word, deadline Instant) {
 	d.deadline = min(d.deadline, deadline)
 	if d.config.Options.MaxAttempts > 0 {
-		d.progress.handed.AddWord(w)
+		d.progress.handedOver.AddWord(w)
 	}
 }
 
 // timeout returns when an ack timeout of the given length, or by default of the
-// subscription's, would end. A subscription without one has no other either.
+// subscription's, would end. It is always Never if the subscription has no
+// AckTimeout.
 func (d *Dispatcher) timeout(length time.Duration, now Instant) Instant {
 	if !d.Timed() {
 		return Never
@@ -213,11 +232,12 @@ func (d *Dispatcher) timeout(length time.Duration, now Instant) Instant {
 	return now.add(length)
 }
 
+// expire fails the messages of c whose ack timeout has ended.
 func (d *Dispatcher) expire(c *Consumer, now Instant) {
-	for _, f := range d.takeBack(c, cursor.Everything(), func(f *flight) uint64 { return bitsIf(f.deadline <= now) }) {
+	for _, f := range d.takeBack(c, cursor.Everything(), func(f *inflightWord) uint64 { return bitsIf(f.deadline <= now) }) {
 		d.fail(f.Word, backOff, "ack timeout")
 	}
-	for _, f := range c.flights.all() {
+	for _, f := range c.unsettled.all() {
 		d.deadline = min(d.deadline, f.deadline)
 	}
 	d.roomChanged(c)
@@ -225,21 +245,23 @@ func (d *Dispatcher) expire(c *Consumer, now Instant) {
 
 // Skip acks the messages of r, wherever they are.
 func (d *Dispatcher) Skip(r wire.Range) {
-	d.totals.Skipped += d.finish(wire.Range{First: r.First, End: min(r.End, d.end)})
+	d.totals.Skipped += d.ackAnywhere(wire.Range{First: r.First, End: min(r.End, d.end)})
 }
 
-// finish acks the messages of r wherever they are, and returns how many were
-// not acked before. It is the slow way, for all but acks by the holder.
-func (d *Dispatcher) finish(r wire.Range) uint64 {
+// ackAnywhere acks the messages of r wherever they are, and returns how many were
+// not acked before. It searches every place, so an ack from the consumer that holds
+// the message does not use it.
+func (d *Dispatcher) ackAnywhere(r wire.Range) uint64 {
 	p := d.progress
 	had := p.acked.Len()
 	if r.Len() == 0 {
 		return 0
 	}
-	if p.acked.Ack(r); p.acked.Len() == had {
+	p.acked.Ack(r)
+	if p.acked.Len() == had {
 		return 0
 	}
-	for _, s := range [...]*cursor.Set{&p.retrying, &d.waiting, &d.unsorted, &d.dying, &d.suspect} {
+	for _, s := range [...]*cursor.Set{&p.retrying, &d.delayed, &d.unsorted, &d.pendingDeadLetters, &d.suspect} {
 		s.Remove(r)
 	}
 	for _, plane := range p.failures.Planes() {
@@ -250,17 +272,17 @@ func (d *Dispatcher) finish(r wire.Range) uint64 {
 		l.keyed.Remove(r)
 	}
 	for _, c := range d.consumers {
-		d.land(c, r, inPass(wire.AnyPass))
+		d.removeInFlight(c, r, inPass(wire.AnyPass))
 		for w := range c.queue.Words(r) {
-			c.crew.queued -= c.queue.RemoveWord(w).Len()
+			c.peers.queued -= c.queue.RemoveWord(w).Len()
 		}
 	}
-	d.keys.finished(d, r)
+	d.keys.ackedRange(d, r)
 	for _, c := range d.consumers {
 		if c.full && c.room() > 0 {
 			d.wake(c)
 		}
 	}
-	d.rouse()
+	d.wakeIdle()
 	return p.acked.Len() - had
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-func TestGatherTakesOnlyRangesThatLieWhollyInTheFirstWord(t *testing.T) {
+func TestPackRangesTakesOnlyRangesThatLieWhollyInTheFirstWord(t *testing.T) {
 	r := func(first, end wire.Offset) wire.Range { return wire.Range{First: first, End: end} }
 	for name, c := range map[string]struct {
 		ranges []wire.Range
@@ -22,7 +22,7 @@ func TestGatherTakesOnlyRangesThatLieWhollyInTheFirstWord(t *testing.T) {
 		"endless":     {[]wire.Range{r(64, math.MaxUint64)}, 0, 0},
 		"backwards":   {[]wire.Range{r(70, 65), r(64, 65)}, 0, 0},
 	} {
-		if word, n := gather(c.ranges); word != (cursor.Word{Base: 64, Bits: c.bits}) || n != c.n {
+		if word, n := packRanges(c.ranges); word != (cursor.Word{Base: 64, Bits: c.bits}) || n != c.n {
 			t.Errorf("%s: got %d ranges as %+v", name, n, word)
 		}
 	}

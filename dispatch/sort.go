@@ -7,10 +7,16 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// unavailable returns the bits, of the word at base, that sorting passes over.
+// To sort a message is to find its lane, and whether it has a key, and to put its
+// offset in that lane's set. That takes a read of the log, so it is done lazily, a
+// window at a time, as consumers ask for messages. Offsets that come back, as after
+// a nack, are sorted again: remembering a lane for each would cost more.
+
+// unavailable returns the bits, of the word at base, of the messages that sorting
+// passes over because they are acked or in another place.
 func (d *Dispatcher) unavailable(base wire.Offset) uint64 {
-	bits := d.progress.acked.Bits(base) | d.waiting.Bits(base) | d.held.Bits(base) | d.dying.Bits(base)
-	if !d.config.Options.StrictOrder { // where it must still be seen, to hold its key
+	bits := d.progress.acked.Bits(base) | d.delayed.Bits(base) | d.inFlight.Bits(base) | d.pendingDeadLetters.Bits(base)
+	if !d.config.Options.StrictOrder { // with StrictOrder a retry is sorted, so that it blocks its key
 		bits |= d.progress.retrying.Bits(base)
 	}
 	return bits
@@ -20,7 +26,8 @@ func (d *Dispatcher) unavailable(base wire.Offset) uint64 {
 func (d *Dispatcher) fresh() (wire.Offset, bool) {
 	d.next = max(d.next, d.progress.Floor())
 	for w := range cursor.Words(wire.Range{First: d.next, End: d.end}) {
-		if w = w.And(^d.unavailable(w.Base)); w.Bits != 0 {
+		w = w.And(^d.unavailable(w.Base))
+		if w.Bits != 0 {
 			d.next = w.First()
 			return d.next, true
 		}
@@ -43,15 +50,17 @@ func (d *Dispatcher) Unsorted(end wire.Offset) (wire.Offset, bool) {
 func (d *Dispatcher) Sort(w *Window) {
 	if w.Router == d.router {
 		d.sort(w)
-		d.rouse()
+		d.wakeIdle()
 	}
 }
 
+// sort sorts the messages of w that have come back, and the fresh ones if w holds
+// d.next. Fresh messages are only ever sorted in order.
 func (d *Dispatcher) sort(w *Window) {
 	within := wire.Range{First: w.Offsets.First, End: min(w.Offsets.End, d.end)}
 	for _, r := range w.Void {
 		if r.End <= d.end {
-			d.totals.Skipped += d.finish(r)
+			d.totals.Skipped += d.ackAnywhere(r)
 		}
 	}
 	if d.unsorted.Len() > 0 {
@@ -68,29 +77,30 @@ func (d *Dispatcher) sort(w *Window) {
 	}
 }
 
+// sortWord puts each message of word, which w covers, where its route says.
 func (d *Dispatcher) sortWord(w *Window, word cursor.Word) {
 	if len(w.Routes) == 0 {
 		d.base.ready.AddWord(word.And(^d.progress.retrying.Bits(word.Base)))
 		return
 	}
 	for word.Bits != 0 {
-		// Take out all that go the way of the first.
+		// Collect the messages that go to the same set as the first, a run at a time.
 		first, same := w.route(word.First()), word.And(0)
 		for rest := word; rest.Bits != 0; {
 			r := w.route(rest.First())
 			run := rest.Bits & (1<<(w.Offsets.First+wire.Offset(r.end)-word.Base) - 1)
-			if r.lane == first.lane && (r.key == 0) == (first.key == 0) && r.fate == first.fate {
+			if r.lane == first.lane && (r.key == 0) == (first.key == 0) && r.action == first.action {
 				same.Bits |= run
 			}
 			rest.Bits &^= run
 		}
 		word.Bits &^= same.Bits
 		switch retrying := d.progress.retrying.Bits(word.Base); {
-		case first.fate == discard:
+		case first.action == actionDiscard:
 			d.skip(same)
-		case first.fate == bury:
-			d.condemn(same, fmt.Sprintf("lane %q was retired", first.lane))
-		case first.key != 0 && first.fate == deliver:
+		case first.action == actionDeadLetter:
+			d.markDeadLetter(same, fmt.Sprintf("lane %q was retired", first.lane))
+		case first.key != 0 && first.action == actionDeliver:
 			d.laneFor(first.lane).keyed.AddWord(same)
 		default:
 			d.laneFor(first.lane).ready.AddWord(same.And(^retrying))
@@ -98,9 +108,9 @@ func (d *Dispatcher) sortWord(w *Window, word cursor.Word) {
 	}
 }
 
-// skip acks, unseen, messages that have been taken out of wherever they were.
+// skip acks, unseen, messages that the caller has already taken out of their place.
 func (d *Dispatcher) skip(w cursor.Word) {
 	d.totals.Skipped += uint64(w.Len())
 	d.progress.retrying.RemoveWord(w)
-	d.done(w)
+	d.markAcked(w)
 }

@@ -14,13 +14,13 @@ func (d *Dispatcher) Stats() wire.SubscriptionStats {
 	s := wire.SubscriptionStats{
 		Epoch:    d.epoch,
 		Backlog:  uint64(d.end) - min(d.progress.acked.Len(), uint64(d.end)),
-		InFlight: d.held.Len(),
-		Delayed:  d.waiting.Count(wire.Range{End: d.end}) + d.progress.retrying.Len(),
+		InFlight: d.inFlight.Len(),
+		Delayed:  d.delayed.Count(wire.Range{End: d.end}) + d.progress.retrying.Len(),
 	}
 	s.Ready = s.Backlog - s.InFlight - s.Delayed
 	for _, l := range d.lanes {
-		if d.overBudget(&l.crew) {
-			s.Limit = fmt.Sprintf("key look-ahead of %d messages or %d keys", lookAhead, maxPins)
+		if d.lookAheadSpent(&l.consumers) {
+			s.Limit = fmt.Sprintf("key look-ahead of %d messages or %d keys", lookAhead, maxBlockedKeys)
 		}
 	}
 	return s
@@ -49,26 +49,28 @@ func (d *Dispatcher) Oldest() wire.OldestMessage {
 	m := wire.OldestMessage{Offset: o, State: "ready", Consumer: d.holderOf(o)}
 	m.Failures, _ = d.progress.failures.Group(cursor.WordOf(o))
 	switch {
-	case d.held.Contains(o):
+	case d.inFlight.Contains(o):
 		m.State = "in flight"
-	case d.waiting.Contains(o):
+	case d.delayed.Contains(o):
 		m.State = "delayed"
 	case d.progress.retrying.Contains(o):
 		m.State = "awaiting retry"
-	case d.dying.Contains(o):
+	case d.pendingDeadLetters.Contains(o):
 		m.State = "dead-lettering"
 	case slices.ContainsFunc(d.lanes, func(l *lane) bool {
-		return l.servers == nil && (l.ready.Contains(o) || l.keyed.Contains(o))
+		return l.servedBy == nil && (l.ready.Contains(o) || l.keyed.Contains(o))
 	}):
 		m.State = "held"
 	}
 	return m
 }
 
+// holderOf returns the name of the consumer that has the message at o in flight, or
+// "".
 func (d *Dispatcher) holderOf(o wire.Offset) string {
 	w := cursor.WordOf(o)
 	for _, c := range d.consumers {
-		if slices.ContainsFunc(c.flights.all(), func(f flight) bool { return f.Base == w.Base && f.Bits&w.Bits != 0 }) {
+		if slices.ContainsFunc(c.unsettled.all(), func(f inflightWord) bool { return f.Base == w.Base && f.Bits&w.Bits != 0 }) {
 			return c.Name()
 		}
 	}
@@ -80,13 +82,13 @@ func (d *Dispatcher) describeConsumer(c *Consumer) wire.ConsumerInfo {
 		Name: c.Name(), Lane: c.config.Lane, Role: "standby", Form: c.config.Form,
 		InFlight: uint64(c.inFlight), MaxInFlight: c.config.MaxInFlight, Delivered: c.delivered,
 	}
-	if c.crew == nil || c.crew != &d.base.crew && len(c.crew.lanes) == 0 {
+	if c.peers == nil || c.peers != &d.base.consumers && len(c.peers.lanes) == 0 {
 		info.Role = "retired"
 	} else if d.Active(c) {
 		info.Role = "active"
 	}
-	if all := c.flights.all(); len(all) > 0 {
-		info.Oldest = slices.MinFunc(all, func(a, b flight) int { return cmp.Compare(a.First(), b.First()) }).First()
+	if all := c.unsettled.all(); len(all) > 0 {
+		info.Oldest = slices.MinFunc(all, func(a, b inflightWord) int { return cmp.Compare(a.First(), b.First()) }).First()
 	}
 	return info
 }
@@ -95,11 +97,11 @@ func (d *Dispatcher) describeLanes() []wire.LaneInfo {
 	var lanes []wire.LaneInfo
 	for _, l := range d.lanes {
 		info := wire.LaneInfo{
-			Name: l.shownAs(), LaneOptions: d.config.Lanes.named[l.name].LaneOptions, State: string(l.state),
-			Consumers: len(l.crew.members), InFlight: uint64(l.inFlight), Fallbacks: l.fallbacks,
+			Name: l.statsName(), LaneOptions: d.config.Lanes.named[l.name].LaneOptions, State: string(l.state),
+			Consumers: len(l.consumers.members), InFlight: uint64(l.inFlight), Fallbacks: l.fallbacks,
 		}
-		info.Backlog = info.InFlight + l.ready.Len() + l.keyed.Len() + uint64(l.parked+l.crew.queued)
-		if isFormer(l.name) {
+		info.Backlog = info.InFlight + l.ready.Len() + l.keyed.Len() + uint64(l.blocked+l.consumers.queued)
+		if isDraining(l.name) {
 			lanes[0].Backlog += info.Backlog
 			lanes[0].InFlight += info.InFlight
 			continue
@@ -116,28 +118,29 @@ func (d *Dispatcher) describeLanes() []wire.LaneInfo {
 	return lanes
 }
 
+// blockedKeys describes the few keys that hold back the most messages.
 func (d *Dispatcher) blockedKeys() []wire.BlockedKey {
 	const most = 8
 	var keys []laneKey
-	for lk, p := range d.keys.pins {
-		if len(p.parked) > 0 {
+	for lk, p := range d.keys.blocks {
+		if len(p.blocked) > 0 {
 			keys = append(keys, lk)
 		}
 	}
 	slices.SortFunc(keys, func(a, b laneKey) int {
-		p, q := d.keys.pins[a].parked, d.keys.pins[b].parked
+		p, q := d.keys.blocks[a].blocked, d.keys.blocks[b].blocked
 		return cmp.Or(cmp.Compare(len(q), len(p)), cmp.Compare(p[0], q[0]))
 	})
-	var blocked []wire.BlockedKey
+	var described []wire.BlockedKey
 	for _, lk := range keys[:min(len(keys), most)] {
-		p := d.keys.pins[lk]
+		p := d.keys.blocks[lk]
 		o := p.offset
-		for other, key := range d.keys.inFlight.all() { // the one that made the pin may be settled by now
-			if key == lk.key && (other < o || !d.held.Contains(o)) {
+		for other, key := range d.keys.inFlight.all() { // the message that began the block may be settled by now
+			if key == lk.key && (other < o || !d.inFlight.Contains(o)) {
 				o = other
 			}
 		}
-		blocked = append(blocked, wire.BlockedKey{Lane: lk.lane.shownAs(), Offset: o, Holder: d.holderOf(o), Waiting: len(p.parked)})
+		described = append(described, wire.BlockedKey{Lane: lk.lane.statsName(), Offset: o, Holder: d.holderOf(o), Waiting: len(p.blocked)})
 	}
-	return blocked
+	return described
 }

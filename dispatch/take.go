@@ -5,34 +5,42 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// Choosing a consumer's messages needs their keys and lanes, which are in the log,
+// but a read of the log must not hold up the subscription's other consumers. So a
+// delivery has two steps: Peek says where to read, and Take chooses from what was
+// read. Anything may happen in between, so Take trusts nothing that Peek found and
+// checks it again.
+
 const (
 	// reachAhead is how far past a delivery the saved reach is put. Further would
 	// save less often, but make more messages suspect after a crash.
 	reachAhead = 8192
-	// wholeBatchBytes is about how much of a window one take of WholeBatches spans,
-	// since that consumer is given the others' messages in between too.
+	// wholeBatchBytes is about how much of a window one Take spans for a consumer with
+	// WholeBatches. That consumer is sent every batch from its first message to its
+	// last, other consumers' messages included, so the span must be bounded.
 	wholeBatchBytes = 256 << 10
 )
 
-// Peek returns the offset at which to read a window for c, and how many
-// messages c has room for. If there is nothing for c, it is in Woken as soon as
-// there may be.
+// Peek returns the offset at which to read a window for c, and how many messages c
+// has room for. If there is nothing for c, ok is false, and [Dispatcher.Woken] will
+// list c as soon as there may be something.
 func (d *Dispatcher) Peek(c *Consumer) (from wire.Offset, room int, ok bool) {
 	c.asking = true
-	if from, ok = d.peek(c); !ok {
-		d.sleep(c)
-		if c.crew != nil && c.crew.ranked {
-			d.rouse() // it may have been woken ahead of a better one
+	from, ok = d.firstCandidate(c)
+	if !ok {
+		d.markWaiting(c)
+		if c.peers != nil && c.peers.mixedPriorities {
+			d.wakeIdle() // c may have been woken in place of a consumer of better priority
 		}
 		return 0, 0, false
 	}
-	c.crew.unlink(c)
+	c.peers.removeIdle(c)
 	return from, c.room(), true
 }
 
-// peek returns the lowest offset that c could take, or that must be sorted or
+// firstCandidate returns the lowest offset that c could take, or that must be sorted or
 // assigned before that is known.
-func (d *Dispatcher) peek(c *Consumer) (wire.Offset, bool) {
+func (d *Dispatcher) firstCandidate(c *Consumer) (wire.Offset, bool) {
 	if d.fenced || d.config.Paused || c.room() == 0 || !d.Active(c) || d.outranked(c) {
 		return 0, false
 	}
@@ -45,7 +53,7 @@ func (d *Dispatcher) peek(c *Consumer) (wire.Offset, bool) {
 	}
 	consider(&d.unsorted, d.end)
 	consider(&c.queue, d.end)
-	for _, l := range c.crew.lanes {
+	for _, l := range c.peers.lanes {
 		if d.mayServe(c, l) {
 			consider(&l.ready, d.end)
 			consider(&l.keyed, d.assignable(l))
@@ -54,21 +62,26 @@ func (d *Dispatcher) peek(c *Consumer) (wire.Offset, bool) {
 	if lowest < d.end {
 		return lowest, true
 	}
-	if d.overBudget(c.crew) {
+	if d.lookAheadSpent(c.peers) {
 		return 0, false
 	}
 	return d.fresh()
 }
 
-// mayServe keeps the one active role of a lane from moving while it is held.
+// mayServe reports whether c may take l's messages now. In a mode with one active
+// consumer, a new one must wait until its predecessor has settled all that it holds
+// of the lane, or messages would be processed out of order.
 func (d *Dispatcher) mayServe(c *Consumer, l *lane) bool {
 	return l.inFlight == 0 || l.holder == c || !d.ordered()
 }
 
 // Taken describes a delivery.
 type Taken struct {
+	// Epoch is the epoch in which the messages were taken.
 	Epoch wire.Epoch
-	Pass  wire.Pass
+	// Pass is the pass that they belong to. It is zero if there are none.
+	Pass wire.Pass
+	// Spans is the slice that was given to Take, with the messages appended.
 	Spans []wire.Span
 	// Suspect is as in [wire.Delivery].
 	Suspect bool
@@ -76,21 +89,22 @@ type Taken struct {
 	SaveFirst bool
 }
 
-// Take puts up to most messages of w in flight to c, and appends them to spans.
-// It may find none, as when w has been overtaken; Peek then says where to go on.
+// Take puts up to most messages of w in flight to c, and appends them to spans. It
+// may find none, as when another consumer has taken them or the routing has changed
+// since w was read. The caller should then Peek again.
 func (d *Dispatcher) Take(c *Consumer, w *Window, most int, spans []wire.Span, now Instant) Taken {
 	t := Taken{Epoch: d.epoch, Spans: spans}
-	from, ok := d.peek(c)
+	from, ok := d.firstCandidate(c)
 	if !ok || !w.Offsets.Contains(from) || w.Router != d.router {
 		return t
 	}
 	d.sort(w)
 	if len(w.Routes) > 0 {
-		d.assign(c.crew, w)
+		d.assignKeys(c.peers, w)
 	}
 	terms := terms{deadline: Never, size: int32(w.Bytes / int(w.Offsets.Len()))}
 	if !c.config.Prefetches {
-		terms.seen, terms.deadline = true, d.timeout(0, now)
+		terms.handedOver, terms.deadline = true, d.timeout(0, now)
 	}
 	left := min(most, c.room())
 	rest := wire.Range{First: from, End: w.Offsets.End}
@@ -100,29 +114,30 @@ func (d *Dispatcher) Take(c *Consumer, w *Window, most int, spans []wire.Span, n
 	for left > 0 && rest.First < rest.End {
 		word := cursor.Word{Base: cursor.WordOf(rest.First).Base, Bits: ^uint64(0)}.Within(rest)
 		rest.First = word.Last() + 1
-		if word = d.offer(c, w, word); word.Bits == 0 {
-			rest.First = d.nextOffer(c, rest)
+		word = d.eligible(c, w, word)
+		if word.Bits == 0 {
+			rest.First = d.nextEligible(c, rest)
 			continue
 		}
-		word, left = d.ration(c, word, left, len(t.Spans) == len(spans))
-		t.Spans = d.launch(c, w, word, terms, t.Spans)
+		word, left = d.limitToRoom(c, word, left, len(t.Spans) == len(spans))
+		t.Spans = d.deliver(c, w, word, terms, t.Spans)
 	}
 	if len(t.Spans) > len(spans) {
 		if c.config.WholeBatches {
 			last := t.Spans[len(t.Spans)-1].End - 1
 			for word := range cursor.Words(wire.Range{First: last + 1, End: w.batchEnd(last)}) {
-				t.Spans = d.launch(c, w, d.offer(c, w, word), terms, t.Spans)
+				t.Spans = d.deliver(c, w, d.eligible(c, w, word), terms, t.Spans)
 			}
 		}
 		c.asking, t.Pass = false, c.pass
-		t.Suspect, t.SaveFirst = d.guard(c, t.Spans[len(spans):])
+		t.Suspect, t.SaveFirst = d.checkSuspects(c, t.Spans[len(spans):])
 	}
-	d.rouse()
+	d.wakeIdle()
 	return t
 }
 
-// nextOffer returns the first offset of r at which c may find a message, or r's end.
-func (d *Dispatcher) nextOffer(c *Consumer, r wire.Range) wire.Offset {
+// nextEligible returns the first offset of r at which c may find a message, or r's end.
+func (d *Dispatcher) nextEligible(c *Consumer, r wire.Range) wire.Offset {
 	cutAtFirst := func(s *cursor.Set) {
 		for word := range s.Words(r) {
 			r.End = word.First()
@@ -130,7 +145,7 @@ func (d *Dispatcher) nextOffer(c *Consumer, r wire.Range) wire.Offset {
 		}
 	}
 	cutAtFirst(&c.queue)
-	for _, l := range c.crew.lanes {
+	for _, l := range c.peers.lanes {
 		if d.mayServe(c, l) {
 			cutAtFirst(&l.ready)
 		}
@@ -138,11 +153,11 @@ func (d *Dispatcher) nextOffer(c *Consumer, r wire.Range) wire.Offset {
 	return r.End
 }
 
-// offer returns the messages among word that c may take, having skipped those
-// that their lane's filter does not pass.
-func (d *Dispatcher) offer(c *Consumer, w *Window, word cursor.Word) cursor.Word {
+// eligible returns the messages among word that c may take. On the way it acks
+// those that their lane's filter rejects.
+func (d *Dispatcher) eligible(c *Consumer, w *Window, word cursor.Word) cursor.Word {
 	bits := c.queue.Bits(word.Base) & word.Bits
-	for _, l := range c.crew.lanes {
+	for _, l := range c.peers.lanes {
 		if !d.mayServe(c, l) {
 			continue
 		}
@@ -150,7 +165,7 @@ func (d *Dispatcher) offer(c *Consumer, w *Window, word cursor.Word) cursor.Word
 		if len(d.router.filters) > 0 {
 			unwanted := ready.And(0)
 			for o := range ready.Offsets() {
-				unwanted.Bits |= cursor.WordOf(o).Bits & bitsIf(w.route(o).fate == filtered)
+				unwanted.Bits |= cursor.WordOf(o).Bits & bitsIf(w.route(o).action == actionFilter)
 			}
 			d.skip(l.ready.RemoveWord(unwanted))
 			ready.Bits &^= unwanted.Bits
@@ -160,10 +175,12 @@ func (d *Dispatcher) offer(c *Consumer, w *Window, word cursor.Word) cursor.Word
 	return word.And(bits)
 }
 
-// ration cuts word to the room that is left, and returns what is left then. A
-// suspect that has already failed goes alone, so that if it kills its holder
-// again it takes no other message's attempts with it.
-func (d *Dispatcher) ration(c *Consumer, word cursor.Word, left int, first bool) (cursor.Word, int) {
+// limitToRoom cuts word down to left messages, and returns the room that then
+// remains. first says that the delivery has no message yet.
+//
+// A suspect message that has already failed is delivered alone. If it crashes its
+// consumer again, no other message is then charged an attempt for that.
+func (d *Dispatcher) limitToRoom(c *Consumer, word cursor.Word, left int, first bool) (cursor.Word, int) {
 	word = word.Lowest(left)
 	if c.config.Prefetches || c.config.WholeBatches {
 		return word, left - word.Len()
@@ -180,32 +197,32 @@ func (d *Dispatcher) ration(c *Consumer, word cursor.Word, left int, first bool)
 	return word, left - word.Len()
 }
 
-// launch puts offered messages in flight, and appends them to spans.
-func (d *Dispatcher) launch(c *Consumer, w *Window, word cursor.Word, t terms, spans []wire.Span) []wire.Span {
+// deliver puts eligible messages in flight to c, and appends them to spans.
+func (d *Dispatcher) deliver(c *Consumer, w *Window, word cursor.Word, t terms, spans []wire.Span) []wire.Span {
 	if word.Bits == 0 {
 		return spans
 	}
-	if word.First() < c.after {
+	if word.First() < c.passEnd {
 		c.pass++
 	}
-	c.after, t.pass = word.Last()+1, c.pass
+	c.passEnd, t.pass = word.Last()+1, c.pass
 	n := word.Len()
 	if c.config.Pushed {
 		c.permits -= n
 	}
 	c.delivered += uint64(n)
 	d.totals.Delivered += uint64(n)
-	d.held.AddWord(word)
-	if t.seen {
-		d.handedOver(word, t.deadline)
+	d.inFlight.AddWord(word)
+	if t.handedOver {
+		d.recordHandOver(word, t.deadline)
 	}
 
-	for _, t.lane = range c.crew.lanes {
-		d.hold(c, flight{t.lane.ready.RemoveWord(word), t})
+	for _, t.lane = range c.peers.lanes {
+		d.addInFlight(c, inflightWord{t.lane.ready.RemoveWord(word), t})
 	}
 	queued := c.queue.RemoveWord(word)
-	c.crew.queued -= queued.Len()
-	d.keys.launched(d, w, queued)
+	c.peers.queued -= queued.Len()
+	d.keys.delivered(d, w, queued)
 	for queued.Bits != 0 {
 		name, same := w.route(queued.First()).lane, queued.And(0)
 		for o := range queued.Offsets() {
@@ -214,18 +231,19 @@ func (d *Dispatcher) launch(c *Consumer, w *Window, word cursor.Word, t terms, s
 			}
 		}
 		t.lane = d.laneFor(name)
-		d.hold(c, flight{same, t})
+		d.addInFlight(c, inflightWord{same, t})
 		queued.Bits &^= same.Bits
 	}
 	return d.appendSpans(spans, word)
 }
 
-func (d *Dispatcher) hold(c *Consumer, f flight) {
+// addInFlight records that c holds f, in the counts of both c and f's lane.
+func (d *Dispatcher) addInFlight(c *Consumer, f inflightWord) {
 	n := f.Len()
 	if n == 0 {
 		return
 	}
-	c.flights.add(f)
+	c.unsettled.add(f)
 	c.inFlight += n
 	c.bytes += n * int(f.size)
 	f.lane.holder = c
@@ -235,6 +253,8 @@ func (d *Dispatcher) hold(c *Consumer, f flight) {
 	}
 }
 
+// appendSpans appends word's messages to spans, as runs of consecutive offsets that
+// are on the same attempt.
 func (d *Dispatcher) appendSpans(spans []wire.Span, word cursor.Word) []wire.Span {
 	for word.Bits != 0 {
 		failures, same := d.progress.failures.Group(word)
@@ -249,10 +269,15 @@ func (d *Dispatcher) appendSpans(spans []wire.Span, word cursor.Word) []wire.Spa
 	return spans
 }
 
-// guard keeps a message that kills its holder from looping for ever. No message
-// is delivered past the saved reach, so after a crash those below it are
-// suspect; and each hand-over of a suspect is saved before it happens.
-func (d *Dispatcher) guard(c *Consumer, spans []wire.Span) (suspect, saveFirst bool) {
+// checkSuspects reports whether spans has a suspect message, and whether the
+// Progress must be saved before they are passed on.
+//
+// A message that crashes the process would otherwise come back for ever, since the
+// crash also loses the count of its attempts. Saving before every delivery would be
+// too slow. Instead no message is delivered past the saved reach, so that after a
+// crash only the unacked ones below it are suspect, and only their hand-overs are
+// saved before they happen.
+func (d *Dispatcher) checkSuspects(c *Consumer, spans []wire.Span) (suspect, saveFirst bool) {
 	if d.config.Options.MaxAttempts == 0 {
 		return false, false
 	}

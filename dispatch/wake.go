@@ -2,75 +2,83 @@ package dispatch
 
 import "github.com/reel/reel/wire"
 
-// A consumer that finds nothing to take is idle or full until it is woken. New
-// work wakes one idle consumer for each lane that has some, and each take wakes
-// the next, so that an event costs the same however many consumers sleep.
+// Waking every waiting consumer for each new message would make an append cost more
+// the more consumers there are. So a consumer that finds nothing to take is marked
+// idle, or full if it has no room. New work wakes one idle consumer for each lane
+// that has some, and each Take wakes the next while work remains.
 
-// sleep records that c found nothing to take.
-func (d *Dispatcher) sleep(c *Consumer) {
-	if c.full = c.room() == 0; c.full || c.crew == nil {
-		c.crew.unlink(c)
+// markWaiting records that c found nothing to take.
+func (d *Dispatcher) markWaiting(c *Consumer) {
+	c.full = c.room() == 0
+	if c.full || c.peers == nil {
+		c.peers.removeIdle(c)
 	} else if !c.idle {
-		c.crew.link(c)
+		c.peers.addIdle(c)
 	}
 }
 
+// wake lists c for Woken.
 func (d *Dispatcher) wake(c *Consumer) {
-	c.crew.unlink(c)
+	c.peers.removeIdle(c)
 	c.full = false
 	d.woken = append(d.woken, c)
 }
 
-// roomChanged follows a change in what c holds, or may hold.
+// roomChanged must be called after a change in what c holds, or may hold. It moves
+// a waiting c between full and idle, and wakes whoever can now take a message.
 func (d *Dispatcher) roomChanged(c *Consumer) {
 	if c.full || c.idle {
-		d.sleep(c)
+		d.markWaiting(c)
 		if c.idle && c.queue.Len() > 0 {
 			d.wake(c)
 		}
 	}
-	d.rouse()
+	d.wakeIdle()
 }
 
-// rouse wakes an idle consumer of each crew that has work, and reports whether
-// there was one. Unsorted messages are work for any one crew.
-func (d *Dispatcher) rouse() bool {
+// wakeIdle wakes one idle consumer of each lane that has work for it, and reports
+// whether it woke any. An unsorted message counts as work for every lane, since its
+// own is not known yet.
+func (d *Dispatcher) wakeIdle() bool {
 	had := len(d.woken)
 	for _, l := range d.lanes {
-		if l.crew.firstIdle == nil {
+		if l.consumers.firstIdle == nil {
 			continue
 		}
-		c := d.nextInLine(&l.crew)
+		c := d.nextInLine(&l.consumers)
 		if c == nil {
 			continue
 		}
-		if _, ok := d.peek(c); ok {
+		if _, ok := d.firstCandidate(c); ok {
 			d.wake(c)
 		}
 	}
 	return len(d.woken) > had
 }
 
-// Hungry reports whether an append could wake a consumer.
+// Hungry reports whether some consumer is waiting for messages and has room for
+// them, so that an append could wake it.
 func (d *Dispatcher) Hungry() bool {
 	for _, l := range d.lanes {
-		if l.crew.firstIdle != nil && d.nextInLine(&l.crew) != nil {
+		if l.consumers.firstIdle != nil && d.nextInLine(&l.consumers) != nil {
 			return !d.config.Paused
 		}
 	}
 	return false
 }
 
-// nextInLine returns the idle member of k that should get its next message.
-func (d *Dispatcher) nextInLine(k *crew) *Consumer {
+// nextInLine returns the idle member of lc that should get its next message: the
+// active one, or else the longest idle of the best priority. lc must have an idle
+// member.
+func (d *Dispatcher) nextInLine(lc *laneConsumers) *Consumer {
 	if d.ordered() {
-		if k.active.idle {
-			return k.active
+		if lc.active.idle {
+			return lc.active
 		}
 		return nil
 	}
-	best := k.firstIdle
-	for c := best.next; k.ranked && c != nil; c = c.next {
+	best := lc.firstIdle
+	for c := best.next; lc.mixedPriorities && c != nil; c = c.next {
 		if c.config.Priority < best.config.Priority {
 			best = c
 		}
@@ -80,10 +88,10 @@ func (d *Dispatcher) nextInLine(k *crew) *Consumer {
 
 // outranked reports whether a consumer of better priority than c wants messages.
 func (d *Dispatcher) outranked(c *Consumer) bool {
-	if !c.crew.ranked || d.config.Options.Mode != wire.Shared {
+	if !c.peers.mixedPriorities || d.config.Options.Mode != wire.Shared {
 		return false
 	}
-	for _, other := range c.crew.members {
+	for _, other := range c.peers.members {
 		if other.config.Priority < c.config.Priority && other.room() > 0 && (other.config.Pushed || other.asking) {
 			return true
 		}
@@ -91,37 +99,41 @@ func (d *Dispatcher) outranked(c *Consumer) bool {
 	return false
 }
 
-// Leave says that a pulling consumer has stopped asking without having taken
-// anything. If it had been woken, another must be.
+// Leave says that a consumer that is not pushed has stopped waiting without having
+// taken anything, as when its receive call is cancelled. If it had been woken for a
+// message, another consumer is woken in its place.
 func (d *Dispatcher) Leave(c *Consumer) {
-	c.crew.unlink(c)
+	c.peers.removeIdle(c)
 	c.asking, c.full = false, false
-	d.rouse()
+	d.wakeIdle()
 }
 
-func (k *crew) link(c *Consumer) {
-	c.idle, c.prev, c.next = true, k.lastIdle, nil
-	if k.lastIdle != nil {
-		k.lastIdle.next = c
+// addIdle puts c at the end of the idle list.
+func (lc *laneConsumers) addIdle(c *Consumer) {
+	c.idle, c.prev, c.next = true, lc.lastIdle, nil
+	if lc.lastIdle != nil {
+		lc.lastIdle.next = c
 	} else {
-		k.firstIdle = c
+		lc.firstIdle = c
 	}
-	k.lastIdle = c
+	lc.lastIdle = c
 }
 
-func (k *crew) unlink(c *Consumer) {
+// removeIdle takes c out of the idle list, if it is there. lc may be nil if it is
+// not.
+func (lc *laneConsumers) removeIdle(c *Consumer) {
 	if !c.idle {
 		return
 	}
 	if c.prev != nil {
 		c.prev.next = c.next
 	} else {
-		k.firstIdle = c.next
+		lc.firstIdle = c.next
 	}
 	if c.next != nil {
 		c.next.prev = c.prev
 	} else {
-		k.lastIdle = c.prev
+		lc.lastIdle = c.prev
 	}
 	c.idle, c.prev, c.next = false, nil, nil
 }

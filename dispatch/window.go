@@ -8,28 +8,37 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// Window is what dispatch needs to know of a stretch of whole batches.
+// Window is what the dispatcher needs to know about a stretch of whole batches of
+// the log. The caller makes one from what it has read, and gives it to
+// [Dispatcher.Take] or [Dispatcher.Sort].
 type Window struct {
+	// Offsets is the range that the batches cover.
 	Offsets wire.Range
 	// Bytes is the size of the records, uncompressed.
 	Bytes int
-	// Ends has the end of each batch.
+	// Ends has the end offset of each batch, in order.
 	Ends []wire.Offset
-	// Router is the one that was asked for Routes. There is one of those for each run
-	// that was given to AddRoutes, or none if the Router does not need them.
+	// Router is what [Dispatcher.Router] returned before the read. A window whose
+	// Router has since been replaced is ignored.
 	Router *Router
+	// Routes has an entry for each run of offsets that was given to AddRoutes, and the
+	// runs cover all of Offsets. It may be empty if [Router.Needs] is false for every
+	// batch: all messages then go to the base lane.
 	Routes []Route
-	// Void is offsets that are not for this subscription, and are acked unseen.
+	// Void lists offsets that are not for this subscription, and are acked unseen.
 	Void []wire.Range
 }
 
+// toBase is the route of every message in a window that has no Routes.
 var toBase Route
 
+// route returns the route of the message at o.
 func (w *Window) route(o wire.Offset) *Route {
 	if len(w.Routes) == 0 {
 		return &toBase
 	}
-	// Every run has an offset, so if there are as many runs, there is no search.
+	// Every run has at least one offset, which bounds the search from both sides. When
+	// each has exactly one, as is usual with keys, the bounds meet at once.
 	at, last := int(o-w.Offsets.First), len(w.Routes)-1
 	lo, hi := max(at-(int(w.Routes[last].end)-len(w.Routes)), 0), min(at, last)
 	for lo < hi {
@@ -44,7 +53,8 @@ func (w *Window) route(o wire.Offset) *Route {
 
 // AddRoutes gives the next n offsets the same route.
 func (w *Window) AddRoutes(r Route, n int) {
-	if r.end = uint32(n); len(w.Routes) > 0 {
+	r.end = uint32(n)
+	if len(w.Routes) > 0 {
 		r.end += w.Routes[len(w.Routes)-1].end
 	}
 	if n > 0 {
@@ -60,40 +70,41 @@ func (w *Window) batchEnd(o wire.Offset) wire.Offset {
 
 // Route is where one message should go. The zero Route is any base consumer.
 type Route struct {
-	lane string
-	key  uint64 // its hash, never zero, if the mode cares and it has one
-	fate fate
-	end  uint32 // of its run, counted from the start of the window
+	lane   string
+	key    uint64 // the key's hash in KeyShared mode; zero means no key
+	action action
+	end    uint32 // of its run, counted from the start of the window
 }
 
-type fate uint8
+// action is what to do with a message once it is sorted.
+type action uint8
 
 const (
-	deliver  fate = iota
-	filtered      // acked unseen, but only once its lane is served: the filter may yet change
-	discard
-	bury
+	actionDeliver    action = iota
+	actionFilter            // ack it unseen, but only once its lane is served: the filter may yet change
+	actionDiscard           // ack it unseen now, since its lane was retired with Discard
+	actionDeadLetter        // its lane was retired with ToDeadLetter
 )
 
 // Router makes Routes from the metadata of records. It never changes, so it can
 // be used without the Dispatcher's lock; new settings make a new one.
 type Router struct {
-	keyed   bool
-	lanes   map[string]laneRecord
-	former  map[string][]string // a lane for each of a record's past canaries
-	filters map[string]*wire.Filter
+	keyed    bool
+	lanes    map[string]laneRecord
+	draining map[string][]string // by lane, the draining lane for each entry of laneRecord.Past
+	filters  map[string]*wire.Filter
 }
 
-// newRouter takes a filter that no longer parses for one that passes everything.
-// The engine refuses to load such settings.
+// newRouter returns the Router for c. A filter that does not parse passes
+// everything, but the engine refuses to load settings that have one.
 func newRouter(c Config) *Router {
 	r := &Router{
 		keyed: c.Options.Mode == wire.KeyShared, lanes: c.Lanes.named,
-		former: map[string][]string{}, filters: map[string]*wire.Filter{},
+		draining: map[string][]string{}, filters: map[string]*wire.Filter{},
 	}
 	for name, l := range r.lanes {
 		for _, p := range l.Past {
-			r.former[name] = append(r.former[name], formerLane(name, p.Before))
+			r.draining[name] = append(r.draining[name], drainingLane(name, p.Before))
 		}
 		if l.Filter != "" {
 			r.filters[name], _ = wire.ParseFilter(l.Filter)
@@ -102,7 +113,7 @@ func newRouter(c Config) *Router {
 	return r
 }
 
-// Router returns the one that windows must be made with.
+// Router returns the Router with which windows must be made at present.
 func (d *Dispatcher) Router() *Router { return d.router }
 
 // Needs reports whether the records of batches with these flags need Routes.
@@ -110,18 +121,19 @@ func (r *Router) Needs(flags wire.Flags) bool {
 	return flags&wire.FlagLanes != 0 || r.keyed && flags&wire.FlagKeys != 0 || len(r.filters) > 0
 }
 
-// Route returns the route of the record at o. It does not touch the value, and is
-// the same for every offset of a batch, since canaries end between batches.
+// Route returns the route of the record at o. It does not read the record's value.
+// Records of one batch that differ only in their values have the same route, since
+// a canary never ends in the middle of a batch.
 func (r *Router) Route(o wire.Offset, record *wire.Record) Route {
 	route := Route{lane: record.Meta.Lane}
 	if route.lane != "" {
 		switch ending, past := r.lanes[route.lane].endingAt(o); {
 		case ending == endDiscard:
-			return Route{fate: discard}
+			return Route{action: actionDiscard}
 		case ending == endDeadLetter:
-			return Route{lane: route.lane, fate: bury}
+			return Route{lane: route.lane, action: actionDeadLetter}
 		case past >= 0:
-			route.lane = r.former[route.lane][past]
+			route.lane = r.draining[route.lane][past]
 		}
 	}
 	if r.keyed && len(record.Key) > 0 {
@@ -133,7 +145,7 @@ func (r *Router) Route(o wire.Offset, record *wire.Record) Route {
 			filter = r.filters[""]
 		}
 		if !filter.Match(record.Headers) {
-			route.fate = filtered
+			route.action = actionFilter
 		}
 	}
 	return route

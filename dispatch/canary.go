@@ -9,6 +9,13 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// A canary is one use of a lane: it begins when the lane is set or first served,
+// and ends when the lane is promoted or retired. Two things must outlast it. Its
+// messages may be replayed after the name has been reused, so each lane records the
+// offsets at which its past canaries ended. And its consumers may reconnect later,
+// so the endings are numbered, and a consumer's [wire.Standing] says how many of
+// them it has been through.
+
 // Lanes is what is stored about a subscription's lanes. It is a value: its
 // methods return a changed copy, to be saved as JSON and then applied.
 type Lanes struct {
@@ -44,18 +51,22 @@ func (ls *Lanes) UnmarshalJSON(text []byte) error {
 // Empty reports whether nothing is stored about any lane, the base lane included.
 func (ls Lanes) Empty() bool { return len(ls.named) == 0 }
 
-// remembered is how many endings are kept: of all lanes, and of each one.
-const remembered = 64
+// maxEndings is how many endings are kept: of all lanes, and of each one.
+const maxEndings = 64
 
+// laneRecord is what is stored about one lane.
 type laneRecord struct {
 	wire.LaneOptions
 	// Served says that this canary has had a consumer.
-	Served bool   `json:"served,omitzero"`
+	Served bool `json:"served,omitzero"`
+	// Ending says how the latest canary ended, if it has.
 	Ending ending `json:"ending,omitzero"`
 	// Past says how earlier canaries of this name ended, oldest first.
 	Past []pastCanary `json:"past,omitempty"`
 }
 
+// pastCanary is a canary that another has followed. Its messages are those below
+// Before that no earlier one covers.
 type pastCanary struct {
 	Before wire.Offset `json:"before"`
 	Ending ending      `json:"ending"`
@@ -66,6 +77,8 @@ type endedLane struct {
 	Promoted bool   `json:"promoted,omitzero"`
 }
 
+// ending is how a canary ended: by promotion, or by retirement with one of the
+// disposals. Its values are stored.
 type ending string
 
 const (
@@ -114,10 +127,11 @@ func (ls Lanes) Set(name string, o wire.LaneOptions, end wire.Offset, vacant fun
 	return ls.with(name, r, vacant)
 }
 
-// Serve records that a lane has a consumer, and reports whether that is news.
+// Serve records that a consumer with standing s has attached to a lane, and reports
+// whether that changed anything that must be saved.
 func (ls Lanes) Serve(name string, s wire.Standing, vacant func(string) bool) (_ Lanes, changed bool, _ error) {
 	r := ls.named[name]
-	if home, _ := homeOf(name, ls.advance(name, s)); home == "" || r.Served || r.Ending != endNone {
+	if own, _ := laneOf(name, ls.advance(name, s)); own == "" || r.Served || r.Ending != endNone {
 		return ls, false, nil
 	}
 	r.Served = true
@@ -160,6 +174,7 @@ func (ls Lanes) Retire(name string, to wire.Disposal, vacant func(string) bool) 
 	return ls.end(endedLane{name, false}), nil
 }
 
+// end records the end of a canary, for standings to catch up with.
 func (ls Lanes) end(e endedLane) Lanes {
 	ls.ended = appendLatest(ls.ended, e)
 	ls.endings++
@@ -167,8 +182,10 @@ func (ls Lanes) end(e endedLane) Lanes {
 	return ls
 }
 
+// appendLatest returns a copy of list with item added, less the oldest entries
+// beyond maxEndings.
 func appendLatest[T pastCanary | endedLane](list []T, item T) []T {
-	return append(slices.Clone(list[max(len(list)+1-remembered, 0):]), item)
+	return append(slices.Clone(list[max(len(list)+1-maxEndings, 0):]), item)
 }
 
 // with stores a record. At the limit it makes room by forgetting a lane that is
@@ -194,17 +211,21 @@ func (ls Lanes) with(name string, r laneRecord, vacant func(string) bool) (Lanes
 	return ls, nil
 }
 
-// A Standing is a role in its low two bits, and above them how many endings
-// that role has taken into account.
+// A [wire.Standing] has this layout:
+//
+//	bits 63-2  how many endings, of all lanes, the role takes into account
+//	bits  1-0  the role, or 0 for a new consumer
 const (
-	roleOwn = 1 + iota
-	roleBase
-	roleRetired
-	roleBits = 2
-	roleMask = 1<<roleBits - 1
+	roleOwn     = 1 + iota // it serves the lane that it asked for
+	roleBase               // it serves the base lane
+	roleRetired            // it gets no more messages
+	roleBits    = 2
+	roleMask    = 1<<roleBits - 1
 )
 
-// advance returns the present standing of a consumer that asked for a lane.
+// advance returns the present standing of a consumer that asked for a lane and last
+// had standing s, by applying the endings that it has missed. One that has missed
+// more than are kept is treated as new.
 func (ls Lanes) advance(lane string, s wire.Standing) wire.Standing {
 	role, missed := s&roleMask, ls.endings-uint64(s>>roleBits)
 	if role == 0 || missed > uint64(len(ls.ended)) || role == roleOwn && lane == "" {
@@ -224,8 +245,9 @@ func (ls Lanes) advance(lane string, s wire.Standing) wire.Standing {
 	return wire.Standing(ls.endings)<<roleBits | role
 }
 
-// homeOf returns the lane whose crew a consumer belongs to, if it is not retired.
-func homeOf(lane string, s wire.Standing) (name string, serves bool) {
+// laneOf returns the name of the lane that a consumer belongs to, given the lane
+// that it asked for and its standing. serves is false if it is retired.
+func laneOf(lane string, s wire.Standing) (name string, serves bool) {
 	if s&roleMask == roleOwn {
 		return lane, true
 	}
