@@ -17,9 +17,12 @@ const (
 // chunk is the part of a set among 4,096 neighbouring offsets. Of its 64 words,
 // only those that are neither empty nor full take any room.
 type chunk struct {
-	base        wire.Offset // a multiple of chunkOffsets
-	full, mixed uint64      // a bit for each word
-	words       []uint64    // the mixed ones, in order
+	base wire.Offset // a multiple of chunkOffsets
+	// full has bit i set if word i has all 64 offsets.
+	full uint64
+	// mixed has bit i set if word i has some of them, but not all.
+	mixed uint64
+	words []uint64 // the mixed ones, in order
 }
 
 func chunkBase(o wire.Offset) wire.Offset { return o &^ (chunkOffsets - 1) }
@@ -30,6 +33,7 @@ func (c *chunk) slot(o wire.Offset) (bit uint64, i int) {
 	return bit, bits.OnesCount64(c.mixed & (bit - 1))
 }
 
+// word returns the bits of the word that holds o.
 func (c *chunk) word(o wire.Offset) uint64 {
 	switch bit, i := c.slot(o); {
 	case c.mixed&bit != 0:
@@ -40,6 +44,7 @@ func (c *chunk) word(o wire.Offset) uint64 {
 	return 0
 }
 
+// setWord replaces the bits of the word that holds o.
 func (c *chunk) setWord(o wire.Offset, w uint64) {
 	bit, i := c.slot(o)
 	was, is := c.mixed&bit != 0, w != 0 && w != allBits
@@ -53,7 +58,8 @@ func (c *chunk) setWord(o wire.Offset, w uint64) {
 		c.words = slices.Delete(c.words, i, i+1)
 		c.mixed &^= bit
 	}
-	if c.full &^= bit; w == allBits {
+	c.full &^= bit
+	if w == allBits {
 		c.full |= bit
 	}
 }
@@ -66,21 +72,28 @@ func (c *chunk) len() uint64 {
 	return uint64(n)
 }
 
-// next returns c's first word that has an offset at or after from, less those before.
+// next returns the first word of c that has an offset at or after from, with any
+// offsets before from cleared.
 func (c *chunk) next(from wire.Offset) (Word, bool) {
 	from = max(from, c.base)
 	bit, _ := c.slot(from)
 	for used := (c.full | c.mixed) &^ (bit - 1); used != 0; used &= used - 1 {
 		base := c.base + wire.Offset(bits.TrailingZeros64(used))*wordBits
 		w := Word{base, c.word(base)}
-		if w = w.And(^w.below(from)); w.Bits != 0 {
+		w = w.And(^w.below(from))
+		if w.Bits != 0 {
 			return w, true
 		}
 	}
 	return Word{}, false
 }
 
-// appendTo encodes c as little-endian 64-bit numbers: full, mixed, and the words.
+// appendTo appends the stored form of c. All numbers are little-endian, and the
+// base is stored by the caller.
+//
+//	 0  full u64
+//	 8  mixed u64
+//	16  one u64 for each bit of mixed, lowest first
 func (c *chunk) appendTo(dst []byte) []byte {
 	dst = binary.LittleEndian.AppendUint64(dst, c.full)
 	dst = binary.LittleEndian.AppendUint64(dst, c.mixed)
@@ -90,18 +103,20 @@ func (c *chunk) appendTo(dst []byte) []byte {
 	return dst
 }
 
+// parseChunk decodes what appendTo wrote. It refuses any encoding that appendTo
+// could not have made, and a chunk that holds [wire.UnknownOffset].
 func parseChunk(base wire.Offset, p []byte) (chunk, error) {
 	c := chunk{base: base}
 	if len(p) >= 16 {
 		c.full, c.mixed = binary.LittleEndian.Uint64(p), binary.LittleEndian.Uint64(p[8:])
 	}
-	sound := base == chunkBase(base) && c.full&c.mixed == 0 && c.full|c.mixed != 0 &&
+	valid := base == chunkBase(base) && c.full&c.mixed == 0 && c.full|c.mixed != 0 &&
 		len(p) == 16+8*bits.OnesCount64(c.mixed)
-	for i := 16; sound && i < len(p); i += 8 {
+	for i := 16; valid && i < len(p); i += 8 {
 		w := binary.LittleEndian.Uint64(p[i:])
-		c.words, sound = append(c.words, w), w != 0 && w != allBits
+		c.words, valid = append(c.words, w), w != 0 && w != allBits
 	}
-	if last := base + chunkOffsets - 1; !sound || last == wire.UnknownOffset && c.word(last)&WordOf(last).Bits != 0 {
+	if last := base + chunkOffsets - 1; !valid || last == wire.UnknownOffset && c.word(last)&WordOf(last).Bits != 0 {
 		return chunk{}, fmt.Errorf("%w: malformed set of offsets from %d", wire.ErrCorrupt, base)
 	}
 	return c, nil

@@ -1,6 +1,7 @@
 package cursor
 
-// CountPlanes is the number of binary digits in a count.
+// CountPlanes is the number of binary digits in a count. A plane is the Set of the
+// offsets whose count has a 1 in one digit.
 const CountPlanes = 31
 
 // Counts keeps a small number for each offset, zero at first. Digit i of every
@@ -8,10 +9,12 @@ const CountPlanes = 31
 // each, and are raised a word at a time. The zero Counts is ready for use.
 type Counts struct{ planes []*Set }
 
-// Planes returns the sets in use, lowest digit first. They are tracked.
+// Planes returns the sets in use, lowest digit first. [Set.Track] has been called
+// on each.
 func (c *Counts) Planes() []*Set { return c.planes }
 
-// Plane returns the set for digit i, for loading.
+// Plane returns the set for digit i, and creates it if need be. It is for loading
+// saved counts.
 func (c *Counts) Plane(i int) *Set {
 	for len(c.planes) <= i {
 		s := new(Set)

@@ -16,8 +16,8 @@ type Cursor struct {
 // Floor returns the lowest offset that is not acked.
 func (c *Cursor) Floor() wire.Offset { return c.floor }
 
-// Above returns the acked offsets above the floor, for saving. To restore a
-// cursor, load them into a zero one and then call AckBelow.
+// Above returns the acked offsets above the floor, for saving. To restore a cursor,
+// load them into the Above of a zero Cursor, and then call AckBelow with the floor.
 func (c *Cursor) Above() *Set { return &c.above }
 
 // Len returns the number of acked offsets, those below the floor included.
@@ -28,7 +28,8 @@ func (c *Cursor) Bits(o wire.Offset) uint64 { return WordOf(o).below(c.floor) | 
 
 // AckWord acks w's offsets.
 func (c *Cursor) AckWord(w Word) {
-	if w = w.And(^w.below(c.floor)); w.Bits == 0 {
+	w = w.And(^w.below(c.floor))
+	if w.Bits == 0 {
 		return
 	}
 	// Acks in order only move the floor, and leave no chunk to be saved.
@@ -38,7 +39,7 @@ func (c *Cursor) AckWord(w Word) {
 		c.above.RemoveWord(Word{w.Base, w.below(r.End)})
 	}
 	c.above.AddWord(w)
-	c.lift()
+	c.advanceFloor()
 }
 
 // Ack acks the offsets of r.
@@ -54,11 +55,11 @@ func (c *Cursor) Ack(r wire.Range) {
 func (c *Cursor) AckBelow(end wire.Offset) {
 	c.floor = max(c.floor, end)
 	c.above.Remove(wire.Range{End: c.floor})
-	c.lift()
+	c.advanceFloor()
 }
 
-// lift raises the floor over the acked offsets that it has reached.
-func (c *Cursor) lift() {
+// advanceFloor raises the floor over the acked offsets that it has reached.
+func (c *Cursor) advanceFloor() {
 	for c.above.n > 0 {
 		n := bits.TrailingZeros64(^(c.above.Bits(c.floor) >> (c.floor % wordBits)))
 		if n == 0 {

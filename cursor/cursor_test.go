@@ -52,7 +52,8 @@ type disk map[wire.Offset][]byte
 
 func (d disk) save(s *Set) {
 	for base, data := range s.Changes() {
-		if d[base] = slices.Clone(data); len(data) == 0 {
+		d[base] = slices.Clone(data)
+		if len(data) == 0 {
 			delete(d, base)
 		}
 	}
@@ -98,7 +99,8 @@ func TestSetAgreesWithAModelAndWithWhatItSaves(t *testing.T) {
 			if step%10 == 0 {
 				var loaded Set
 				saved.save(&s)
-				if saved.load(t, &loaded); !slices.Equal(list(&loaded, Everything()), all) || loaded.Len() != s.Len() || s.Changed() {
+				saved.load(t, &loaded)
+				if !slices.Equal(list(&loaded, Everything()), all) || loaded.Len() != s.Len() || s.Changed() {
 					t.Fatalf("seed %d step %d: what was saved differs from the model", seed, step)
 				}
 			}
@@ -210,20 +212,20 @@ func TestWordsAndRangesAreInverses(t *testing.T) {
 }
 
 func TestMalformedChunksAreRefused(t *testing.T) {
-	sound := (&chunk{mixed: 1, words: []uint64{5}}).appendTo(nil)
+	valid := (&chunk{mixed: 1, words: []uint64{5}}).appendTo(nil)
 	for name, c := range map[string]struct {
 		base wire.Offset
 		data []byte
 	}{
 		"empty":          {chunkOffsets, make([]byte, 16)},
-		"short":          {chunkOffsets, sound[:20]},
-		"unaligned":      {chunkOffsets + 1, sound},
-		"out of order":   {0, sound},
+		"short":          {chunkOffsets, valid[:20]},
+		"unaligned":      {chunkOffsets + 1, valid},
+		"out of order":   {0, valid},
 		"full and mixed": {chunkOffsets, (&chunk{full: 1, mixed: 1, words: []uint64{5}}).appendTo(nil)},
 		"empty word":     {chunkOffsets, (&chunk{mixed: 1, words: []uint64{0}}).appendTo(nil)},
 	} {
 		var s Set
-		if err := s.Load(0, sound); err != nil {
+		if err := s.Load(0, valid); err != nil {
 			t.Fatal(err)
 		}
 		if err := s.Load(c.base, c.data); !errors.Is(err, wire.ErrCorrupt) || s.Len() != 2 {

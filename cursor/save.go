@@ -9,13 +9,14 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// dirt is the chunks of a set that have changed since it was last saved.
-type dirt struct {
+// dirtyChunks lists the chunks of a set that have changed since it was last saved.
+type dirtyChunks struct {
 	bases map[wire.Offset]struct{}
-	last  wire.Offset // the latest to be marked, to spare the map
+	last  wire.Offset // the base last marked: changes cluster, so this saves most map writes
 }
 
-func (d *dirt) mark(base wire.Offset) {
+// mark notes a change to the chunk at base. d is nil for a set that is not tracked.
+func (d *dirtyChunks) mark(base wire.Offset) {
 	if d != nil && (base != d.last || len(d.bases) == 0) {
 		d.bases[base], d.last = struct{}{}, base
 	}
@@ -24,7 +25,7 @@ func (d *dirt) mark(base wire.Offset) {
 // Track makes s remember which chunks change from now on.
 func (s *Set) Track() {
 	if s.dirty == nil {
-		s.dirty = &dirt{bases: make(map[wire.Offset]struct{})}
+		s.dirty = &dirtyChunks{bases: make(map[wire.Offset]struct{})}
 	}
 }
 

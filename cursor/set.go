@@ -16,8 +16,10 @@ func Everything() wire.Range { return wire.Range{End: math.MaxUint64} }
 type Set struct {
 	chunks []chunk // in order, none empty
 	n      uint64
-	spare  []uint64 // from the last chunk to go, so that a sliding set allocates nothing
-	dirty  *dirt    // nil unless the set is tracked
+	// spare is the memory of the last chunk to be dropped. A set that gains offsets at
+	// one end and loses them at the other reuses it, and allocates nothing.
+	spare []uint64
+	dirty *dirtyChunks // nil unless the set is tracked
 }
 
 // Len returns the number of offsets in s.
@@ -47,6 +49,8 @@ func (s *Set) Bits(o wire.Offset) uint64 {
 	return s.bits(o)
 }
 
+// bits is the slow path of Bits, kept apart so that the test for an empty set is
+// inlined.
 func (s *Set) bits(o wire.Offset) uint64 {
 	if i, ok := s.find(o); ok {
 		return s.chunks[i].word(o)
@@ -69,7 +73,8 @@ func (s *Set) AddWord(w Word) Word {
 	}
 	c := &s.chunks[i]
 	old := c.word(w.Base)
-	if w = w.And(^old); w.Bits != 0 {
+	w = w.And(^old)
+	if w.Bits != 0 {
 		c.setWord(w.Base, old|w.Bits)
 		s.n += uint64(w.Len())
 		s.dirty.mark(c.base)
@@ -85,6 +90,7 @@ func (s *Set) RemoveWord(w Word) Word {
 	return s.removeWord(w)
 }
 
+// removeWord is the slow path of RemoveWord, kept apart as bits is.
 func (s *Set) removeWord(w Word) Word {
 	i, ok := s.find(w.Base)
 	if !ok {
@@ -92,7 +98,8 @@ func (s *Set) removeWord(w Word) Word {
 	}
 	c := &s.chunks[i]
 	old := c.word(w.Base)
-	if w = w.And(old); w.Bits != 0 {
+	w = w.And(old)
+	if w.Bits != 0 {
 		c.setWord(w.Base, old&^w.Bits)
 		s.n -= uint64(w.Len())
 		s.dirty.mark(c.base)
@@ -103,6 +110,9 @@ func (s *Set) removeWord(w Word) Word {
 	return w
 }
 
+// dropChunk removes the empty chunk at index i. It drops the first of many by
+// reslicing, to avoid moving the rest; with few it moves them, to keep the slice's
+// capacity.
 func (s *Set) dropChunk(i int) {
 	const cheapToMove = 16
 	s.spare = s.chunks[i].words
@@ -121,7 +131,8 @@ func (s *Set) Add(r wire.Range) {
 	}
 }
 
-// Remove removes the offsets of r. Its cost follows what it removes, not r.
+// Remove removes the offsets of r. Its cost depends on how many it removes, not on
+// the length of r.
 func (s *Set) Remove(r wire.Range) {
 	for w := range s.Words(r) {
 		s.RemoveWord(w)
@@ -135,7 +146,8 @@ func (s *Set) MoveTo(dst *Set) {
 	}
 }
 
-// next returns the first word that has an offset at or after from, less those before.
+// next returns the first word that has an offset at or after from, with any offsets
+// before from cleared.
 func (s *Set) next(from wire.Offset) (Word, bool) {
 	for i, _ := s.find(from); i < len(s.chunks); i++ {
 		if w, ok := s.chunks[i].next(from); ok {
@@ -145,7 +157,7 @@ func (s *Set) next(from wire.Offset) (Word, bool) {
 	return Word{}, false
 }
 
-// First returns the lowest offset in s.
+// First returns the lowest offset in s, and false if s is empty.
 func (s *Set) First() (wire.Offset, bool) {
 	if s.n == 0 {
 		return 0, false
@@ -160,7 +172,8 @@ func (s *Set) Words(r wire.Range) iter.Seq[Word] {
 	return func(yield func(Word) bool) {
 		for from := r.First; from < r.End; {
 			w, _ := s.next(from)
-			if w = w.Within(r); w.Bits == 0 || !yield(w) {
+			w = w.Within(r)
+			if w.Bits == 0 || !yield(w) {
 				return
 			}
 			from = w.Last() + 1

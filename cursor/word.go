@@ -9,10 +9,11 @@ import (
 
 const wordBits = 64
 
-// Word is some of 64 neighbouring offsets. Bit i stands for Base + i, and Base
-// is a multiple of 64.
+// Word is a set of offsets among 64 neighbouring ones.
 type Word struct {
+	// Base is the first of the 64 offsets, and a multiple of 64.
 	Base wire.Offset
+	// Bits has bit i set if Base + i is in the set.
 	Bits uint64
 }
 
@@ -23,6 +24,7 @@ func WordOf(o wire.Offset) Word { return Word{o &^ (wordBits - 1), 1 << (o % wor
 func Words(r wire.Range) iter.Seq[Word] {
 	return func(yield func(Word) bool) {
 		for o := r.First; o < r.End; o = o | (wordBits - 1) + 1 {
+			// Stop at the last word here, since stepping past the highest one would wrap.
 			if !yield(Word{o &^ (wordBits - 1), ^uint64(0)}.Within(r)) || r.End-o&^(wordBits-1) <= wordBits {
 				return
 			}
