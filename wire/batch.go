@@ -15,9 +15,9 @@ import (
 //	16  index u64                                       Raft's, else 0
 //	24  first offset u64
 //	32  append time i64                                 Unix nanoseconds
-//	40  count u32 | synced u32                          offsets covered; see Stamp
+//	40  count u32 | synced u32                          offsets covered; Stamp.Synced
 //	48  body checksum u64                               xxhash64 of bytes 64 on
-//	56  header checksum u32 | seal u32                  from xxhash64 of bytes 0-55
+//	56  header checksum u32 | seal u32                  xxhash64 of bytes 0-55; see Stamp.Put
 //	64  extensions, if flagExtended                     see extension.go
 //	    records                                         see builder.go, compress.go
 //
@@ -133,6 +133,7 @@ func Batches(run []byte) iter.Seq[Batch] {
 	}
 }
 
+// firstBatch returns the batch at the start of run, by its length field alone.
 func firstBatch(run []byte) (Batch, bool) {
 	if len(run) < HeaderBytes {
 		return Batch{}, false
@@ -164,9 +165,12 @@ func (b Batch) Offsets() Range {
 
 // Stamp is the part of a header that a log fills in.
 type Stamp struct {
-	// Term and Index place the batch in a replicated log.
-	Term, Index uint64
-	First       Offset
+	// Term is the Raft term of the batch in a replicated log, and otherwise 0.
+	Term uint64
+	// Index is its Raft index, likewise.
+	Index uint64
+	// First is the offset of the batch's first record.
+	First Offset
 	// Time is the append time, in Unix nanoseconds.
 	Time int64
 	// Synced is how many bytes of its segment were durable when the batch was
@@ -186,18 +190,21 @@ func (b Batch) Stamp() Stamp {
 	}
 }
 
-// Put writes s into the header at the start of p, and seals it with place.
+// Put writes s into the header at the start of p, with a new header checksum and a
+// seal, which is that checksum mixed with place.
 //
-// A log derives place from a secret of the segment and the position in it. A
-// batch that is merely quoted in a payload, or was written to the wrong spot,
-// then fails [Batch.SealedAt], and cannot mislead recovery.
+// Recovery searches damaged files for the next valid header, and must not be misled
+// by a batch that is only part of some record's value, or was written to the wrong
+// spot. So a log derives place from a secret of the segment and the position in it,
+// and such a batch fails [Batch.SealedAt].
 func (s Stamp) Put(p []byte, place uint64) {
 	h := p[:HeaderBytes]
 	le.PutUint64(h[atTerm:], s.Term)
 	le.PutUint64(h[atIndex:], s.Index)
 	le.PutUint64(h[atFirst:], uint64(s.First))
 	le.PutUint64(h[atTime:], uint64(s.Time))
-	// In one store with the count, or the hash would stall on reading them as one.
+	// Write count and synced in one store. The hash loads them as one word, and the CPU
+	// stalls on a load that spans two recent stores.
 	le.PutUint64(h[atCount:], uint64(le.Uint32(h[atCount:]))|uint64(s.Synced)<<32)
 	sum := uint32(xxhash.Sum64(h[:atChecksum]))
 	le.PutUint32(h[atChecksum:], sum)
@@ -210,13 +217,13 @@ func (b Batch) SealedAt(place uint64) bool {
 }
 
 func seal(sum uint32, place uint64) uint32 {
-	const golden = 0x9e3779b97f4a7c15
-	return uint32((uint64(sum) ^ place) * golden >> 32)
+	const goldenRatio = 0x9e3779b97f4a7c15
+	return uint32((uint64(sum) ^ place) * goldenRatio >> 32)
 }
 
-// describe makes a batch of p, which is room for a header and then a body, all
-// but for its stamp.
-func describe(p []byte, kind Kind, flags Flags, count int) Batch {
+// fillHeader makes a batch of p, which holds room for a header and then a body. It
+// fills in all of the header but what [Stamp.Put] writes.
+func fillHeader(p []byte, kind Kind, flags Flags, count int) Batch {
 	le.PutUint64(p, batchVersion|uint64(kind)<<(8*atKind)|uint64(flags)<<(8*atFlags)|uint64(len(p))<<(8*atLength))
 	clear(p[atTerm:atCount])
 	le.PutUint64(p[atCount:], uint64(uint32(count)))
@@ -233,5 +240,5 @@ func (b Batch) stamped(s Stamp) Batch {
 // offsets, and its body is a copy of body.
 func NewBatch(kind Kind, count int, body []byte) Batch {
 	p := append(make([]byte, HeaderBytes, HeaderBytes+len(body)), body...)
-	return describe(p, kind, 0, count).stamped(Stamp{})
+	return fillHeader(p, kind, 0, count).stamped(Stamp{})
 }

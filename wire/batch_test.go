@@ -30,7 +30,8 @@ func buildBatch(t *testing.T, o BatchOptions, first Offset, rs ...Record) []byte
 
 func randomRecord(rng *rand.Rand) (r Record) {
 	text := func() string { return strings.Repeat("é", rng.IntN(2)*rng.IntN(100)) }
-	if r.Value = []byte(strings.Repeat(text(), rng.IntN(200))); rng.IntN(3) == 0 {
+	r.Value = []byte(strings.Repeat(text(), rng.IntN(200)))
+	if rng.IntN(3) == 0 {
 		return r
 	}
 	r.Key, r.Meta = []byte(text()), Metadata{App: text(), Instance: text(), Lane: text(), Retries: rng.IntN(3) - 1}
@@ -45,8 +46,10 @@ func randomRecord(rng *rand.Rand) (r Record) {
 	return r
 }
 
-// spell writes a record so that nil and empty look the same, as they are.
-func spell(r Record) string { return fmt.Sprintf("%q %q %q %v", r.Key, r.Value, r.Headers, r.Meta) }
+// formatRecord writes a record so that nil and empty look the same, as they are.
+func formatRecord(r Record) string {
+	return fmt.Sprintf("%q %q %q %v", r.Key, r.Value, r.Headers, r.Meta)
+}
 
 func TestTheBatchEncodingIsFixed(t *testing.T) {
 	p := buildBatch(t, BatchOptions{Producer: "p", Sequence: 300}, 0,
@@ -77,7 +80,7 @@ func TestAnySelectionOfRecordsSurvivesRepacking(t *testing.T) {
 				rs[i] = randomRecord(rng)
 				whole := rs[i]
 				whole.Headers = slices.Concat(o.Headers, whole.Headers)
-				want = append(want, spell(whole))
+				want = append(want, formatRecord(whole))
 			}
 			p := buildBatch(t, o, first, rs...)
 			if err := new(Decoder).Validate(Batch{p}); err != nil {
@@ -117,14 +120,14 @@ func checkRepack(t *testing.T, seed uint64, run []byte, spans []Span, want []str
 			}
 		}
 		for _, m := range buf.Messages() {
-			if spell(m.Record) != want[m.Offset] {
-				t.Fatalf("seed %d: offset %d is %s, want %s", seed, m.Offset, spell(m.Record), want[m.Offset])
+			if formatRecord(m.Record) != want[m.Offset] {
+				t.Fatalf("seed %d: offset %d is %s, want %s", seed, m.Offset, formatRecord(m.Record), want[m.Offset])
 			}
 		}
 	}
 }
 
-func TestRunsOfLikeRecordsAreJustThat(t *testing.T) {
+func TestNextAlikeGroupsOnlyRecordsThatDifferInValue(t *testing.T) {
 	rng, runs := rand.New(rand.NewPCG(1, 1)), 0
 	for range 200 {
 		var rs []Record
@@ -143,12 +146,13 @@ func TestRunsOfLikeRecordsAreJustThat(t *testing.T) {
 		for d.More() {
 			var got Record
 			n, err := d.NextAlike(&got)
-			if err != nil || spell(got) != spell(rs[0]) {
-				t.Fatalf("got %s, %v; want %s", spell(got), err, spell(rs[0]))
+			if err != nil || formatRecord(got) != formatRecord(rs[0]) {
+				t.Fatalf("got %s, %v; want %s", formatRecord(got), err, formatRecord(rs[0]))
 			}
 			for _, r := range rs[1:n] {
-				if runs, r.Value = runs+1, got.Value; spell(r) != spell(got) {
-					t.Fatalf("%s was taken to be like %s", spell(r), spell(got))
+				runs, r.Value = runs+1, got.Value
+				if formatRecord(r) != formatRecord(got) {
+					t.Fatalf("%s was taken to be like %s", formatRecord(r), formatRecord(got))
 				}
 			}
 			rs = rs[n:]
@@ -176,7 +180,7 @@ func TestEveryFlippedBitAndEveryCutIsNoticed(t *testing.T) {
 	}
 }
 
-func TestABatchThatLiesIsRefused(t *testing.T) {
+func TestABatchWhoseHeaderContradictsItsRecordsIsRefused(t *testing.T) {
 	keyed := buildBatch(t, BatchOptions{}, 0, Record{Key: []byte("k")})[HeaderBytes:]
 	zeros := make([]byte, 1<<20)
 	understated := append([]byte{100}, Zstd.compress(nil, zeros)[3:]...)
@@ -198,7 +202,7 @@ func TestABatchThatLiesIsRefused(t *testing.T) {
 		"is an S2 bomb":       {FlagS2, 1, append([]byte{100}, S2.compress(nil, zeros)[3:]...), ErrCorrupt},
 	} {
 		var d Decoder
-		b, err := ParseBatch(describe(append(make([]byte, HeaderBytes), c.body...), KindData, c.flags, c.count).stamped(Stamp{}).Bytes())
+		b, err := ParseBatch(fillHeader(append(make([]byte, HeaderBytes), c.body...), KindData, c.flags, c.count).stamped(Stamp{}).Bytes())
 		if err == nil {
 			err = d.Validate(b)
 		}
@@ -210,9 +214,10 @@ func TestABatchThatLiesIsRefused(t *testing.T) {
 
 func TestUnknownExtensionsAreSkipped(t *testing.T) {
 	body := []byte{8, 99, 2, 'x', 'y', extProducer, 2, 7, 'p', 2, 'v'}
-	b := describe(append(make([]byte, HeaderBytes), body...), KindData, flagExtended, 1).stamped(Stamp{})
+	b := fillHeader(append(make([]byte, HeaderBytes), body...), KindData, flagExtended, 1).stamped(Stamp{})
 	x, err := b.Extensions()
-	if err = errors.Join(err, new(Decoder).Validate(b)); err != nil || string(x.Producer) != "p" || x.Sequence != 7 {
+	err = errors.Join(err, new(Decoder).Validate(b))
+	if err != nil || string(x.Producer) != "p" || x.Sequence != 7 {
 		t.Fatalf("got %+v, %v", x, err)
 	}
 }
@@ -240,7 +245,7 @@ func TestSharedHeadersCannotMultiplyWithoutBound(t *testing.T) {
 	if err := d.Validate(b.Batch()); err != nil {
 		t.Fatal(err)
 	}
-	oneMore := describe(append(b.buf, 0), KindData, b.flags, b.count+1).stamped(Stamp{})
+	oneMore := fillHeader(append(b.buf, 0), KindData, b.flags, b.count+1).stamped(Stamp{})
 	if err := d.Validate(oneMore); !errors.Is(err, ErrTooLarge) {
 		t.Fatalf("got %v", err)
 	}

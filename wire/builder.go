@@ -5,10 +5,16 @@ import (
 	"fmt"
 )
 
-// A record is a uvarint of its value's length times two, plus one if it has
-// fields; then a uvarint of the bits below and those fields, in this order; and
-// then the value. Text and bytes have a uvarint length before them. A time is
-// Unix seconds as a varint and nanoseconds as a uvarint.
+// Most records are small and have only a value, so every other field is optional,
+// and such a record costs a byte or two beyond its value:
+//
+//	head    uvarint   the value's length times two, plus one if there are fields
+//	mask    uvarint   the bits below; only if there are fields
+//	fields            one for each bit of mask, lowest first
+//	value
+//
+// Text and bytes have a uvarint length before them. A time is Unix seconds as a
+// varint and nanoseconds as a uvarint.
 const (
 	fieldKey     = 1 << iota
 	fieldHeaders // their length in bytes, then name and value in turn
@@ -27,10 +33,11 @@ const maxRecordOverhead = MaxNameBytes + 80
 
 // BatchOptions apply to all the records of a batch.
 type BatchOptions struct {
-	// Producer and Sequence, if there is a Producer, make the batch safe to send
-	// again: a topic stores it at most once. A producer's sequences must rise
-	// from each batch to the next, by any step.
+	// Producer, if set, makes the batch safe to send again: a topic stores each of a
+	// producer's sequences at most once.
 	Producer string
+	// Sequence must rise, by any step, from each of the Producer's batches to the
+	// next.
 	Sequence uint64
 	// Headers are stored once, and read as the first headers of every record.
 	Headers []Header
@@ -49,7 +56,7 @@ type Builder struct {
 	records     int    // where in buf they start
 	scratch     []byte
 	count       int
-	shared      int // headers
+	shared      int // the number of shared headers
 	flags       Flags
 	compression Compression
 }
@@ -64,7 +71,8 @@ func (b *Builder) Reset(o BatchOptions) error {
 		return err
 	}
 	b.compression, b.shared = o.Compression, len(o.Headers)
-	if b.scratch = appendExtensions(b.scratch[:0], &o); len(b.scratch) > 0 {
+	b.scratch = appendExtensions(b.scratch[:0], &o)
+	if len(b.scratch) > 0 {
 		b.buf = appendBytes(b.buf, b.scratch)
 		b.records = len(b.buf)
 		b.flags |= flagExtended
@@ -114,7 +122,8 @@ func (b *Builder) Add(r *Record) error {
 		}
 		size += n
 	}
-	if size += len(b.buf) + maxRecordOverhead; size > MaxBatchBytes {
+	size += len(b.buf) + maxRecordOverhead
+	if size > MaxBatchBytes {
 		return tooLarge("batch", size, MaxBatchBytes)
 	}
 	if b.count == MaxBatchRecords {
@@ -158,10 +167,10 @@ func (b *Builder) Unstamped() Batch {
 	if b.compression != Uncompressed {
 		b.scratch = b.compression.compress(append(b.scratch[:0], b.buf[:b.records]...), b.buf[b.records:])
 		if len(b.scratch) < len(b.buf) {
-			return describe(b.scratch, KindData, b.flags|b.compression.flag(), b.count)
+			return fillHeader(b.scratch, KindData, b.flags|b.compression.flag(), b.count)
 		}
 	}
-	return describe(b.buf, KindData, b.flags, b.count)
+	return fillHeader(b.buf, KindData, b.flags, b.count)
 }
 
 func tooManyRecords() error {
@@ -199,6 +208,7 @@ func flagsOf(fields uint64) Flags {
 		bit(fields&fieldNotBefore != 0, FlagDue)
 }
 
+// bit returns value if set is true, and otherwise 0.
 func bit[T Flags | int](set bool, value T) T {
 	if set {
 		return value
@@ -235,9 +245,10 @@ func appendFields(dst []byte, r *Record, fields uint64) []byte {
 	return dst
 }
 
-// FitHeaders splits hs into as few as must be shared by a batch of one record,
-// and the rest, which fit in that record beside its metadata. A record that was
-// read with shared headers can so be stored again.
+// FitHeaders splits hs so that a record that has been read can be stored again.
+// Reading puts its batch's shared headers before its own, and together they may be
+// over [MaxHeaderBytes]. own is the longest tail of hs that fits in a record beside
+// m, and shared is the rest, for the [BatchOptions] of a batch of that one record.
 func FitHeaders(hs []Header, m *Metadata) (shared, own []Header) {
 	i := 0
 	for over := headersLen(hs) + len(m.App) + len(m.Instance) - MaxHeaderBytes; over > 0 && i < len(hs); i++ {

@@ -38,7 +38,8 @@ func (c *Compression) UnmarshalText(text []byte) error {
 	return parseEnum(c, "compression", compressionNames, text)
 }
 
-// Neither coder starts a goroutine, and only a bad option could fail to make one.
+// Neither the decoder nor an encoder starts a goroutine. Making one can fail only
+// for a bad option, which would be a bug here.
 //
 // DecodeAll and EncodeAll both use a channel, and one that is made inside a
 // testing/synctest bubble kills the process when it is used outside. So the

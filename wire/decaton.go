@@ -12,6 +12,16 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
+// Decaton, a task framework, first wrapped a task's metadata and payload in a
+// protobuf envelope, and later moved the metadata to a header. To let producers and
+// consumers be upgraded in any order, a topic stores one form. To lift a record is
+// to convert it to that form on append, and to lower it is to convert it to the
+// form that a consumer asks for.
+//
+//	envelope  1: metadata, 2: task
+//	metadata  1: timestamp in ms, 2: application, 3: instance,
+//	          4: retry count, 5: scheduled time in ms
+
 const (
 	decatonMetaHeader = "dt_meta"
 
@@ -88,7 +98,8 @@ func LiftDecaton(r *Record) (Form, error) {
 	r.Value, r.Headers = t.value, withoutDecatonHeaders(r.Headers)
 	r.Headers = addUnlessEmpty(r.Headers, unknownMetaHeader, t.unknownMeta)
 	r.Headers = addUnlessEmpty(r.Headers, unknownEnvelopeHeader, t.unknownEnvelope)
-	// The other fields do not count, since a retry or a redrive may clear them.
+	// Mark a record that would not otherwise look lifted. Its lane, delay and retry
+	// count are no evidence, since a retry or a redrive may clear them.
 	if m.EventTime.IsZero() && m.App == "" && m.Instance == "" {
 		r.Headers = append(r.Headers, Header{formHeader, []byte(FormNative.String())})
 	}
@@ -252,7 +263,7 @@ func (t *decatonTask) encodeEnvelope() []byte {
 	return append(b, t.unknownEnvelope...)
 }
 
-// To Decaton, zero milliseconds is no time at all.
+// fromMillis converts one of Decaton's times, in which zero means none.
 func fromMillis(ms int64) time.Time {
 	if ms == 0 {
 		return time.Time{}

@@ -15,13 +15,17 @@ import (
 //		err = d.Next(&record)
 //	}
 type Decoder struct {
-	in        scanner
-	next, end Offset
-	sparse    bool
-	shared    []Header
-	plain     []byte            // decompressed records
-	names     map[string]string // see intern
-	lastName  string
+	in scanner
+	// next is the offset of the next record.
+	next Offset
+	end  Offset
+	// sparse says that the batch leaves out some of its offsets: see
+	// [Unpacker.Repack].
+	sparse   bool
+	shared   []Header
+	plain    []byte            // decompressed records
+	names    map[string]string // see intern
+	lastName string
 }
 
 // Reset turns to b's first record, decompressing if need be. After an error
@@ -34,7 +38,7 @@ func (d *Decoder) Reset(b Batch) error {
 		return nil
 	}
 	if flags&(flagExtended|compressedFlags) != 0 {
-		if err := d.unwrap(b); err != nil {
+		if err := d.openBody(b); err != nil {
 			return err
 		}
 	}
@@ -45,17 +49,21 @@ func (d *Decoder) Reset(b Batch) error {
 	return nil
 }
 
-func (d *Decoder) unwrap(b Batch) error {
+// openBody reads b's shared headers, decompresses its records if need be, and
+// points d.in at them.
+func (d *Decoder) openBody(b Batch) error {
 	x, records, err := b.split()
 	if err != nil {
 		return err
 	}
-	if d.shared = d.appendHeaders(d.shared, x.headers); d.in.bad {
+	d.shared = d.appendHeaders(d.shared, x.headers)
+	if d.in.bad {
 		return corrupt("malformed shared headers")
 	}
 	if b.Flags()&compressedFlags != 0 {
 		limit := MaxBatchBytes - (len(b.b) - len(records))
-		if d.plain, err = decompress(d.plain, records, b.Flags(), limit); err != nil {
+		d.plain, err = decompress(d.plain, records, b.Flags(), limit)
+		if err != nil {
 			return err
 		}
 		records = d.plain
@@ -82,8 +90,9 @@ func (d *Decoder) Next(r *Record) error {
 	return err
 }
 
-// NextAlike is Next, and may also pass over records right after r that differ from
-// it only in their values. It returns how many it has read, r included.
+// NextAlike is Next, but may also pass over the records right after r that differ
+// from it only in their values. It returns how many it has read, r included. It
+// lets a caller that only routes records handle a run of them at once.
 func (d *Decoder) NextAlike(r *Record) (n int, err error) {
 	p, first := d.in.p, d.next
 	if _, err := d.record(r); err != nil || d.sparse || r.Key != nil { // keys seldom come in runs
@@ -92,7 +101,8 @@ func (d *Decoder) NextAlike(r *Record) (n int, err error) {
 	head, width := binary.Uvarint(p)
 	fields := p[width : len(p)-len(d.in.p)-len(r.Value)]
 	start, size := p[:width+len(fields)], len(p)-len(d.in.p)
-	// While the lengths are the same too, no step has to wait for the one before.
+	// First pass over records of the same size. The stride is fixed, so the CPU need
+	// not decode one length before it can look at the next record.
 	for p = d.in.p; d.next < d.end && len(p) >= size && bytes.HasPrefix(p, start); d.next++ {
 		p = p[size:]
 	}
@@ -135,9 +145,10 @@ func (d *Decoder) Skip() error {
 	return d.advance()
 }
 
-// simpleRecord finds where the key and the value of the record at the start of p
-// begin, and where it ends, if it is of the usual sort: a value under 8 KiB, and
-// no field but perhaps a short key. For any other, end is 0.
+// simpleRecord is the fast path of decoding. A simple record has a value under 8
+// KiB, and no field except perhaps a key under 128 bytes. If p starts with one,
+// simpleRecord returns the indexes at which its key and its value begin, and at
+// which it ends. Otherwise end is 0.
 func simpleRecord(p []byte) (key, value, end int) {
 	if len(p) < 4 || p[0]&p[1] >= 0x80 {
 		return 0, 0, 0
@@ -146,14 +157,16 @@ func simpleRecord(p []byte) (key, value, end int) {
 	if head >= 0x80 {
 		head, key = head&0x7f|int(p[1])<<7, 2
 	}
-	if value = key; head&1 != 0 {
+	value = key
+	if head&1 != 0 {
 		n := int(p[key+1])
 		if p[key] != fieldKey || n == 0 || n >= 0x80 {
 			return 0, 0, 0
 		}
 		key, value = key+2, key+2+n
 	}
-	if end = value + head>>1; end > len(p) {
+	end = value + head>>1
+	if end > len(p) {
 		return 0, 0, 0
 	}
 	return key, value, end
@@ -175,6 +188,8 @@ func (d *Decoder) skipSimple(stop Offset) (fields uint64) {
 	return fields
 }
 
+// advance moves on to the next offset after a record has been read, or returns an
+// error if that record was malformed.
 func (d *Decoder) advance() error {
 	if d.in.bad || d.next >= d.end {
 		return d.malformed()
@@ -198,13 +213,15 @@ func (d *Decoder) skipGap() {
 		d.next = d.end
 		return
 	}
-	if gap := d.in.uvarint(); gap < uint64(d.end-d.next) {
+	gap := d.in.uvarint()
+	if gap < uint64(d.end-d.next) {
 		d.next += Offset(gap)
 	} else {
 		d.next = d.end
 	}
 }
 
+// fields decodes a record's mask and optional fields into r, and returns the mask.
 func (d *Decoder) fields(r *Record) uint64 {
 	in := &d.in
 	fields := in.uvarint()
@@ -301,10 +318,10 @@ func (d *Decoder) intern(p []byte) string {
 }
 
 // Validate returns an error unless b is a batch that a producer may append: its
-// records are well formed and within the limits, and its header tells the truth
-// about them. It leaves the Decoder at the end of b.
+// records are well formed and within the limits, and its header agrees with
+// them. It leaves the Decoder at the end of b.
 func (d *Decoder) Validate(b Batch) error {
-	if err := validateEnvelope(b); err != nil {
+	if err := validateHeader(b); err != nil {
 		return err
 	}
 	if err := d.Reset(b); err != nil {
@@ -339,7 +356,8 @@ func (d *Decoder) Validate(b Batch) error {
 	return nil
 }
 
-func validateEnvelope(b Batch) error {
+// validateHeader checks what Validate can without looking at the records.
+func validateHeader(b Batch) error {
 	if len(b.b) < HeaderBytes || len(b.b) != int(le.Uint32(b.b[atLength:])) {
 		return fmt.Errorf("%w batch: it is not whole", ErrInvalid)
 	}

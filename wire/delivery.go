@@ -2,21 +2,27 @@ package wire
 
 import "iter"
 
-// Pass numbers, from 1, the stretches of one attachment's deliveries within an
-// epoch. Offsets rise within a pass, and going back starts the next. A pass and
-// an offset thus name one delivery, and order it among the others.
+// Pass tells apart the deliveries of one offset to one consumer. Offsets are
+// delivered in rising order until the consumer is given one that is no higher than
+// the last, as after a nack, and that starts the next pass. Passes count from 1 for
+// each attachment and epoch. A pass and an offset thus name one delivery, and order
+// it among the others.
 type Pass uint32
 
 // AnyPass stands for whichever delivery of an offset is outstanding.
 const AnyPass Pass = 0
 
-// Ticket is what the messages of one delivery have in common.
+// Ticket is the part of a [Receipt] that the messages of one delivery have in
+// common.
 type Ticket struct {
 	// Attachment tells one attachment of a consumer from all others.
 	Attachment uint64
-	Epoch      Epoch
-	Pass       Pass
-	Partition  int32
+	// Epoch is the subscription's epoch at the delivery.
+	Epoch Epoch
+	// Pass is the pass that the delivery belongs to.
+	Pass Pass
+	// Partition is the partition that the messages came from.
+	Partition int32
 }
 
 // Receipt names one delivery of one message to one attachment. Receipts can be
@@ -31,22 +37,28 @@ func OpenReceipt(r Receipt) (Ticket, Offset) { return r.ticket, r.offset }
 
 // Span is a range of messages that are all on the same attempt.
 type Span struct {
+	// Range is the messages' offsets.
 	Range
+	// Attempt counts from 1, as [Message.Attempt] does.
 	Attempt int
 }
 
 // Delivery is a group of messages on their way to one consumer, still encoded.
 type Delivery struct {
+	// Epoch is the subscription's epoch at the delivery. Whatever settles the messages
+	// must carry it.
 	Epoch Epoch
-	Pass  Pass
+	// Pass is the pass that the messages belong to.
+	Pass Pass
 	// Spans lists the messages that are being delivered, in rising order.
 	Spans []Span
 	// Batches is one or more whole batches, end to end. They hold every message
 	// of Spans and perhaps others, which must be left alone.
 	Batches []byte
-	// Suspect says that an earlier holder of these messages died. A consumer
-	// that prefetches must have its report of each hand-over saved before the
-	// application sees the message, or one that kills it would loop for ever.
+	// Suspect says that a consumer or a broker died while it held some of these
+	// messages, so they may be the cause. A consumer that prefetches must have its
+	// report of each hand-over saved before the application sees the message.
+	// Otherwise a message that crashes it would never use up its attempts.
 	Suspect bool
 }
 
@@ -69,7 +81,8 @@ func (d *Delivery) Messages() iter.Seq2[Message, error] {
 		for _, s := range d.Spans {
 			for o := s.First; o < s.End; o++ {
 				m, err := u.Message(Ticket{Epoch: d.Epoch}, o, s.Attempt)
-				if m.Receipt = (Receipt{}); !yield(m, err) || err != nil {
+				m.Receipt = (Receipt{})
+				if !yield(m, err) || err != nil {
 					return
 				}
 			}
@@ -77,8 +90,9 @@ func (d *Delivery) Messages() iter.Seq2[Message, error] {
 	}
 }
 
-// ReceiptRun opens the receipts at the start of rs, which is not empty, that
-// have one ticket and consecutive offsets.
+// ReceiptRun returns the ticket of the first receipt in rs, and the offsets of the
+// receipts from there on that have that ticket and are consecutive. They can be
+// settled as one range. rs must not be empty.
 func ReceiptRun(rs []Receipt) (Ticket, Range) {
 	first, n := &rs[0], 1
 	for n < len(rs) && rs[n].offset == first.offset+Offset(n) && rs[n].ticket == first.ticket {

@@ -40,10 +40,13 @@ var (
 // DamageError reports stored messages that cannot be read. Those from
 // Offsets.End on can be reached by a seek or a read. It matches [ErrCorrupt].
 type DamageError struct {
-	File    string `json:"file"`
-	Offsets Range  `json:"offsets"`
+	// File is the file that has the damage.
+	File string `json:"file"`
+	// Offsets is the messages that cannot be read.
+	Offsets Range `json:"offsets"`
 	// At is the position in File of the first bad batch.
-	At     int64  `json:"at"`
+	At int64 `json:"at"`
+	// Reason says what is wrong with the bytes there.
 	Reason string `json:"reason"`
 }
 
@@ -58,8 +61,10 @@ func (e *DamageError) Unwrap() error { return ErrCorrupt }
 // which its subscription had not acked. It is a notice: the next receive call
 // goes on after them. It matches [ErrOutOfRange].
 type EvictionError struct {
-	Partition int   `json:"partition"`
-	Lost      Range `json:"lost"`
+	// Partition is the partition that lost the messages.
+	Partition int `json:"partition"`
+	// Lost spans the removed messages. Some within it may have been acked.
+	Lost Range `json:"lost"`
 }
 
 func (e *EvictionError) Error() string {

@@ -2,12 +2,15 @@ package wire
 
 import "encoding/binary"
 
-// The extension area is its length and then entries, each a tag, a length and a
-// value, with all numbers as uvarints. A reader skips tags that it does not know.
+// The extension area holds what applies to a whole batch but has no room in its
+// fixed header. A reader skips tags that it does not know, so more can be added.
+//
+//	length uvarint                           of all the entries
+//	tag uvarint | length uvarint | value     for each entry
 const (
-	extProducer = 1 // sequence, then the name
+	extProducer = 1 // the sequence as a uvarint, then the name
 	extHeaders  = 2 // as a record's headers
-	extAddress  = 3 // a subscription's id
+	extAddress  = 3 // a subscription's id, as a uvarint
 )
 
 // maxExtensionBytes leaves room beside the shared headers for entries to come.
@@ -15,10 +18,11 @@ const maxExtensionBytes = 2 * MaxHeaderBytes
 
 // Extensions is what a batch says about all of its records.
 type Extensions struct {
-	// Producer and Sequence are those of [BatchOptions].
+	// Producer is [BatchOptions.Producer], or empty.
 	Producer []byte
+	// Sequence is [BatchOptions.Sequence].
 	Sequence uint64
-	// Address is that of [BatchOptions].
+	// Address is [BatchOptions.Address].
 	Address uint64
 
 	headers []byte
@@ -33,7 +37,8 @@ func (b Batch) Extensions() (Extensions, error) {
 	return x, err
 }
 
-// split returns the two parts of a data batch's body.
+// split returns the two parts of a data batch's body: its extensions, decoded, and
+// its records, still encoded and perhaps compressed.
 func (b Batch) split() (x Extensions, records []byte, err error) {
 	body := scanner{p: b.b[HeaderBytes:]}
 	if b.Flags()&flagExtended == 0 {

@@ -10,8 +10,9 @@ import (
 type Feature string
 
 const (
-	// FeatureResetNotify tells consumers of a seek in their own stream. Without
-	// it a seek detaches them, and they are outside the fence's guarantees.
+	// FeatureResetNotify tells consumers of a seek in their own stream. Without it a
+	// seek detaches them, and they may hand out messages from before it after it has
+	// returned.
 	FeatureResetNotify Feature = "reset-notify"
 	// FeatureRangeAcks lets an ack name many offsets in a row as one range.
 	FeatureRangeAcks Feature = "range-acks"

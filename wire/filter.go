@@ -59,7 +59,8 @@ func ParseFilter(text string) (*Filter, error) {
 		return nil, fmt.Errorf("%w filter: %w", ErrInvalid, tooLarge("text", len(text), maxFilterBytes))
 	}
 	p := filterParser{text: text}
-	if p.advance(); p.kind == tokenEnd {
+	p.advance()
+	if p.kind == tokenEnd {
 		return nil, p.err
 	}
 	f := p.or(0)
@@ -88,6 +89,7 @@ func (f *Filter) Match(hs []Header) bool {
 		}
 		return false
 	default:
+		// One operand that is true decides an or, and one that is false an and.
 		decisive := f.op == filterOr
 		for _, operand := range f.operands {
 			if operand.Match(hs) == decisive {

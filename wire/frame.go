@@ -29,7 +29,9 @@ const (
 // FrameKind says what a frame's body is.
 type FrameKind uint8
 
-// Either side sends the first of these, clients the next five, and brokers the rest.
+// Both sides send FrameHello. Clients send FrameRequest to FramePing, and brokers the
+// rest. An exchange is a request and all the frames that have its id; a stream is an
+// exchange that stays open for publishing or consuming.
 const (
 	// FrameHello holds a [Hello]. It is the first frame each way, and never changes.
 	FrameHello FrameKind = iota + 1
@@ -52,7 +54,8 @@ const (
 	FrameStored
 	// FrameDeliver holds a [Delivery].
 	FrameDeliver
-	// FrameReset is the reset-notify: see [AppendReset].
+	// FrameReset tells a consumer of a seek, if [FeatureResetNotify] is in use: see
+	// [AppendReset].
 	FrameReset
 	// FrameNotice holds a [Notice].
 	FrameNotice
@@ -64,8 +67,11 @@ const (
 
 // FrameHeader is the start of a frame.
 type FrameHeader struct {
-	Kind   FrameKind
-	ID     uint32
+	// Kind says what the body is.
+	Kind FrameKind
+	// ID is the exchange that the frame belongs to, or 0 for the connection itself.
+	ID uint32
+	// Length is the size of the body in bytes.
 	Length int
 }
 
@@ -143,12 +149,15 @@ const Protocol = "reel"
 
 // Hello opens a connection. The client sends its own first.
 type Hello struct {
+	// Protocol must be [Protocol].
 	Protocol string `json:"protocol"`
 	// Features are those that the sender offers. Unknown ones are ignored.
 	Features FeatureSet `json:"features"`
-	// Token is the client's.
+	// Token is the client's access token, if it has one.
 	Token string `json:"token,omitzero"`
-	// Lease is the longest that the broker grants.
+	// Lease is the longest lease that the broker grants. A lease is how long after a
+	// ping the client may go on handing out prefetched messages, and so how long a
+	// seek must wait for a client that has been cut off.
 	Lease time.Duration `json:"lease_ns,omitzero"`
 	// Unguarded says that the broker asks for no token.
 	Unguarded bool `json:"unguarded,omitzero"`
@@ -156,8 +165,10 @@ type Hello struct {
 	Nodes []Node `json:"nodes,omitempty"`
 }
 
-// AppendPong appends a FramePong. The lease counts from when the ping was sent,
-// and is zero if the broker does not renew it.
+// AppendPong appends a FramePong. The lease counts from when the ping was sent, and
+// is zero if the broker does not renew it. The body is:
+//
+//	0  lease u64   in nanoseconds
 func AppendPong(dst []byte, lease time.Duration) []byte {
 	return le.AppendUint64(appendFrameHeader(dst, FramePong, 0, 8), uint64(lease))
 }
@@ -170,8 +181,10 @@ func ParsePong(body []byte) (time.Duration, error) {
 	return time.Duration(le.Uint64(body)), nil
 }
 
-// AppendStored appends a FrameStored: the first offset as a u64, and a byte that
-// is 1 for a duplicate.
+// AppendStored appends a FrameStored. The body is:
+//
+//	0  first offset u64
+//	8  flags u8           1: duplicate
 func AppendStored(dst []byte, id uint32, a Appended) []byte {
 	dst = le.AppendUint64(appendFrameHeader(dst, FrameStored, id, 9), uint64(a.First))
 	return append(dst, byte(bit(a.Duplicate, 1)))
@@ -185,7 +198,9 @@ func ParseStored(body []byte) (Appended, error) {
 	return Appended{First: Offset(le.Uint64(body)), Duplicate: body[8]&1 != 0}, nil
 }
 
-// AppendReset appends a FrameReset: epoch, offset and lowest offset, as uvarints.
+// AppendReset appends a FrameReset. The body is:
+//
+//	epoch uvarint | offset uvarint | lowest offset uvarint
 func AppendReset(dst []byte, id uint32, r Reset) []byte {
 	start := len(dst)
 	dst = appendFrameHeader(dst, FrameReset, id, 0)

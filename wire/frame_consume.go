@@ -91,17 +91,24 @@ const (
 	VerbConfirm
 )
 
-// Settle is whatever a consumer tells its broker. All of it carries an epoch,
-// and changes nothing unless that is the current one. Each [Verb] says which of the
-// other fields it reads.
+// Settle is whatever a consumer tells its broker: acks and the other ways to end a
+// delivery, and also permits and confirmations.
 type Settle struct {
-	Verb    Verb
-	Epoch   Epoch
-	Pass    Pass
+	// Verb says what to do, and which of the fields after Epoch are read.
+	Verb Verb
+	// Epoch must be the current one, or the Settle changes nothing.
+	Epoch Epoch
+	// Pass picks which delivery of each offset is meant.
+	Pass Pass
+	// Permits is how many more messages [VerbGrant] lets the broker send.
 	Permits int
-	Delay   time.Duration
-	Reason  string
-	Ranges  []Range
+	// Delay is for [VerbNack] and [VerbExtend]. Zero means the subscription's
+	// back-off, or its whole ack timeout.
+	Delay time.Duration
+	// Reason is what [VerbReject] records with the dead letters.
+	Reason string
+	// Ranges is the messages' offsets, in up to [MaxSettleRanges] ranges, none empty.
+	Ranges []Range
 }
 
 // AppendSettle appends a FrameSettle. Its body is uvarints but for the reason's text:

@@ -8,11 +8,15 @@ import (
 // Fault is an error in the form in which it crosses a connection. [errors.Is]
 // and [errors.As] find in it what they found in the error that it was made from.
 type Fault struct {
+	// Message is the error's text.
 	Message string `json:"message"`
 	// Codes name the sentinels that the error matches. Unknown ones are ignored.
-	Codes     []string        `json:"codes,omitempty"`
-	Damage    *DamageError    `json:"damage,omitempty"`
-	Eviction  *EvictionError  `json:"eviction,omitempty"`
+	Codes []string `json:"codes,omitempty"`
+	// Damage is the [DamageError] that the error wraps, if any.
+	Damage *DamageError `json:"damage,omitempty"`
+	// Eviction is the [EvictionError] that the error wraps, if any.
+	Eviction *EvictionError `json:"eviction,omitempty"`
+	// NotLeader is the [NotLeaderError] that the error wraps, if any.
 	NotLeader *NotLeaderError `json:"not_leader,omitempty"`
 	// Untouched says that the broker turned the request away before it began, so
 	// that it is safe to repeat, whatever it was.
@@ -56,7 +60,7 @@ func NewFault(err error) *Fault {
 	f.Damage, _ = errors.AsType[*DamageError](err)
 	f.Eviction, _ = errors.AsType[*EvictionError](err)
 	f.NotLeader, _ = errors.AsType[*NotLeaderError](err)
-	if inner, ok := err.(*Fault); ok { //nolint:errorlint // what wraps a refusal may have done something first
+	if inner, ok := err.(*Fault); ok { //nolint:errorlint // an error that wraps a refusal may come from a call that had other effects
 		f.Untouched = inner.Untouched
 	}
 	return f

@@ -58,61 +58,94 @@ const (
 
 // Request is the body of a FrameRequest. Each [Op] reads only the fields that it needs.
 type Request struct {
+	// Op says what is asked for.
 	Op Op `json:"op"`
 	// Requires names features without which the request must be refused. It lets
 	// a broker refuse, by name, what it has never heard of.
 	Requires []Feature `json:"requires,omitempty"`
 
+	// Topic names the topic that the request is about.
 	Topic string `json:"topic,omitzero"`
 	// Partition narrows the request to one partition.
-	Partition    *int   `json:"partition,omitempty"`
+	Partition *int `json:"partition,omitempty"`
+	// Subscription names one of the topic's subscriptions.
 	Subscription string `json:"subscription,omitzero"`
-	Lane         string `json:"lane,omitzero"`
-	Producer     string `json:"producer,omitzero"`
-	// MapEpoch is that of the map by which the request was routed.
+	// Lane names the lane to attach to, set, promote or retire.
+	Lane string `json:"lane,omitzero"`
+	// Producer names the producer, for [OpLastSequence].
+	Producer string `json:"producer,omitzero"`
+	// MapEpoch is the [TopicMap.Epoch] of the map by which the request was routed.
 	MapEpoch uint64 `json:"map_epoch,omitzero"`
 
-	Layout              Layout              `json:"layout,omitzero"`
-	TopicOptions        TopicOptions        `json:"topic_options,omitzero"`
+	// Layout is for [OpOpenTopic], [OpGrowTopic] and [OpMove].
+	Layout Layout `json:"layout,omitzero"`
+	// TopicOptions is for [OpOpenTopic] and [OpConfigureTopic].
+	TopicOptions TopicOptions `json:"topic_options,omitzero"`
+	// SubscriptionOptions is for [OpSubscribe] and [OpConfigureSubscription].
 	SubscriptionOptions SubscriptionOptions `json:"subscription_options,omitzero"`
-	LaneOptions         LaneOptions         `json:"lane_options,omitzero"`
-	Disposal            Disposal            `json:"disposal,omitzero"`
-	Seek                SeekOptions         `json:"seek,omitzero"`
-	Position            Position            `json:"position,omitzero"`
-	Range               Range               `json:"range,omitzero"`
-	Path                string              `json:"path,omitzero"`
-	Node                Node                `json:"node,omitzero"`
-	Features            []Feature           `json:"features,omitempty"`
-	Session             Session             `json:"session,omitzero"`
-	Attach              Attach              `json:"attach,omitzero"`
+	// LaneOptions is for [OpSetLane].
+	LaneOptions LaneOptions `json:"lane_options,omitzero"`
+	// Disposal is for [OpRetireLane].
+	Disposal Disposal `json:"disposal,omitzero"`
+	// Seek is for [OpSeek].
+	Seek SeekOptions `json:"seek,omitzero"`
+	// Position is what [OpResolve] turns into an offset.
+	Position Position `json:"position,omitzero"`
+	// Range is the offsets for [OpRead] and [OpSkip].
+	Range Range `json:"range,omitzero"`
+	// Path is where [OpBackup] writes: an absolute path on the broker's machine.
+	Path string `json:"path,omitzero"`
+	// Node is the member for [OpAddNode] and [OpRemoveNode].
+	Node Node `json:"node,omitzero"`
+	// Features is what [OpFinalize] puts into use.
+	Features []Feature `json:"features,omitempty"`
+	// Session is for [OpPublish] and [OpAttach].
+	Session Session `json:"session,omitzero"`
+	// Attach describes the consumer, for [OpAttach].
+	Attach Attach `json:"attach,omitzero"`
 }
 
 // Session ties together the streams that one producer or consumer opens on a
-// partition, one connection after another. A later turn ends an earlier one.
+// partition, one connection after another. A client may reconnect before the broker
+// has noticed that the old connection is dead; the session lets the broker end the
+// old stream, so that the two never overlap.
 type Session struct {
 	// ID is random. Zero stands for no session.
-	ID   uint64 `json:"id,string"`
+	ID uint64 `json:"id,string"`
+	// Turn rises with each stream of the session. A stream with a higher Turn ends one
+	// with a lower.
 	Turn uint32 `json:"turn"`
 }
 
-// Attach describes a consumer to its broker. Most fields are those of [ConsumerOptions].
+// Attach describes a consumer to its broker.
 type Attach struct {
-	Name             string `json:"name,omitzero"`
-	MaxInFlight      int    `json:"max_in_flight,omitzero"`
-	MaxInFlightBytes int    `json:"max_in_flight_bytes,omitzero"`
-	Priority         int    `json:"priority,omitzero"`
-	Form             Form   `json:"form,omitzero"`
-	// Window is the permits that each attachment and each epoch start with.
+	// Name is [ConsumerOptions.Name].
+	Name string `json:"name,omitzero"`
+	// MaxInFlight is [ConsumerOptions.MaxInFlight].
+	MaxInFlight int `json:"max_in_flight,omitzero"`
+	// MaxInFlightBytes is [ConsumerOptions.MaxInFlightBytes].
+	MaxInFlightBytes int `json:"max_in_flight_bytes,omitzero"`
+	// Priority is [ConsumerOptions.Priority].
+	Priority int `json:"priority,omitzero"`
+	// Form is [ConsumerOptions.Form].
+	Form Form `json:"form,omitzero"`
+	// Window is how many messages the broker may send before the consumer grants more
+	// with [VerbGrant]. Each attachment and each epoch starts with that many permits.
 	Window int `json:"window"`
 	// Last is where a returning consumer left off.
 	Last Place `json:"last,omitzero"`
 }
 
-// Place is where a consumer stands in the life of its subscription.
+// Place is what a consumer knows of its subscription's history. It presents that
+// when it attaches again, so that the broker can tell it of the seeks that it has
+// missed.
 type Place struct {
-	Incarnation uint64   `json:"incarnation,omitzero,string"`
-	Epoch       Epoch    `json:"epoch,omitzero"`
-	Standing    Standing `json:"standing,omitzero,string"`
+	// Incarnation is [SubscriptionInfo.Incarnation].
+	Incarnation uint64 `json:"incarnation,omitzero,string"`
+	// Epoch is the latest epoch that the consumer knows of.
+	Epoch Epoch `json:"epoch,omitzero"`
+	// Standing is the consumer's role among the lanes.
+	Standing Standing `json:"standing,omitzero,string"`
 }
 
 // Needs returns the features that r cannot do without: those that it names, and
@@ -133,26 +166,42 @@ func (r *Request) Needs() []Feature {
 
 // Reply is the body of a FrameReply. Each [Op] sets only the fields that it needs.
 type Reply struct {
-	// Fault is why the partitions that have no result here have none.
+	// Fault is set if a request for several partitions failed on some. The other
+	// fields have the results of the rest.
 	Fault *Fault `json:"fault,omitempty"`
 
-	Names         []string           `json:"names,omitempty"`
-	Map           *TopicMap          `json:"map,omitempty"`
-	TopicOptions  TopicOptions       `json:"topic_options,omitzero"`
-	TopicStats    []TopicStats       `json:"topic_stats,omitempty"`
-	Stats         SubscriptionStats  `json:"stats,omitzero"`
+	// Names answers [OpListTopics] and [OpListSubscriptions].
+	Names []string `json:"names,omitempty"`
+	// Map answers [OpOpenTopic], [OpTopicMap], [OpGrowTopic] and [OpMove].
+	Map *TopicMap `json:"map,omitempty"`
+	// TopicOptions answers [OpTopicOptions] and [OpPublish].
+	TopicOptions TopicOptions `json:"topic_options,omitzero"`
+	// TopicStats answers [OpTopicStats], with an entry for each partition asked about.
+	TopicStats []TopicStats `json:"topic_stats,omitempty"`
+	// Stats answers [OpSubscriptionStats], summed over the partitions.
+	Stats SubscriptionStats `json:"stats,omitzero"`
+	// Subscriptions answers [OpDescribe], with an entry for each partition.
 	Subscriptions []SubscriptionInfo `json:"subscriptions,omitempty"`
-	Seeks         []SeekResult       `json:"seeks,omitempty"`
-	History       [][]SeekRecord     `json:"history,omitempty"`
-	Offset        Offset             `json:"offset,omitzero"`
-	Sequence      *uint64            `json:"sequence,omitempty"`
-	Count         int                `json:"count,omitzero"`
-	Cluster       *ClusterStatus     `json:"cluster,omitempty"`
-	Attached      Attached           `json:"attached,omitzero"`
+	// Seeks answers [OpSeek], with an entry for each partition.
+	Seeks []SeekResult `json:"seeks,omitempty"`
+	// History answers [OpHistory], with a list for each partition.
+	History [][]SeekRecord `json:"history,omitempty"`
+	// Offset answers [OpResolve].
+	Offset Offset `json:"offset,omitzero"`
+	// Sequence answers [OpLastSequence]. It is nil if the producer is not known.
+	Sequence *uint64 `json:"sequence,omitempty"`
+	// Count answers [OpRedrive] with the number of dead letters sent back.
+	Count int `json:"count,omitzero"`
+	// Cluster answers [OpClusterStatus].
+	Cluster *ClusterStatus `json:"cluster,omitempty"`
+	// Attached answers [OpAttach].
+	Attached Attached `json:"attached,omitzero"`
 }
 
 // Attached answers an [OpAttach].
 type Attached struct {
+	// Place has the subscription's present incarnation and epoch, and the consumer's
+	// standing.
 	Place
 	// Notify says that reset-notify is in use. If the epoch or the incarnation is
 	// not the one that the consumer presented, a FrameReset then follows.
@@ -168,10 +217,12 @@ type Notice struct {
 	// Draining asks the client to finish with this connection.
 	Draining bool `json:"draining,omitzero"`
 
-	// The rest are for a consuming stream. Evicted messages were removed unacked.
+	// Evicted, on a consuming stream, spans messages that a size limit removed before
+	// they were acked.
 	Evicted *Range `json:"evicted,omitempty"`
-	// Stalled is why nothing more can be delivered, until the next delivery, the
-	// next reset, or a notice that says Resumed.
+	// Stalled, on a consuming stream, is why nothing more can be delivered. It holds
+	// until the next delivery, the next reset, or a notice that says Resumed.
 	Stalled *Fault `json:"stalled,omitempty"`
-	Resumed bool   `json:"resumed,omitzero"`
+	// Resumed says that the cause of Stalled has gone.
+	Resumed bool `json:"resumed,omitzero"`
 }

@@ -69,6 +69,8 @@ func (d *Disposal) UnmarshalText(text []byte) error {
 	return parseEnum(d, "disposal", disposalNames, text)
 }
 
-// Standing is a consumer's place in the history of its subscription's lanes. One
-// that reconnects presents it, and so stays promoted or retired. Zero is a newcomer's.
+// Standing records whether a consumer serves its own lane, has been promoted to the
+// base lane, or is retired, and as of which promotion or retirement. A consumer
+// that reconnects presents it, and so keeps its role. The value is opaque, and zero
+// for a new consumer.
 type Standing uint64

@@ -24,8 +24,9 @@ const (
 	MaxLanes = 1024
 )
 
-// checkSharing refuses a batch whose shared headers would give its records more
-// headers than a batch could spell out. Each of them costs every reader time.
+// checkSharing bounds a batch's shared headers times its records. A reader copies
+// every shared header into every record, so a small batch could otherwise cost it
+// far more than the largest batch that shares none.
 func checkSharing(headers, records int) error {
 	const most = MaxBatchBytes / 2
 	if int64(headers)*int64(records) > most {

@@ -65,12 +65,14 @@ type TopicOptions struct {
 	// MaxBytes removes the oldest acked segments to stay within this size. If
 	// unacked messages are in the way, appends get ErrFull.
 	MaxBytes int64 `json:"max_bytes,omitzero"`
-	// MaxAge removes acked segments once their last message is this old. A
-	// segment is sealed once its first one is, so no message lasts over twice as long.
+	// MaxAge removes acked segments once their last message is this old. A segment
+	// takes no more appends once its first message is this old, so an acked message
+	// lasts at most twice as long.
 	MaxAge time.Duration `json:"max_age_ns,omitzero"`
 	// Evict lets MaxBytes remove unacked messages too. Consumers are told.
 	Evict bool `json:"evict,omitzero"`
-	// Format is how appends read records.
+	// Format says whether appends look for metadata in a record's value and headers.
+	// By default they do not.
 	Format Format `json:"format,omitzero"`
 	// LanePolicy is the default for the topic's subscriptions.
 	LanePolicy LanePolicy `json:"lane_policy,omitzero"`
@@ -93,21 +95,25 @@ func (o TopicOptions) Validate() error {
 
 // SubscriptionOptions are stored with a subscription.
 type SubscriptionOptions struct {
-	// Mode is Exclusive by default.
+	// Mode says how consumers share the messages. The default is [Exclusive].
 	Mode Mode `json:"mode,omitzero"`
-	// Start is where a new subscription begins. It is not stored.
+	// Start is where a new subscription begins. The default is [Earliest]. It is not
+	// stored.
 	Start Position `json:"start,omitzero"`
 	// MaxAttempts moves a message to the DeadLetter topic after this many failed
 	// attempts. By default there is no limit.
 	MaxAttempts int `json:"max_attempts,omitzero"`
-	// DeadLetter is "TOPIC/SUBSCRIPTION/dead" by default.
+	// DeadLetter names the topic for messages that are rejected or have no attempts
+	// left. The default is "TOPIC/SUBSCRIPTION/dead".
 	DeadLetter string `json:"dead_letter,omitzero"`
 	// AckTimeout fails an attempt this long after the application was handed the
 	// message. By default there is no timeout.
 	AckTimeout time.Duration `json:"ack_timeout_ns,omitzero"`
-	// Backoff is the wait after a first failed attempt that names no delay of its
-	// own. It doubles with each further one, up to MaxBackoff if that is set.
-	Backoff    time.Duration `json:"backoff_ns,omitzero"`
+	// Backoff is the wait before a message comes again after its first failed attempt,
+	// unless a nack names a delay. It doubles with each further failure. By default
+	// there is no wait.
+	Backoff time.Duration `json:"backoff_ns,omitzero"`
+	// MaxBackoff caps that wait. By default there is no cap.
 	MaxBackoff time.Duration `json:"max_backoff_ns,omitzero"`
 	// StrictOrder makes KeyShared hold back a message until the one before it
 	// with the same key has been acked or dead-lettered.
@@ -141,9 +147,10 @@ func (o SubscriptionOptions) Validate() error {
 
 // ConsumerOptions last for one consumer.
 type ConsumerOptions struct {
-	// Name is shown in statistics and seek results, and is made up if empty. Lane
-	// is the one that the consumer serves; empty means the base lane.
-	Name, Lane string
+	// Name is shown in statistics and seek results. One is made up if it is empty.
+	Name string
+	// Lane is the lane whose messages the consumer gets. Empty means the base lane.
+	Lane string
 	// MaxInFlight caps the consumer's unacked messages. The default is 1,000.
 	MaxInFlight int
 	// MaxInFlightBytes stops deliveries while unacked messages take this much.
@@ -174,18 +181,26 @@ func (o ConsumerOptions) Validate() error {
 		notNegative("MaxInFlightBytes", o.MaxInFlightBytes))
 }
 
-// AppendOptions apply to one append. Their meanings are those of [BatchOptions].
+// AppendOptions apply to one append, whose records are stored as one batch.
 type AppendOptions struct {
-	Producer    string
-	Sequence    uint64
-	Headers     []Header
+	// Producer, if set, makes the append safe to repeat: a topic stores each of a
+	// producer's sequences at most once.
+	Producer string
+	// Sequence must rise, by any step, from each of the Producer's appends to the
+	// next.
+	Sequence uint64
+	// Headers are stored once, and read as the first headers of every record.
+	Headers []Header
+	// Compression is used if it makes the batch smaller.
 	Compression Compression
 }
 
 // Appended is the outcome of an append.
 type Appended struct {
-	Partition int    `json:"partition"`
-	First     Offset `json:"first"`
+	// Partition is the partition that stored the records.
+	Partition int `json:"partition"`
+	// First is the offset of the first record. The others follow it in order.
+	First Offset `json:"first"`
 	// Duplicate says that the producer's sequence had been stored before, and
 	// nothing was added. First is where it was stored then, or [UnknownOffset] if
 	// that was too many batches ago.

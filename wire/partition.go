@@ -22,6 +22,7 @@ const MaxPartitions = 4096
 
 // Node is a member of a cluster. A broker that stands alone is the zero Node.
 type Node struct {
+	// Name identifies the node within its cluster.
 	Name string `json:"name,omitzero"`
 	// Addr is where it speaks the native protocol.
 	Addr string `json:"addr,omitzero"`
@@ -31,9 +32,11 @@ type Node struct {
 
 // NotLeaderError says where to take a request instead. It matches [ErrNotLeader].
 type NotLeaderError struct {
-	Topic     string `json:"topic"`
-	Partition int    `json:"partition"`
-	// Leader is the zero Node while none is known.
+	// Topic names the topic that the request was for.
+	Topic string `json:"topic"`
+	// Partition is the partition that it was for.
+	Partition int `json:"partition"`
+	// Leader is the node to ask, or the zero Node while none is known.
 	Leader Node `json:"leader,omitzero"`
 }
 
@@ -49,8 +52,9 @@ func (e *NotLeaderError) Unwrap() error { return ErrNotLeader }
 
 // Layout says how many partitions to make, and where.
 type Layout struct {
-	// Partitions of zero makes a plain topic, which has one partition. Only
-	// Pulsar clients tell that from a topic that was created with one.
+	// Partitions is how many to make. Zero makes a plain topic, which has one
+	// partition. Only Pulsar clients can tell a plain topic from one that was made
+	// with 1.
 	Partitions int `json:"partitions,omitzero"`
 	// Replicas is how many nodes hold each partition. The default is three, or
 	// all the nodes if there are fewer; when a topic grows, as many as before.
@@ -62,6 +66,7 @@ type Layout struct {
 // TopicMap lists a topic's partitions. Their numbers are dense, and none ever
 // changes its meaning.
 type TopicMap struct {
+	// Name is the topic's name.
 	Name string `json:"name"`
 	// Epoch rises with every change to the partition map, of any topic. A change
 	// of leader is not one.
@@ -84,36 +89,44 @@ type Placement struct {
 
 // ClusterStatus is a cluster as one of its nodes sees it.
 type ClusterStatus struct {
+	// ID tells this cluster from any other.
 	ID string `json:"id"`
 	// From names the node that answered.
 	From string `json:"from"`
 	// Leader names the node that leads the metadata. While there is none, topics
 	// and members cannot be changed, and the rest of this may be out of date.
-	Leader   string          `json:"leader,omitzero"`
-	MapEpoch uint64          `json:"map_epoch"`
-	Nodes    []NodeStatus    `json:"nodes"`
+	Leader string `json:"leader,omitzero"`
+	// MapEpoch is the latest [TopicMap.Epoch] that the node knows of.
+	MapEpoch uint64 `json:"map_epoch"`
+	// Nodes lists the members.
+	Nodes []NodeStatus `json:"nodes"`
+	// Features lists the features that touch stored data.
 	Features []FeatureStatus `json:"features"`
-	// Partitions counts them all, Leaderless those that no node serves, and Moving
-	// those with a move under way.
+	// Partitions counts the partitions of all topics.
 	Partitions int `json:"partitions"`
+	// Leaderless counts those that no node serves.
 	Leaderless int `json:"leaderless"`
-	Moving     int `json:"moving"`
+	// Moving counts those with a move under way.
+	Moving int `json:"moving"`
 }
 
 // NodeStatus describes a member of a cluster.
 type NodeStatus struct {
+	// Node has the member's name and addresses.
 	Node
 	// State is "up", "down", "joining" until it first starts, or "leaving".
 	State string `json:"state"`
-	// Replicas counts the partitions that it holds, and Leads those that it serves.
+	// Replicas counts the partitions of which it holds a copy.
 	Replicas int `json:"replicas"`
-	Leads    int `json:"leads"`
+	// Leads counts the partitions that it serves.
+	Leads int `json:"leads"`
 	// Features are those that it supported when it last started.
 	Features FeatureSet `json:"features"`
 }
 
 // FeatureStatus describes a feature that touches stored data.
 type FeatureStatus struct {
+	// Name is the feature that is described.
 	Name Feature `json:"name"`
 	// Finalized says that it is in use, and that every node must support it.
 	Finalized bool `json:"finalized"`

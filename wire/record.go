@@ -14,8 +14,10 @@ type Epoch uint64
 
 // Range is the offsets from First up to, but not including, End.
 type Range struct {
+	// First is the lowest offset in the range.
 	First Offset `json:"first"`
-	End   Offset `json:"end"`
+	// End is one past the highest. The range is empty unless End is above First.
+	End Offset `json:"end"`
 }
 
 // Len returns the number of offsets in r.
@@ -42,9 +44,15 @@ func (r Range) String() string {
 
 // Record is what a producer appends. An empty key is the same as none.
 type Record struct {
-	Key, Value []byte
-	Headers    []Header
-	Meta       Metadata
+	// Key is optional. A client chooses the partition by it, and in [KeyShared] mode
+	// the messages of one key go to one consumer at a time.
+	Key []byte
+	// Value is the payload. With the key it may take up to [MaxRecordBytes].
+	Value []byte
+	// Headers are optional named values, which a [Filter] can select by.
+	Headers []Header
+	// Meta has the record's lane, its delay and facts about its producer.
+	Meta Metadata
 }
 
 // Header returns the value of r's first header with this key, if it has one.
@@ -60,33 +68,46 @@ func (r Record) Header(key string) (value []byte, ok bool) {
 // Header is a named value beside a record's payload. Names may repeat, and
 // their order is kept.
 type Header struct {
-	Key   string
+	// Key is the header's name.
+	Key string
+	// Value may be any bytes, or none.
 	Value []byte
 }
 
-// Metadata is stored in a record's header, so that routing never reads the
+// Metadata is stored apart from a record's value, so that routing never reads the
 // payload. Every field is optional. Times keep their instant but not their zone.
 type Metadata struct {
-	// EventTime is the producer's own timestamp, and NotBefore the time before
-	// which no subscription delivers the record.
-	EventTime, NotBefore time.Time
-	// App and Instance name the producer, and Lane the consumers that the record
-	// is for. No lane means the base lane.
-	App, Instance, Lane string
-	// Retries is the producer's own count, which the engine only carries.
+	// EventTime is the producer's own timestamp, which Reel only carries.
+	EventTime time.Time
+	// NotBefore is the time before which no subscription delivers the record.
+	NotBefore time.Time
+	// App names the application that produced the record.
+	App string
+	// Instance names the process or host of that application.
+	Instance string
+	// Lane names the group of consumers that the record is for, such as a canary
+	// release. Empty means the base lane, which has the ordinary consumers.
+	Lane string
+	// Retries is the producer's own count of retries, which Reel only carries. Failed
+	// deliveries are counted in [Message.Attempt].
 	Retries int
 }
 
 // Message is a stored record. One that was read with no subscription has no
 // Epoch, Attempt or Receipt.
 type Message struct {
+	// Record is what the producer appended.
 	Record
+	// Partition is the number of the topic's partition that holds the message.
 	Partition int
-	Offset    Offset
+	// Offset is the message's place in that partition's log.
+	Offset Offset
 	// Time is when the record was appended. It never goes back within a log.
-	Time  time.Time
+	Time time.Time
+	// Epoch is the subscription's epoch when the message was delivered.
 	Epoch Epoch
 	// Attempt counts from 1. A nack, a timeout or a lost consumer raises it.
 	Attempt int
+	// Receipt is what to give to Ack, Nack and the like to settle this delivery.
 	Receipt Receipt
 }

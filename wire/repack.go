@@ -2,22 +2,31 @@ package wire
 
 import "encoding/binary"
 
-// Repack appends to dst batches that hold the messages of spans, which rise.
-// A loaded batch is copied as it is if most of it is wanted and it has none of
-// the flags in avoid. Of any other, the wanted records are copied, uncompressed,
-// to a new batch. If they are not consecutive that batch is sparse: a uvarint
-// before each record counts the offsets left out before it.
+// A stored batch may hold messages for several consumers, and be compressed in a
+// way that one of them cannot read. Sending it as it is costs no CPU but wastes the
+// network, so it is rewritten only when it must be, or when at most half is wanted.
+// A rewritten batch whose offsets are not consecutive has flagSparse, and its
+// records are laid out like this:
+//
+//	gap uvarint | record    gap counts the offsets left out before the record
+
+// Repack appends to dst batches that hold the messages of spans, which must be in
+// rising order. A loaded batch is copied as it is if most of it is wanted and it
+// has none of the flags in avoid. Of any other, the wanted records are copied,
+// uncompressed, to a new batch. If they are not consecutive that batch is sparse:
+// it covers offsets for which it has no record, and may be sent but not appended.
 func (u *Unpacker) Repack(dst []byte, spans []Span, avoid Flags) ([]byte, error) {
 	for b := range Batches(u.run) {
 		var here []Span
 		here, spans = spansIn(b.Offsets(), spans)
 		switch wanted := countIn(b.Offsets(), here); {
 		case wanted == 0:
-		case passes(b, wanted, avoid):
+		case sendsVerbatim(b, wanted, avoid):
 			dst = append(dst, b.b...)
 		default:
 			var err error
-			if dst, err = u.appendSelection(dst, b, here); err != nil {
+			dst, err = u.appendSelection(dst, b, here)
+			if err != nil {
 				return dst, err
 			}
 		}
@@ -28,8 +37,8 @@ func (u *Unpacker) Repack(dst []byte, spans []Span, avoid Flags) ([]byte, error)
 	return dst, nil
 }
 
-// Verbatim returns the stretch of the loaded batches that Repack would copy, if
-// it would do no more than that.
+// Verbatim returns what Repack would append, without copying it, if that is just a
+// stretch of the loaded batches. Otherwise it returns false.
 func (u *Unpacker) Verbatim(spans []Span, avoid Flags) ([]byte, bool) {
 	from, to := 0, 0
 	for b := range Batches(u.run) {
@@ -38,10 +47,11 @@ func (u *Unpacker) Verbatim(spans []Span, avoid Flags) ([]byte, bool) {
 		wanted := countIn(b.Offsets(), here)
 		if wanted == 0 && from == to {
 			from += len(b.b)
-		} else if wanted == 0 || !passes(b, wanted, avoid) {
+		} else if wanted == 0 || !sendsVerbatim(b, wanted, avoid) {
 			return nil, false
 		}
-		if to += len(b.b); len(spans) == 0 {
+		to += len(b.b)
+		if len(spans) == 0 {
 			break
 		}
 	}
@@ -56,15 +66,17 @@ func (u *Unpacker) Covering(spans []Span) []byte {
 		if b.Offsets().First >= spans[len(spans)-1].End {
 			break
 		}
-		if to += len(b.b); b.Offsets().End <= spans[0].First {
+		to += len(b.b)
+		if b.Offsets().End <= spans[0].First {
 			from = to
 		}
 	}
 	return u.run[from:to]
 }
 
-// passes reports whether b is sent as it is.
-func passes(b Batch, wanted int, avoid Flags) bool {
+// sendsVerbatim reports whether b is sent as it is when wanted of its records are
+// needed.
+func sendsVerbatim(b Batch, wanted int, avoid Flags) bool {
 	return 2*wanted > b.Count() && b.Flags()&avoid == 0
 }
 
@@ -92,6 +104,8 @@ func (r Range) within(outer Range) Range {
 	return Range{max(r.First, outer.First), min(r.End, outer.End)}
 }
 
+// appendSelection appends an uncompressed batch of those records of b that spans
+// names.
 func (u *Unpacker) appendSelection(dst []byte, b Batch, spans []Span) ([]byte, error) {
 	_, records, err := b.split()
 	if err != nil {
@@ -121,13 +135,14 @@ func (u *Unpacker) appendSelection(dst []byte, b Batch, spans []Span) ([]byte, e
 		}
 	}
 	if len(dst)-start > MaxBatchBytes {
-		// Only the gaps can have made it so large. Halves have fewer.
+		// The records fitted in b, so the gaps made it too large. Split it in two.
 		half := len(spans) / 2
-		if dst, err = u.appendSelection(dst[:start], b, spans[:half]); err != nil {
+		dst, err = u.appendSelection(dst[:start], b, spans[:half])
+		if err != nil {
 			return dst, err
 		}
 		return u.appendSelection(dst, b, spans[half:])
 	}
-	describe(dst[start:], KindData, flags, int(next-stamp.First)).stamped(stamp)
+	fillHeader(dst[start:], KindData, flags, int(next-stamp.First)).stamped(stamp)
 	return dst, nil
 }

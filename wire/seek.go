@@ -4,8 +4,10 @@ import "time"
 
 // Reset tells a consumer of a seek. Several seeks may merge into one Reset.
 type Reset struct {
-	Partition int   `json:"partition"`
-	Epoch     Epoch `json:"epoch"`
+	// Partition is the partition on which the seek took place.
+	Partition int `json:"partition"`
+	// Epoch is the epoch that the latest seek began.
+	Epoch Epoch `json:"epoch"`
 	// Offset is the target of the latest seek.
 	Offset Offset `json:"offset"`
 	// Lowest is the lowest target of all the seeks that this stands for. What the
@@ -27,6 +29,8 @@ func (r Reset) Then(next Reset) Reset {
 
 // SeekOptions describe a seek in full.
 type SeekOptions struct {
+	// To is where the subscription goes on. All messages before it count as acked, and
+	// all from it on as unacked.
 	To Position `json:"to"`
 	// Undo, in place of To, restores the cursor from before the last seek, holes
 	// included. It is itself a seek, with a new epoch, and can be undone.
@@ -41,26 +45,31 @@ type SeekOptions struct {
 
 // SeekResult is the outcome of a seek on one partition.
 type SeekResult struct {
+	// Partition is the partition that this result is for.
 	Partition int `json:"partition"`
 	// Epoch is the new epoch, or after a dry run the current one.
-	Epoch  Epoch  `json:"epoch"`
+	Epoch Epoch `json:"epoch"`
+	// Offset is the offset that the seek's target came to.
 	Offset Offset `json:"offset"`
 	// Unconfirmed names the consumers that may still hand out old messages. Their
 	// acks for those do not count.
 	Unconfirmed []string `json:"unconfirmed,omitempty"`
-	// Replayed counts acked messages that will come again, and Skipped unacked
-	// ones that will not come.
+	// Replayed counts the acked messages that will come again.
 	Replayed uint64 `json:"replayed"`
-	Skipped  uint64 `json:"skipped"`
+	// Skipped counts the unacked messages that will not come.
+	Skipped uint64 `json:"skipped"`
 }
 
 // SeekRecord is an entry in a subscription's history of seeks.
 type SeekRecord struct {
 	// Epoch is the one that the seek began.
-	Epoch Epoch     `json:"epoch"`
-	Time  time.Time `json:"time"`
-	// From and To are the lowest unacked offset before and after.
+	Epoch Epoch `json:"epoch"`
+	// Time is when the seek took place.
+	Time time.Time `json:"time"`
+	// From is the lowest unacked offset before the seek.
 	From Offset `json:"from"`
-	To   Offset `json:"to"`
-	Undo bool   `json:"undo,omitzero"`
+	// To is the lowest unacked offset after it.
+	To Offset `json:"to"`
+	// Undo says that the seek undid the one before it.
+	Undo bool `json:"undo,omitzero"`
 }

@@ -2,17 +2,22 @@ package wire
 
 import "time"
 
-// TopicStats describe one log.
+// TopicStats describe one partition of a topic.
 type TopicStats struct {
-	Name      string       `json:"name"`
-	Partition int          `json:"partition"`
-	Options   TopicOptions `json:"options"`
-	// Offsets and Bytes measure what is retained.
+	// Name is the topic's name.
+	Name string `json:"name"`
+	// Partition is the partition's number.
+	Partition int `json:"partition"`
+	// Options are the topic's options.
+	Options TopicOptions `json:"options"`
+	// Offsets is the messages that the log still holds.
 	Offsets Range `json:"offsets"`
-	Bytes   int64 `json:"bytes"`
+	// Bytes is their size as stored.
+	Bytes int64 `json:"bytes"`
 	// Delayed counts messages whose NotBefore is still to come.
 	Delayed uint64 `json:"delayed"`
-	// HeldBy is set while a limit would remove a segment but for a subscription.
+	// HeldBy is set while MaxBytes or MaxAge would remove a segment, but a
+	// subscription has yet to ack a message in it.
 	HeldBy *RetentionHold `json:"held_by,omitempty"`
 	// Forms counts, since Open, the records appended to a Decaton topic in each form.
 	Forms FormCounts `json:"forms,omitzero"`
@@ -20,17 +25,22 @@ type TopicStats struct {
 
 // RetentionHold names the message that keeps a topic from being trimmed.
 type RetentionHold struct {
+	// Subscription names the subscription that has yet to ack the message.
 	Subscription string `json:"subscription"`
-	Offset       Offset `json:"offset"`
+	// Offset is the message's offset.
+	Offset Offset `json:"offset"`
 	// State is as in [OldestMessage], or "damaged" if the cursor cannot be read.
 	State string `json:"state"`
 }
 
 // FormCounts has a count for each [Form].
 type FormCounts struct {
-	Native   uint64 `json:"native"`
+	// Native counts records in [FormNative].
+	Native uint64 `json:"native"`
+	// Envelope counts records in [FormEnvelope].
 	Envelope uint64 `json:"envelope"`
-	Header   uint64 `json:"header"`
+	// Header counts records in [FormHeader].
+	Header uint64 `json:"header"`
 }
 
 // Add adds n to the count for f.
@@ -47,11 +57,14 @@ func (c *FormCounts) Add(f Form, n uint64) {
 
 // SubscriptionStats count a subscription's unacked messages.
 type SubscriptionStats struct {
+	// Epoch is the current epoch: 1, plus the number of seeks.
 	Epoch Epoch `json:"epoch"`
-	// Backlog is Ready + InFlight + Delayed.
+	// Backlog counts all unacked messages: Ready + InFlight + Delayed.
 	Backlog uint64 `json:"backlog"`
-	// Ready includes messages that are held for a lane or blocked by their key.
-	Ready    uint64 `json:"ready"`
+	// Ready counts those that wait for a consumer, including any that are held for a
+	// lane or blocked by their key.
+	Ready uint64 `json:"ready"`
+	// InFlight counts those that consumers hold.
 	InFlight uint64 `json:"in_flight"`
 	// Delayed messages wait for their NotBefore, or for a retry.
 	Delayed uint64 `json:"delayed"`
@@ -62,65 +75,85 @@ type SubscriptionStats struct {
 // SubscriptionInfo is all that there is to say about a subscription on one
 // partition, and should answer "why is it stuck?".
 type SubscriptionInfo struct {
-	Name      string `json:"name"`
-	Partition int    `json:"partition"`
+	// Name is the subscription's name.
+	Name string `json:"name"`
+	// Partition is the partition that is described.
+	Partition int `json:"partition"`
 	// Incarnation is random, and differs after a subscription has been made anew
 	// or restored from a backup. Epochs compare only within one.
-	Incarnation uint64              `json:"incarnation,string"`
-	Options     SubscriptionOptions `json:"options"`
-	Paused      bool                `json:"paused"`
+	Incarnation uint64 `json:"incarnation,string"`
+	// Options are the subscription's options.
+	Options SubscriptionOptions `json:"options"`
+	// Paused says that deliveries are stopped until it is resumed.
+	Paused bool `json:"paused"`
+	// SubscriptionStats counts the unacked messages.
 	SubscriptionStats
 	// Floor is the lowest unacked offset, or the end of the log.
-	Floor     Offset         `json:"floor"`
-	Oldest    *OldestMessage `json:"oldest,omitempty"`
+	Floor Offset `json:"floor"`
+	// Oldest describes the message at Floor. It is nil if there is no backlog.
+	Oldest *OldestMessage `json:"oldest,omitempty"`
+	// Consumers lists the attached consumers, in order of arrival.
 	Consumers []ConsumerInfo `json:"consumers,omitempty"`
 	// Lanes has the base lane first. It is empty if no lane was ever in play.
 	Lanes []LaneInfo `json:"lanes,omitempty"`
 	// Blocked lists the few keys that hold back the most messages.
 	Blocked []BlockedKey `json:"blocked,omitempty"`
-	Totals  Totals       `json:"totals"`
+	// Totals counts what has become of messages since the engine was opened.
+	Totals Totals `json:"totals"`
 	// Error is what last stopped a delivery or a move to the dead-letter topic.
 	Error string `json:"error,omitzero"`
 }
 
 // OldestMessage is a subscription's lowest unacked message.
 type OldestMessage struct {
-	Offset Offset    `json:"offset"`
-	Time   time.Time `json:"time,omitzero"`
+	// Offset is the message's offset.
+	Offset Offset `json:"offset"`
+	// Time is when it was appended, or zero if that is not known.
+	Time time.Time `json:"time,omitzero"`
 	// State is "ready", "in flight", "delayed", "awaiting retry", "held" (for a
 	// lane with no consumer) or "dead-lettering".
 	State string `json:"state"`
-	// Consumer holds it, if it is in flight.
+	// Consumer names the consumer that holds it, if it is in flight.
 	Consumer string `json:"consumer,omitzero"`
-	Failures int    `json:"failures"`
+	// Failures counts its failed attempts.
+	Failures int `json:"failures"`
 }
 
 // ConsumerInfo describes an attached consumer.
 type ConsumerInfo struct {
+	// Name is the consumer's name, given or made up.
 	Name string `json:"name"`
+	// Lane is the lane that it asked for. Empty means the base lane.
 	Lane string `json:"lane,omitzero"`
 	// Role is "active", "standby", or "retired" if it only finishes what it holds.
-	Role        string `json:"role"`
-	Form        Form   `json:"form,omitzero"`
-	InFlight    uint64 `json:"in_flight"`
-	MaxInFlight int    `json:"max_in_flight"`
+	Role string `json:"role"`
+	// Form is the form in which it asked for a [Decaton] topic's messages.
+	Form Form `json:"form,omitzero"`
+	// InFlight counts the unacked messages that it holds.
+	InFlight uint64 `json:"in_flight"`
+	// MaxInFlight is the most that it may hold.
+	MaxInFlight int `json:"max_in_flight"`
 	// Oldest is the lowest offset that it holds, if InFlight is not zero.
-	Oldest    Offset `json:"oldest"`
+	Oldest Offset `json:"oldest"`
+	// Delivered counts its deliveries since it attached, repeats included.
 	Delivered uint64 `json:"delivered"`
 }
 
-// LaneInfo describes a lane. The base lane has no name.
+// LaneInfo describes a lane.
 type LaneInfo struct {
+	// Name is the lane's name, and empty for the base lane.
 	Name string `json:"name"`
 	// LaneOptions has the policy in force, wherever that was set.
 	LaneOptions
 	// State is "served", "held", "grace", "falling back", "promoted" or "retired".
 	State string `json:"state"`
 	// Disposal is what becomes of the messages of a retired lane.
-	Disposal  Disposal `json:"disposal,omitzero"`
-	Consumers int      `json:"consumers"`
+	Disposal Disposal `json:"disposal,omitzero"`
+	// Consumers counts the lane's own consumers.
+	Consumers int `json:"consumers"`
 	// Backlog counts ready and in-flight messages. Delayed ones join when due.
-	Backlog  uint64 `json:"backlog"`
+	Backlog uint64 `json:"backlog"`
+	// InFlight counts the lane's messages that any consumer holds.
 	InFlight uint64 `json:"in_flight"`
 	// Fallbacks counts, since Open, its deliveries to base consumers.
 	Fallbacks uint64 `json:"fallbacks"`
@@ -128,23 +161,32 @@ type LaneInfo struct {
 
 // BlockedKey is a key whose messages wait for an earlier one.
 type BlockedKey struct {
-	Key  []byte `json:"key_base64"`
+	// Key is the key's bytes.
+	Key []byte `json:"key_base64"`
+	// Lane is the lane in which it is blocked. Empty means the base lane.
 	Lane string `json:"lane,omitzero"`
-	// Offset is the message in the way, and Holder the consumer that has it, if any.
-	Offset  Offset `json:"offset"`
-	Holder  string `json:"holder,omitzero"`
-	Waiting int    `json:"waiting"`
+	// Offset is the message that the others wait for.
+	Offset Offset `json:"offset"`
+	// Holder names the consumer that has that message, if one does.
+	Holder string `json:"holder,omitzero"`
+	// Waiting counts the messages that are known to wait for it.
+	Waiting int `json:"waiting"`
 }
 
 // Totals count messages since the engine was opened.
 type Totals struct {
+	// Delivered counts deliveries, repeats included.
 	Delivered uint64 `json:"delivered"`
-	Acked     uint64 `json:"acked"`
-	// Failed attempts are nacks, timeouts and what lost consumers held.
-	Failed       uint64 `json:"failed"`
+	// Acked counts the messages that consumers acked.
+	Acked uint64 `json:"acked"`
+	// Failed counts failed attempts: nacks, rejections, timeouts, and messages that
+	// lost consumers had been handed.
+	Failed uint64 `json:"failed"`
+	// DeadLettered counts the messages moved to the dead-letter topic.
 	DeadLettered uint64 `json:"dead_lettered"`
 	// Skipped messages were acked unseen, as by a filter.
 	Skipped uint64 `json:"skipped"`
+	// Evicted counts the unacked messages that the topic's size limit removed.
 	Evicted uint64 `json:"evicted"`
 	// Stale counts the acks and nacks that were refused for their epoch.
 	Stale uint64 `json:"stale"`

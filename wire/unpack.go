@@ -6,6 +6,11 @@ import (
 	"time"
 )
 
+// Consumers get messages by offset, but records vary in length, so one can be found
+// only by reading its batch from the start. In rising order that is a single pass.
+// Consumers that share a batch go back and forth in it, which would be quadratic,
+// so the first step back builds an index of where each record is.
+
 // Buffer is the reusable memory of a batch receive. Its messages are valid
 // until it is used again. It is not safe for concurrent use.
 type Buffer struct {
@@ -29,8 +34,9 @@ func (b *Buffer) Reset() (room int) {
 // Messages returns what has been put in the buffer.
 func (b *Buffer) Messages() []Message { return b.messages }
 
-// keep copies p into the arena. If that moves, earlier copies stay where they were.
-func (b *Buffer) keep(p []byte) []byte {
+// copyBytes copies p into the arena. If the arena has to grow, earlier copies stay
+// valid in its old memory.
+func (b *Buffer) copyBytes(p []byte) []byte {
 	if p == nil {
 		return nil
 	}
@@ -39,11 +45,11 @@ func (b *Buffer) keep(p []byte) []byte {
 	return b.arena[n-len(p) : n : n]
 }
 
-// own replaces r's bytes by copies in the arena.
-func (b *Buffer) own(r *Record) {
-	r.Key, r.Value = b.keep(r.Key), b.keep(r.Value)
+// copyRecord replaces r's bytes by copies in the arena.
+func (b *Buffer) copyRecord(r *Record) {
+	r.Key, r.Value = b.copyBytes(r.Key), b.copyBytes(r.Value)
 	for i := range r.Headers {
-		r.Headers[i].Value = b.keep(r.Headers[i].Value)
+		r.Headers[i].Value = b.copyBytes(r.Headers[i].Value)
 	}
 }
 
@@ -51,52 +57,57 @@ func (b *Buffer) own(r *Record) {
 // checksums have been checked. It is quickest when asked for rising offsets.
 // It is not safe for concurrent use.
 type Unpacker struct {
-	run, rest []byte
-	batch     Batch // being decoded, if it has bytes
-	time      time.Time
-	decoder   Decoder
-	passed    Offset // the decoder is past every record below this
+	// run is all the loaded batches, and rest is those after the one being decoded.
+	run     []byte
+	rest    []byte
+	batch   Batch // being decoded, if it has bytes
+	time    time.Time
+	decoder Decoder
+	passed  Offset // the decoder is past every record below this
 
-	// places is made when the Unpacker first has to go back, as it does for consumers
-	// that share batches. It has the run's records from placesFrom on, as far as it goes.
-	places     []recordPlace
-	placesFrom Offset
-	indexed    bool
+	// positions is the index, made when the Unpacker first has to go back. Entry i is
+	// for the record at positionsFrom + i. It may stop short of the end of run.
+	positions     []recordPosition
+	positionsFrom Offset
+	indexed       bool
 }
 
-type recordPlace struct {
+type recordPosition struct {
 	batch uint32 // where in the run its batch begins
 	left  uint32 // how many of that batch's bytes remain at the record
 }
 
-func (u *Unpacker) place(o Offset) (recordPlace, bool) {
-	if i := o - u.placesFrom; i < Offset(len(u.places)) {
-		return u.places[i], true
+// position returns where the record at o is, if the index has it.
+func (u *Unpacker) position(o Offset) (recordPosition, bool) {
+	if i := o - u.positionsFrom; i < Offset(len(u.positions)) {
+		return u.positions[i], true
 	}
-	return recordPlace{}, false
+	return recordPosition{}, false
 }
 
 // Load turns to the batches in run, which must stay valid while they are used.
 func (u *Unpacker) Load(run []byte) {
-	u.run, u.places, u.indexed = run, u.places[:0], false
+	u.run, u.positions, u.indexed = run, u.positions[:0], false
 	u.rewind()
 }
 
 func (u *Unpacker) rewind() { u.rest, u.batch, u.passed = u.run, Batch{}, 0 }
 
-// index fills u.places, up to the first batch that is sparse or unsound.
+// index fills u.positions, up to the first batch that is sparse or malformed, or
+// does not follow on from the one before.
 func (u *Unpacker) index() {
 	d, at := &u.decoder, 0
 	u.indexed = true
 	for b := range Batches(u.run) {
-		if len(u.places) == 0 {
-			u.placesFrom = b.Offsets().First
+		if len(u.positions) == 0 {
+			u.positionsFrom = b.Offsets().First
 		}
-		if b.Flags()&flagSparse != 0 || b.Offsets().First != u.placesFrom+Offset(len(u.places)) || d.Reset(b) != nil {
+		if b.Flags()&flagSparse != 0 || b.Offsets().First != u.positionsFrom+Offset(len(u.positions)) || d.Reset(b) != nil {
 			return
 		}
 		for d.More() {
-			if u.places = append(u.places, recordPlace{uint32(at), uint32(len(d.in.p))}); d.Skip() != nil {
+			u.positions = append(u.positions, recordPosition{uint32(at), uint32(len(d.in.p))})
+			if d.Skip() != nil {
 				return
 			}
 		}
@@ -106,10 +117,10 @@ func (u *Unpacker) index() {
 
 // goBack puts the decoder at or before o, and keeps what it has decompressed if it can.
 func (u *Unpacker) goBack(o Offset) {
-	_, placed := u.place(o)
+	_, known := u.position(o)
 	if !u.indexed {
 		u.index()
-	} else if b := u.batch; placed && b.b != nil && b.Flags()&compressedFlags != 0 && b.Offsets().Contains(o) {
+	} else if b := u.batch; known && b.b != nil && b.Flags()&compressedFlags != 0 && b.Offsets().Contains(o) {
 		u.decoder.in, u.decoder.next = scanner{p: u.decoder.plain}, b.Offsets().First
 		return
 	}
@@ -122,8 +133,8 @@ func (u *Unpacker) seek(o Offset) error {
 		u.goBack(o)
 	}
 	u.passed = o + 1
-	at, placed := u.place(o)
-	if placed && (u.batch.b == nil || o >= u.decoder.end) {
+	at, known := u.position(o)
+	if known && (u.batch.b == nil || o >= u.decoder.end) {
 		u.rest = u.run[at.batch:]
 	}
 	for u.batch.b == nil || o >= u.decoder.end {
@@ -132,7 +143,8 @@ func (u *Unpacker) seek(o Offset) error {
 			u.rewind()
 			return missing(o)
 		}
-		if u.rest = u.rest[len(b.b):]; o >= b.Offsets().End {
+		u.rest = u.rest[len(b.b):]
+		if o >= b.Offsets().End {
 			continue
 		}
 		u.batch, u.time = b, time.Unix(0, int64(le.Uint64(b.b[atTime:])))
@@ -141,7 +153,7 @@ func (u *Unpacker) seek(o Offset) error {
 		}
 	}
 	d := &u.decoder
-	if placed && d.next < o {
+	if known && d.next < o {
 		d.in.p, d.next = d.in.p[len(d.in.p)-int(at.left):], o
 	} else if !d.sparse {
 		d.skipSimple(o)
@@ -185,7 +197,7 @@ func (u *Unpacker) Message(t Ticket, o Offset, attempt int) (Message, error) {
 		size += len(h.Value)
 	}
 	memory := Buffer{arena: make([]byte, 0, size)}
-	memory.own(&m.Record)
+	memory.copyRecord(&m.Record)
 	return m, nil
 }
 
@@ -205,9 +217,10 @@ func (u *Unpacker) Unpack(buf *Buffer, t Ticket, s Span, borrow bool) error {
 		}
 		copying := !borrow || u.batch.Flags()&compressedFlags != 0
 		if copying {
-			buf.own(&m.Record)
+			buf.copyRecord(&m.Record)
 		}
-		if ms = ms[1:]; len(ms) > 0 && !u.decoder.sparse && len(u.decoder.shared) == 0 {
+		ms = ms[1:]
+		if len(ms) > 0 && !u.decoder.sparse && len(u.decoder.shared) == 0 {
 			ms = ms[u.decodeSimple(ms, m, buf, copying):]
 		}
 	}
@@ -215,8 +228,9 @@ func (u *Unpacker) Unpack(buf *Buffer, t Ticket, s Span, borrow bool) error {
 	return nil
 }
 
-// decodeSimple is decode for as many simple records as follow the message before
-// in its batch, and returns how many that is. Consumers spend their time here.
+// decodeSimple is the fast path of Unpack, where consumers spend their time. It
+// fills ms with the simple records (see simpleRecord) that follow the message
+// before in its batch, and returns how many there were.
 func (u *Unpacker) decodeSimple(ms []Message, before *Message, buf *Buffer, copying bool) int {
 	d := &u.decoder
 	ms = ms[:min(Offset(len(ms)), d.end-d.next)]
@@ -224,18 +238,19 @@ func (u *Unpacker) decodeSimple(ms []Message, before *Message, buf *Buffer, copy
 	if _, _, end := simpleRecord(p); end == 0 {
 		return 0
 	}
-	// One copy is quicker than one for each record. It is tried once for a batch, as
-	// it is wasted from the first record that is not simple.
+	// Copying the rest of the batch at once is quicker than copying each record. The
+	// copy is wasted from the first record that is not simple, so it is tried only right
+	// after the batch's first record, and only if all the others are wanted.
 	whole := copying && len(ms) == u.batch.Count()-1
 	if whole {
-		p = buf.keep(p)
+		p = buf.copyBytes(p)
 	}
 	n, used := fillSimple(ms, before, p)
 	if whole {
 		buf.arena = buf.arena[:kept+used]
 	} else if copying {
 		for i := range ms[:n] {
-			buf.own(&ms[i].Record)
+			buf.copyRecord(&ms[i].Record)
 		}
 	}
 	d.in.p, d.next = d.in.p[used:], d.next+Offset(n)
@@ -253,7 +268,8 @@ func fillSimple(ms []Message, before *Message, p []byte) (n, used int) {
 			break
 		}
 		used += end
-		// One field at a time: a tuple would be put together on the stack first.
+		// Assign one field at a time: the compiler would build a struct literal or a
+		// multiple assignment on the stack first, and then copy it.
 		m, o := &ms[n], before.Offset+1+Offset(n)
 		m.Key = nil
 		if key < value {

@@ -50,8 +50,8 @@ func TestMessagesCanBeUnpackedInAnyOrder(t *testing.T) {
 }
 
 // Consumers that share a batch are at different places in it. To show that going
-// to and fro decodes little, the bytes that it should not need are wiped.
-func TestGoingToAndFroDoesNotDecodeABatchAgain(t *testing.T) {
+// back and forth decodes little, the bytes that it should not need are wiped.
+func TestGoingBackDoesNotDecodeABatchAgain(t *testing.T) {
 	for c := range S2 + 1 {
 		run := numberedBatch(t, c, 0, 1000)
 		var u Unpacker
