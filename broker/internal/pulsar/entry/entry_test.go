@@ -87,7 +87,8 @@ func drawAttributes(t *rapid.T) (a protocol.Attributes) {
 	}
 	if rapid.Bool().Draw(t, "keyed") {
 		a.Key = []byte(text.Draw(t, "key"))
-		if a.KeyBase64 = rapid.Bool().Draw(t, "base64"); a.KeyBase64 {
+		a.KeyBase64 = rapid.Bool().Draw(t, "base64")
+		if a.KeyBase64 {
 			a.Key = base64.StdEncoding.AppendEncode(nil, a.Key)
 		}
 	}

@@ -8,7 +8,9 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// ID returns the id of the entry that starts at o. There is only ledger 0.
+// ID returns the id of the entry that starts at o. Pulsar's ids name a ledger,
+// which is a piece of a topic's storage, and an entry in it. Reel uses only ledger
+// 0.
 func ID(o wire.Offset) protocol.MessageID { return protocol.MessageID{Entry: int64(o)} }
 
 // Before returns an id that comes before the entry at o, and after all earlier ones.
@@ -60,7 +62,8 @@ func View(ctx context.Context, log Log, o wire.Offset, whole func(first wire.Off
 	return ViewBatch(ctx, log, o, func(b wire.Batch) (err error) {
 		var u Unpacker
 		var e *Entry
-		if u.Load(b); whole(b.Offsets().First) {
+		u.Load(b)
+		if whole(b.Offsets().First) {
 			e, err = u.Whole()
 		}
 		if e == nil && err == nil {
@@ -80,7 +83,8 @@ func Last(ctx context.Context, log Log, whole func(first wire.Offset) bool) (pro
 		return id, nil
 	}
 	err := View(ctx, log, offsets.End-1, whole, func(e *Entry) error {
-		if id = ID(e.Offsets.First); e.Meta.Messages.Set {
+		id = ID(e.Offsets.First)
+		if e.Meta.Messages.Set {
 			id.BatchIndex = protocol.Some(e.Meta.Messages.Value - 1)
 		}
 		return nil

@@ -1,10 +1,22 @@
-// Package entry translates between Pulsar's entries and the log's batches.
+// Package entry translates between Pulsar's entries and the log's batches. An entry
+// is what a Pulsar client sends at once: one message, a batch of them, or a chunk
+// of a large one.
 //
-// An entry becomes one batch, and each of its messages one record, so that
-// native consumers, filters and key-shared dispatch see into it. Keys,
-// properties, event times, due times and lanes go to the record's own fields.
-// What is left goes to two headers, from which the entry is rebuilt. An entry
-// that is encrypted or a chunk cannot be opened, and is one record.
+// An entry becomes one batch, and each of its messages one record, so that native
+// consumers, filters and key-shared dispatch see into it. Keys, properties, event
+// times, due times and lanes go to the record's own fields. What is left goes to
+// two headers, from which the entry is rebuilt. An entry that is encrypted or a
+// chunk is opaque: it cannot be opened, and is one record.
+//
+// On the way in, [Packer.Load] checks and decompresses an entry, and [Packer.Batch]
+// encodes it. On the way out, [Unpacker.Load] takes a stored batch, and
+// [Unpacker.Whole] rebuilds the producer's entry, or [Unpacker.Single] makes one of
+// a single record. [Unpacker.Fit] and [Unpacker.Chunks] deal with entries over a
+// client's size limit. An entry's id is the offset of its first record: see [ID].
+//
+// A native producer can write any header, so nothing that is read back is trusted:
+// a header that does not parse is passed on as a property. The package has no
+// locks.
 package entry
 
 import (
@@ -29,7 +41,8 @@ const (
 	// message. It is a protocol.Single with the rest.
 	messageHeader = "reel-pulsar-message"
 
-	// localCluster is where clients replicate a message that is to stay put.
+	// localCluster is the replication target by which clients say that a message must
+	// not be replicated.
 	localCluster = "__local__"
 )
 
@@ -39,11 +52,11 @@ type Packer struct {
 	coder   protocol.Coder
 	builder wire.Builder
 
-	meta    protocol.Metadata // what goes to entryHeader
-	payload []byte
-	stored  wire.Compression
-	outer   protocol.Attributes
-	due     time.Time
+	meta      protocol.Metadata // what goes to entryHeader
+	payload   []byte
+	stored    wire.Compression
+	outer     protocol.Attributes
+	notBefore time.Time
 
 	single, rest         protocol.Single
 	record               wire.Record
@@ -56,13 +69,14 @@ func (p *Packer) Load(m *protocol.Metadata, payload []byte) error {
 	if err := check(m); err != nil {
 		return err
 	}
-	p.meta, p.payload, p.outer, p.due = *m, payload, m.Attributes, fromMillis(m.DeliverAt)
+	p.meta, p.payload, p.outer, p.notBefore = *m, payload, m.Attributes, fromMillis(m.DeliverAt)
 	p.meta.Attributes, p.meta.DeliverAt = protocol.Attributes{}, 0
 	if len(m.SchemaVersion) == 0 {
 		// The Go client echoes the empty version that stands for none, and would then look it up.
 		p.meta.SchemaVersion = nil
 	}
-	if p.stored = wire.Uncompressed; m.Opaque() {
+	p.stored = wire.Uncompressed
+	if m.Opaque() {
 		return nil
 	}
 	p.meta.Compression, p.meta.UncompressedSize = protocol.Uncompressed, protocol.Optional[uint32]{}
@@ -93,7 +107,8 @@ func check(m *protocol.Metadata) error {
 	return nil
 }
 
-// storedAs returns the log's codec that is nearest in spirit to the producer's.
+// storedAs returns the log's codec that makes the same trade of speed against size
+// as the producer's.
 func storedAs(c protocol.Compression) wire.Compression {
 	switch c {
 	case protocol.LZ4, protocol.Snappy:
@@ -107,9 +122,11 @@ func storedAs(c protocol.Compression) wire.Compression {
 func (p *Packer) batched() bool { return p.meta.Messages.Set && !p.meta.Opaque() }
 
 // EachSequence calls f with the sequence ids that the entry states, some perhaps
-// twice. Most clients state only the first outside, so it looks at each message.
+// twice. Most clients put only the first id in the entry's metadata, so it looks at
+// each message.
 func (p *Packer) EachSequence(f func(id uint64)) (err error) {
-	if f(p.meta.Sequence); p.batched() {
+	f(p.meta.Sequence)
+	if p.batched() {
 		err = p.eachMessage(func(int32, []byte) error {
 			f(p.single.Sequence.Or(p.meta.Sequence))
 			return nil
@@ -174,11 +191,13 @@ func (p *Packer) Batch(o Options) (wire.Batch, error) {
 	return p.builder.Batch(), nil
 }
 
+// add adds one message to the batch. sequence is set only if it cannot be worked
+// out from the message's place in the entry.
 func (p *Packer) add(a *protocol.Attributes, sequence protocol.Optional[uint64], value []byte, lane string) error {
 	r := &p.record
 	*r = wire.Record{
 		Value: value, Headers: r.Headers[:0],
-		Meta: wire.Metadata{EventTime: fromMillis(a.EventTime), NotBefore: p.due, Lane: lane},
+		Meta: wire.Metadata{EventTime: fromMillis(a.EventTime), NotBefore: p.notBefore, Lane: lane},
 	}
 	var plainKey bool
 	r.Key, plainKey = recordKey(a)
@@ -186,9 +205,10 @@ func (p *Packer) add(a *protocol.Attributes, sequence protocol.Optional[uint64],
 		// A key keeps the chunks together on a key-shared subscription.
 		r.Key, plainKey = p.meta.UUID, false
 	}
-	// The first messageHeader is the gateway's, so a property of that name needs one before it.
-	imitated := slices.ContainsFunc(a.Properties, func(p protocol.Property) bool { return p.Key == messageHeader })
-	if !plainKey || sequence.Set || a.NullValue || imitated {
+	// Unpacking takes the first messageHeader for the gateway's own. If a property has that
+	// name, write a real one before it.
+	nameClash := slices.ContainsFunc(a.Properties, func(p protocol.Property) bool { return p.Key == messageHeader })
+	if !plainKey || sequence.Set || a.NullValue || nameClash {
 		p.rest = protocol.Single{Sequence: sequence}
 		p.rest.NullValue = a.NullValue
 		if !plainKey {
@@ -209,7 +229,7 @@ func (p *Packer) add(a *protocol.Attributes, sequence protocol.Optional[uint64],
 }
 
 // recordKey returns the key by which a message keeps its order, and whether the
-// message's keys can be told from that alone.
+// message's key fields can be rebuilt from that alone.
 func recordKey(a *protocol.Attributes) (key []byte, plain bool) {
 	if len(a.OrderingKey) > 0 {
 		return a.OrderingKey, false

@@ -17,7 +17,7 @@ const nativeProducer = "reel"
 
 // Entry is stored messages in the form in which Pulsar delivers them.
 type Entry struct {
-	// Offsets has several only for a batch. Its first is the entry's id.
+	// Offsets has more than one offset only for a batch. The first is the entry's id.
 	Offsets wire.Range
 	// Time is the append time, in Unix milliseconds.
 	Time    int64
@@ -81,13 +81,13 @@ func (u *Unpacker) Whole() (*Entry, error) {
 		header := findHeader(m, entryHeader)
 		if o == offsets.First {
 			u.header = append(u.header[:0], header...)
-			if !u.begin(m, u.header) || e.Meta.Opaque() || e.Messages() != u.batch.Count() {
+			if !u.fillEntry(m, u.header) || e.Meta.Opaque() || e.Messages() != u.batch.Count() {
 				return nil, nil
 			}
 		} else if !bytes.Equal(header, u.header) {
 			return nil, nil // messages of several entries, copied by a native producer
 		}
-		u.describe(m, true)
+		u.fillSingle(m, true)
 		u.payload = u.coder.AppendSingle(u.payload, &u.single, m.Value)
 		if len(u.payload) > 2*wire.MaxBatchBytes {
 			return nil, nil // shared headers, repeated for each message, can come to any size
@@ -106,7 +106,7 @@ func (u *Unpacker) Single(o wire.Offset) (*Entry, error) {
 		return nil, err
 	}
 	e := &u.entry
-	u.describe(m, u.begin(m, findHeader(m, entryHeader)))
+	u.fillSingle(m, u.fillEntry(m, findHeader(m, entryHeader)))
 	e.Offsets, e.Payload, u.size = wire.Range{First: o, End: o + 1}, m.Value, len(m.Value)
 	if e.Meta.Opaque() {
 		e.Meta.Attributes = u.single.Attributes
@@ -124,9 +124,10 @@ func (u *Unpacker) Single(o wire.Offset) (*Entry, error) {
 	return e, nil
 }
 
-// begin fills in the metadata of m's entry, and reports whether header gave it.
-// A native producer can write any header, so a bad one is just a property.
-func (u *Unpacker) begin(m *wire.Message, header []byte) (fromPulsar bool) {
+// fillEntry fills in u.entry's metadata for m, and reports whether it came from
+// header. A native producer can write any header, so one that does not parse is
+// treated as a property.
+func (u *Unpacker) fillEntry(m *wire.Message, header []byte) (fromPulsar bool) {
 	e := &u.entry
 	e.Time, e.Meta = toMillis(m.Time), protocol.Metadata{}
 	fromPulsar = len(header) > 0 && u.coder.Metadata(header, &e.Meta) == nil && check(&e.Meta) == nil
@@ -141,8 +142,8 @@ func (u *Unpacker) begin(m *wire.Message, header []byte) (fromPulsar bool) {
 	return fromPulsar
 }
 
-// describe puts m's own attributes in u.single.
-func (u *Unpacker) describe(m *wire.Message, fromPulsar bool) {
+// fillSingle puts m's own attributes in u.single.
+func (u *Unpacker) fillSingle(m *wire.Message, fromPulsar bool) {
 	s := &u.single
 	*s = protocol.Single{Attributes: protocol.Attributes{Properties: s.Properties[:0], EventTime: toMillis(m.Meta.EventTime)}}
 	s.Sequence = protocol.Some(u.entry.Meta.Sequence + uint64(m.Offset-u.batch.Offsets().First))
@@ -157,7 +158,7 @@ func (u *Unpacker) describe(m *wire.Message, fromPulsar bool) {
 		switch {
 		case wantEntry && h.Key == entryHeader:
 			wantEntry = false
-		case wantMessage && h.Key == messageHeader && u.restore(h.Value):
+		case wantMessage && h.Key == messageHeader && u.applyMessageHeader(h.Value):
 			wantMessage = false
 		default:
 			s.Properties = append(s.Properties, protocol.Property(h))
@@ -168,8 +169,9 @@ func (u *Unpacker) describe(m *wire.Message, fromPulsar bool) {
 	}
 }
 
-// restore applies a messageHeader to u.single, and reports whether it is one.
-func (u *Unpacker) restore(header []byte) bool {
+// applyMessageHeader applies a messageHeader to u.single, and reports whether it
+// parsed.
+func (u *Unpacker) applyMessageHeader(header []byte) bool {
 	s, rest := &u.single, &u.rest
 	if _, _, err := u.coder.Single(header, rest); err != nil {
 		return false
@@ -188,8 +190,9 @@ func findHeader(m *wire.Message, name string) []byte {
 	return nil
 }
 
-// Fit compresses e if it is over limit, and reports whether it is now within it.
-// An entry that its producer compressed is stored and rebuilt plain.
+// Fit compresses e if it is over limit, and reports whether it is now within it. An
+// entry that fitted when it was sent can be over the limit, since its producer's
+// compression is undone when it is stored.
 func (u *Unpacker) Fit(e *Entry, limit int) bool {
 	u.scratch = u.coder.AppendMetadata(u.scratch[:0], &e.Meta)
 	// The rebuilt metadata may be a little longer than the producer's was.

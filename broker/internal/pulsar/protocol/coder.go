@@ -1,6 +1,16 @@
 // Package protocol encodes and decodes Apache Pulsar's binary protocol: frames,
-// commands, message metadata and compression. It holds no state of a broker, and
-// works in both directions, so a proxy or a test can speak through it too.
+// commands, message metadata and compression. It holds no state of a broker and has
+// no locks. It works in both directions, so a proxy or a test can speak through it
+// too.
+//
+// To read a frame, call [ReadSize], then [Coder.Command], and for a [Send] or a
+// [Message] also [Coder.Entry]. To write one, call [Coder.AppendCommand] or
+// [Coder.AppendEntry]. frame.go draws the layout.
+//
+// The commands are Protocol Buffers, but no code is generated. Each is a plain
+// struct with a fields method that lists its field numbers once, for both encoding
+// and decoding, and a kind method that gives its type. A new command needs those
+// two, and a place in the table of commands.
 //
 // Decoded byte slices refer to the input. Decoded strings are safe to keep.
 package protocol
@@ -113,11 +123,14 @@ func (c *Coder) decodeFields(p []byte, s structure) {
 
 func malformed(what string) error { return fmt.Errorf("%w: %s is malformed", wire.ErrCorrupt, what) }
 
-// at reports whether the field being decoded is this one, and if so claims it.
-func (c *Coder) at(number protowire.Number, kind protowire.Type) bool {
+// match reports whether the field being decoded has this number, and if so claims
+// it. It is false while encoding.
+func (c *Coder) match(number protowire.Number, kind protowire.Type) bool {
 	return c.number == number && c.claim(kind)
 }
 
+// claim marks the field being decoded as taken, so that no later entry of the list
+// matches it. It fails the decoding if the field has another wire type.
 func (c *Coder) claim(kind protowire.Type) bool {
 	if c.kind != kind {
 		c.err = malformed(fmt.Sprintf("the type of field %d", c.number))
@@ -126,9 +139,11 @@ func (c *Coder) claim(kind protowire.Type) bool {
 	return c.err == nil
 }
 
-// room counts one more element of a repeated field.
-func (c *Coder) room() bool {
-	if c.elements++; c.elements > maxElements {
+// countElement counts one more element of a repeated field, and reports whether
+// that is within maxElements.
+func (c *Coder) countElement() bool {
+	c.elements++
+	if c.elements > maxElements {
 		c.err = fmt.Errorf("%w: a structure is over the limit of %d repeated elements", wire.ErrTooLarge, maxElements)
 	}
 	return c.err == nil
@@ -138,10 +153,12 @@ func (c *Coder) putVarint(number protowire.Number, v uint64) {
 	c.out = protowire.AppendVarint(protowire.AppendTag(c.out, number, protowire.VarintType), v)
 }
 
+// num codes an integer field. Like the functions below, it writes *v while
+// encoding, and while decoding sets *v if the field at hand has this number.
 func num[T integer](c *Coder, number protowire.Number, p presence, v *T) {
 	if c.encoding && (p == always || *v != 0) {
 		c.putVarint(number, uint64(*v))
-	} else if c.at(number, protowire.VarintType) {
+	} else if c.match(number, protowire.VarintType) {
 		*v = T(c.varint)
 	}
 }
@@ -149,7 +166,7 @@ func num[T integer](c *Coder, number protowire.Number, p presence, v *T) {
 func optionalNum[T integer](c *Coder, number protowire.Number, v *Optional[T]) {
 	if c.encoding && v.Set {
 		c.putVarint(number, uint64(v.Value))
-	} else if c.at(number, protowire.VarintType) {
+	} else if c.match(number, protowire.VarintType) {
 		*v = Some(T(c.varint))
 	}
 }
@@ -157,16 +174,17 @@ func optionalNum[T integer](c *Coder, number protowire.Number, v *Optional[T]) {
 func (c *Coder) flag(number protowire.Number, v *bool) {
 	if c.encoding && *v {
 		c.putVarint(number, 1)
-	} else if c.at(number, protowire.VarintType) {
+	} else if c.match(number, protowire.VarintType) {
 		*v = c.varint != 0
 	}
 }
 
-// unless is a flag whose default on the wire is true, held as its opposite.
-func (c *Coder) unless(number protowire.Number, v *bool) {
+// invertedFlag codes a flag whose default on the wire is true. *v holds its
+// opposite, so that the zero value is the default.
+func (c *Coder) invertedFlag(number protowire.Number, v *bool) {
 	if c.encoding && *v {
 		c.putVarint(number, 0)
-	} else if c.at(number, protowire.VarintType) {
+	} else if c.match(number, protowire.VarintType) {
 		*v = c.varint == 0
 	}
 }
@@ -174,7 +192,7 @@ func (c *Coder) unless(number protowire.Number, v *bool) {
 func (c *Coder) text(number protowire.Number, p presence, v *string) {
 	if c.encoding && (p == always || *v != "") {
 		c.out = protowire.AppendString(protowire.AppendTag(c.out, number, protowire.BytesType), *v)
-	} else if c.at(number, protowire.BytesType) {
+	} else if c.match(number, protowire.BytesType) {
 		*v = string(c.bytes)
 	}
 }
@@ -182,7 +200,7 @@ func (c *Coder) text(number protowire.Number, p presence, v *string) {
 func (c *Coder) blob(number protowire.Number, p presence, v *[]byte) {
 	if c.encoding && (p == always || *v != nil) {
 		c.out = protowire.AppendBytes(protowire.AppendTag(c.out, number, protowire.BytesType), *v)
-	} else if c.at(number, protowire.BytesType) {
+	} else if c.match(number, protowire.BytesType) {
 		*v = slices.Clip(c.bytes)
 	}
 }
@@ -193,20 +211,21 @@ func list[T string | []byte](c *Coder, number protowire.Number, v *[]T) {
 			c.out = protowire.AppendTag(c.out, number, protowire.BytesType)
 			c.out = append(protowire.AppendVarint(c.out, uint64(len(e))), e...)
 		}
-	} else if c.at(number, protowire.BytesType) && c.room() {
+	} else if c.match(number, protowire.BytesType) && c.countElement() {
 		*v = append(*v, T(c.bytes))
 	}
 }
 
-// words writes repeated numbers one by one, and reads them packed as well.
-func (c *Coder) words(number protowire.Number, v *AckSet) {
+// ackSet codes an AckSet as a repeated number. It writes the words one by one, and
+// reads them packed as well.
+func (c *Coder) ackSet(number protowire.Number, v *AckSet) {
 	switch {
 	case c.encoding:
 		for _, w := range *v {
 			c.putVarint(number, w)
 		}
 	case c.number == number && c.kind == protowire.BytesType:
-		for p := c.bytes; len(p) > 0 && c.room(); {
+		for p := c.bytes; len(p) > 0 && c.countElement(); {
 			w, n := protowire.ConsumeVarint(p)
 			if n < 0 {
 				c.err = malformed("a packed field")
@@ -214,7 +233,7 @@ func (c *Coder) words(number protowire.Number, v *AckSet) {
 			}
 			*v, p = append(*v, w), p[n:]
 		}
-	case c.at(number, protowire.VarintType) && c.room():
+	case c.match(number, protowire.VarintType) && c.countElement():
 		*v = append(*v, c.varint)
 	}
 }
@@ -227,7 +246,7 @@ func (c *Coder) nested(number protowire.Number, s structure) {
 		s.fields(c)
 		var length [10]byte
 		c.out = slices.Replace(c.out, start-1, start, protowire.AppendVarint(length[:0], uint64(len(c.out)-start))...)
-	} else if c.at(number, protowire.BytesType) {
+	} else if c.match(number, protowire.BytesType) {
 		c.decodeFields(c.bytes, s)
 		c.number = 0
 	}
@@ -252,7 +271,7 @@ func repeated[T any, P structurePointer[T]](c *Coder, number protowire.Number, v
 		for i := range *v {
 			c.nested(number, P(&(*v)[i]))
 		}
-	} else if c.number == number && c.room() {
+	} else if c.number == number && c.countElement() {
 		*v = append(*v, *new(T))
 		c.nested(number, P(&(*v)[len(*v)-1]))
 	}

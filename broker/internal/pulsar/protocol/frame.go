@@ -14,7 +14,8 @@ import (
 // A frame is a command and, for SEND and MESSAGE, an entry. Integers are
 // big-endian, and structures are Protocol Buffers.
 //
-//	size u32 | size u32 | command
+//	size u32                                 of the rest of the frame
+//	size u32 | command
 //	0x0e02 u16 | size u32 | Stamp            optional, and only in MESSAGE
 //	0x0e01 u16 | CRC-32C u32                 of all that follows; optional in SEND
 //	size u32 | Metadata | payload
@@ -76,7 +77,8 @@ func (c *Coder) Command(frame []byte) (cmd Command, rest []byte, err error) {
 		return nil, nil, err
 	}
 	kind := e.kind
-	if e.body = newCommand(protowire.Number(kind)); e.body == nil {
+	e.body = newCommand(protowire.Number(kind))
+	if e.body == nil {
 		return nil, nil, fmt.Errorf("%w command of type %d", wire.ErrUnsupported, kind)
 	}
 	if err := c.decode(head, &e); err != nil {
@@ -113,7 +115,8 @@ func (c *Coder) AppendCommand(dst []byte, cmd Command) []byte {
 	return dst
 }
 
-// Stamp is what a broker adds to an entry, for clients that ask.
+// Stamp is Pulsar's broker entry metadata: what a broker adds to an entry, for
+// clients that ask.
 type Stamp struct {
 	Time int64
 	// Index is the running number of the entry's last message.

@@ -13,7 +13,7 @@ func (*Partitions) kind() protowire.Number { return 21 }
 func (m *Partitions) fields(c *Coder) {
 	c.text(1, always, &m.Topic)
 	num(c, 2, always, &m.Request)
-	c.unless(6, &m.MustExist)
+	c.invertedFlag(6, &m.MustExist)
 }
 
 // PartitionsReply has a Count of zero for a topic that is not partitioned.

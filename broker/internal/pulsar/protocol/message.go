@@ -23,7 +23,7 @@ func (m *MessageID) fields(c *Coder) {
 	num(c, 2, always, &m.Entry)
 	optionalNum(c, 3, &m.Partition)
 	optionalNum(c, 4, &m.BatchIndex)
-	c.words(5, &m.AckSet)
+	c.ackSet(5, &m.AckSet)
 	optionalNum(c, 6, &m.BatchSize)
 }
 

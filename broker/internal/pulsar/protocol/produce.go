@@ -54,7 +54,7 @@ func (m *ProducerReply) fields(c *Coder) {
 	num(c, 3, always, &m.LastSequence)
 	c.blob(4, always, &m.SchemaVersion)
 	optionalNum(c, 5, &m.TopicEpoch)
-	c.unless(6, &m.Waiting)
+	c.invertedFlag(6, &m.Waiting)
 }
 
 // Send comes before an entry to store.
@@ -125,7 +125,7 @@ const (
 	SharedAccess         Access = iota
 	ExclusiveAccess             // the new producer is refused
 	WaitForExclusive            // it waits
-	ExclusiveWithFencing        // the others are turned out
+	ExclusiveWithFencing        // the others are closed
 )
 
 // String returns Pulsar's name for a.

@@ -115,9 +115,10 @@ func (r *Registry) DeleteNamespace(ctx context.Context, namespace string) error 
 	return r.catalog.UpdateProperty(ctx, NamespaceScope(namespace).key, func([]byte) ([]byte, error) { return nil, nil })
 }
 
-// ClaimEpoch returns the epoch under which a producer may have a partition to
-// itself. One that had it before presents that epoch, and is fenced if another
-// has had it since.
+// ClaimEpoch returns the topic epoch under which a producer may have a partition to
+// itself. This is Pulsar's count of exclusive producers, and is unrelated to a
+// subscription's epoch. A producer that had the partition before presents its epoch
+// as had, and is fenced if another has had it since.
 func (r *Registry) ClaimEpoch(ctx context.Context, a Address, had protocol.Optional[uint64]) (epoch uint64, err error) {
 	err = update(ctx, r, catalog.TopicKey(a.Topic, "pulsar/epoch/"+strconv.Itoa(a.Partition)), func(current *uint64) error {
 		if !had.Set {

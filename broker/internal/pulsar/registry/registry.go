@@ -1,6 +1,12 @@
 // Package registry is the catalog as Pulsar sees it: its names for topics and
-// partitions, and the namespaces, policies and schemas that only it has. All of
-// it is stored in the catalog, so every node of a cluster gives the same answers.
+// partitions, and the namespaces, policies and schemas that only it has. All of it
+// is stored in the catalog, so every node of a cluster gives the same answers.
+//
+// A request starts with [Registry.Locate], which turns a Pulsar topic name into an
+// [Address] and checks the caller's rights. Everything else goes by the native name
+// in that. A [Policy] or a topic's [Schema] versions are a JSON value under one of
+// the catalog's property keys. The registry caches nothing and has no lock: each
+// change is one atomic update of a property.
 package registry
 
 import (
@@ -30,10 +36,11 @@ const (
 	transactionTopic = "pulsar/system/transaction_coordinator_assign"
 )
 
-// ErrTransactions is the answer to any use of them.
+// ErrTransactions is the answer to any request that uses transactions.
 var ErrTransactions = fmt.Errorf("%w request: Reel has no transactions", wire.ErrUnsupported)
 
-// Registry is safe for concurrent use.
+// Registry answers Pulsar's questions from a catalog. It is safe for concurrent
+// use.
 type Registry struct {
 	catalog *catalog.Catalog
 	changes atomic.Uint64
@@ -69,9 +76,10 @@ func (r *Registry) Locate(ctx context.Context, who *auth.Principal, op wire.Op, 
 	return a, catalog.Authorize(who, op, a.Topic)
 }
 
-// Create opens or creates a topic, which is not partitioned if partitions is 0.
-// It makes none under a partition's name: the clients of a deleted topic come back
-// asking for those, and would keep it from being made again.
+// Create opens or creates a topic, which is not partitioned if partitions is 0. It
+// never creates one whose name is that of a partition. The clients of a deleted
+// topic reconnect under such names, and topics made for them would keep the deleted
+// one from being made again.
 func (r *Registry) Create(ctx context.Context, topic string, partitions int) (created bool, err error) {
 	if catalog.IsAddress(topic) {
 		if _, err := r.catalog.Map(ctx, topic); err != nil {
@@ -135,8 +143,10 @@ func (r *Registry) Leader(ctx context.Context, a Address) (string, error) {
 
 // Listing is the topics of a namespace, by their full names.
 type Listing struct {
-	// Logs has each plain topic, and each partition of the Partitioned ones.
-	Logs, Partitioned []string
+	// Logs has each plain topic, and each partition of a partitioned one.
+	Logs []string
+	// Partitioned has the partitioned topics themselves.
+	Partitioned []string
 }
 
 // List returns the topics of a namespace on which who has some right.

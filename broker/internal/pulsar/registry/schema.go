@@ -63,8 +63,8 @@ func DecodeVersion(p []byte) (int64, error) {
 	return 0, fmt.Errorf("%w schema version of %d bytes", wire.ErrInvalid, len(p))
 }
 
-// history outlives a deletion of its versions, so that no number is used twice:
-// stored messages still carry the old ones.
+// history is the stored versions of a topic's schema. Next survives their deletion,
+// so that no number is used twice: stored messages still carry the old ones.
 type history struct {
 	Versions []Schema `json:"versions"`
 	Next     int64    `json:"next"`
@@ -81,9 +81,9 @@ func (h *history) find(s *Schema) (version int64, ok bool) {
 	return 0, false
 }
 
-// admits compares types only. Whether one definition can read another's data is
-// left to the clients.
-func (h *history) admits(topic string, s *Schema) error {
+// checkType returns an error if s has another type than the topic's schema. Whether
+// one definition can read another's data is left to the clients.
+func (h *history) checkType(topic string, s *Schema) error {
 	if len(h.Versions) > 0 && h.Versions[0].Type != s.Type {
 		return protocol.Fail(protocol.IncompatibleSchema, "topic %q has a schema of type %s, not %s", topic, h.Versions[0].Type, s.Type)
 	}
@@ -101,13 +101,14 @@ func (r *Registry) AddSchema(ctx context.Context, topic string, s *Schema) (int6
 		return version, err
 	}
 	err = update(ctx, r, schemaKey(topic), func(h *history) error {
-		if version, ok = h.find(s); ok {
+		version, ok = h.find(s)
+		if ok {
 			return nil
 		}
 		added := *s
 		version, added.Version = h.Next, h.Next
 		h.Versions, h.Next = append(h.Versions, added), h.Next+1
-		return h.admits(topic, s)
+		return h.checkType(topic, s)
 	})
 	return version, err
 }
@@ -122,7 +123,7 @@ func (r *Registry) ExpectSchema(ctx context.Context, topic string, s *Schema) er
 	if err != nil {
 		return err
 	}
-	return h.admits(topic, s)
+	return h.checkType(topic, s)
 }
 
 // Schema returns a version of a native topic's schema, or [wire.ErrNotFound].

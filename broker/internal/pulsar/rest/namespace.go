@@ -90,7 +90,8 @@ func (s *server) routePolicies(base, deduplication string, read, write step, sco
 	}
 	change := func(r *request, bodyErr error, f func(*registry.Policy)) error {
 		scope, err := scopeOf(r)
-		if err = cmp.Or(err, bodyErr); err != nil {
+		err = cmp.Or(err, bodyErr)
+		if err != nil {
 			return err
 		}
 		return r.registry.ChangePolicy(r.ctx, scope, f)

@@ -1,5 +1,11 @@
-// Package rest serves the part of Pulsar's admin and lookup API that has a
-// meaning in Reel. Any other route gets status 501.
+// Package rest serves the part of Pulsar's admin and lookup API that has a meaning
+// in Reel. Any other route gets status 501. docs/pulsar.md lists the routes.
+//
+// [Handler] registers each route with a guard and a handler, both of which take a
+// request. The guard resolves the topic or namespace in the path and checks the
+// caller's rights. The handler calls the catalog or the registry, and either
+// replies with JSON or returns an error, which statusOf turns into a status. The
+// package keeps no state and has no locks: it asks [Clients] who is attached.
 package rest
 
 import (
@@ -28,7 +34,7 @@ type Clients interface {
 	Listener() (addr net.Addr, secure bool)
 	// Attached returns the Pulsar clients of one partition.
 	Attached(a registry.Address) ([]Producer, []Consumer)
-	// Unload has them attach again.
+	// Unload closes them, so that they attach again.
 	Unload(a registry.Address)
 }
 
@@ -71,7 +77,7 @@ type request struct {
 	who      *auth.Principal
 	answered bool
 
-	// What the path names, as far as it does.
+	// These are set if the path names a namespace, or a topic.
 	namespace string
 	address   registry.Address
 }
@@ -92,7 +98,7 @@ func (s *server) route(pattern string, guard, handle step) {
 			err = handle(r)
 		}
 		switch {
-		case r.answered: // and if that failed, there is nobody to tell
+		case r.answered: // an error now is from writing the answer, so it cannot be sent
 		case err != nil:
 			_ = r.respond(statusOf(err), struct {
 				Reason string `json:"reason"`

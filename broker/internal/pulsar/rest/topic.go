@@ -259,7 +259,8 @@ func (r *request) entry() error {
 	ledger, ledgerErr := r.number("ledger")
 	number, numberErr := r.number("entry")
 	log, err := r.log()
-	if err = errors.Join(ledgerErr, numberErr, err); err != nil {
+	err = errors.Join(ledgerErr, numberErr, err)
+	if err != nil {
 		return err
 	}
 	o, ok := entry.Offset(&protocol.MessageID{Ledger: ledger, Entry: number})
