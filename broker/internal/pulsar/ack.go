@@ -11,15 +11,26 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// Pulsar's acks carry no epoch, so one from before a seek looks like any other. Two
+// checks stand in for the epoch: the gateway refuses an ack beyond what it has
+// written on the consumer's current feed, and the engine one for a message that it
+// did not give to that feed.
+
 var errNotHeld = fmt.Errorf("%w ack: the message has not been sent to this consumer since it last subscribed", wire.ErrInvalid)
 
+// ack applies an ACK. If the client asked for a reply, that is sent once the ack is
+// durable.
 func (c *conn) ack(cmd *protocol.Ack) {
 	consumer := c.consumers.get(cmd.Consumer)
 	var err error
 	if consumer == nil {
 		err = noConsumer(cmd.Consumer)
-	} else if err = consumer.ack(cmd); consumer.group.ledger.overgrown() {
-		c.tasks.run(unordered, func() { consumer.group.ledger.prune(context.WithoutCancel(c.ctx), consumer.sub) })
+	} else {
+		err = consumer.ack(cmd)
+		overgrown := consumer.group.batches.needsPruning()
+		if overgrown {
+			c.tasks.run(unordered, func() { consumer.group.batches.prune(context.WithoutCancel(c.ctx), consumer.sub) })
+		}
 	}
 	if !cmd.Request.Set {
 		return
@@ -36,22 +47,22 @@ func (c *conn) ack(cmd *protocol.Ack) {
 
 func (c *consumer) ack(cmd *protocol.Ack) error {
 	c.mu.Lock()
-	t := c.tap
+	h := c.handle
 	var sent wire.Offset
-	if t != nil {
-		sent = t.sent
+	if h != nil {
+		sent = h.sent
 	}
 	c.mu.Unlock()
 	switch {
 	case cmd.TxnLow.Set || cmd.TxnHigh.Set:
 		return registry.ErrTransactions
-	case t == nil:
+	case h == nil:
 		return errNotHeld
 	case cmd.Type == protocol.Cumulative:
-		return c.ackThrough(t, sent, cmd.IDs)
+		return c.ackThrough(h, sent, cmd.IDs)
 	}
-	if cmd.Fault.Set && !c.faulted {
-		c.faulted = true
+	if cmd.Fault.Set && !c.warnedOfDiscard {
+		c.warnedOfDiscard = true
 		c.conn.logger.Warn("a consumer has begun to discard entries that it cannot read",
 			"topic", c.group.partition.Topic, "subscription", c.group.name, "fault", cmd.Fault.Value)
 	}
@@ -59,25 +70,27 @@ func (c *consumer) ack(cmd *protocol.Ack) error {
 	var covered coverage
 	var singles []wire.Range
 	for _, id := range cmd.IDs {
-		// Acks carry no epoch. This, and the engine's record of what each feed was
-		// given, are the fence against those from before a seek.
 		first, ok := entry.Offset(&id)
 		if !ok || first >= sent {
 			refused = errNotHeld
 			continue
 		}
-		if covered = c.group.ledger.covers(covered.offsets, first, id.AckSet); !covered.listed {
+		covered = c.group.batches.covers(covered.offsets, first, id.AckSet)
+		if !covered.tracked {
 			singles = append(singles, covered.offsets...)
-		} else if err := t.feed.Ack(t.feed.Epoch(), covered.offsets...); err != nil {
-			refused = err
-		} else {
-			c.group.ledger.record(first, id.AckSet)
+			continue
 		}
+		if err := h.feed.Ack(h.feed.Epoch(), covered.offsets...); err != nil {
+			refused = err
+			continue
+		}
+		c.group.batches.record(first, id.AckSet)
 	}
-	return cmp.Or(t.feed.Ack(t.feed.Epoch(), singles...), refused)
+	return cmp.Or(h.feed.Ack(h.feed.Epoch(), singles...), refused)
 }
 
-func (c *consumer) ackThrough(t *tap, sent wire.Offset, ids []protocol.MessageID) error {
+// ackThrough applies a cumulative ack. sent is h.sent, as read under mu.
+func (c *consumer) ackThrough(h *feedHandle, sent wire.Offset, ids []protocol.MessageID) error {
 	if c.mode == wire.Shared || c.mode == wire.KeyShared || len(ids) != 1 {
 		return fmt.Errorf("%w cumulative ack: it takes one id, on an Exclusive or Failover subscription", wire.ErrInvalid)
 	}
@@ -85,25 +98,26 @@ func (c *consumer) ackThrough(t *tap, sent wire.Offset, ids []protocol.MessageID
 	if !ok {
 		return nil // the entry before the first
 	}
-	epoch := t.feed.Epoch()
+	epoch := h.feed.Epoch()
 	if first >= sent {
-		// After a reconnect, the client will hide what it has acked and never ack it
-		// again. Where there has been no seek, the ack can wait for the message.
+		// The ack is for a message from before a reconnect. The client will hide that
+		// message when it comes again, and never ack it again. If there has never been a
+		// seek the ack is still good, so keep it for fill to apply once the message is sent.
 		if epoch == 1 && first < c.group.partition.log.Offsets().End {
-			floor := c.group.ledger.covers(nil, first, ids[0].AckSet).floor
+			floor := c.group.batches.covers(nil, first, ids[0].AckSet).floor
 			c.mu.Lock()
-			t.ackedAhead = max(t.ackedAhead, floor)
+			h.ackedAhead = max(h.ackedAhead, floor)
 			c.conn.out.schedule(c)
 			c.mu.Unlock()
 		}
 		return errNotHeld
 	}
-	if floor := c.group.ledger.covers(nil, first, ids[0].AckSet).floor; floor > 0 {
-		if err := t.feed.AckThrough(epoch, wire.AnyPass, floor-1); err != nil {
+	if floor := c.group.batches.covers(nil, first, ids[0].AckSet).floor; floor > 0 {
+		if err := h.feed.AckThrough(epoch, wire.AnyPass, floor-1); err != nil {
 			return err
 		}
 	}
-	c.group.ledger.record(first, ids[0].AckSet)
+	c.group.batches.record(first, ids[0].AckSet)
 	return nil
 }
 
@@ -118,32 +132,32 @@ func (c *conn) redeliver(cmd *protocol.Redeliver) {
 	}
 	var ranges []wire.Range
 	consumer.mu.Lock()
-	t := consumer.tap
-	for i := 0; t != nil && i < len(cmd.IDs); i++ {
-		if first, ok := entry.Offset(&cmd.IDs[i]); ok && first < t.sent {
-			ranges = append(ranges, consumer.group.ledger.extent(first))
+	h := consumer.handle
+	for i := 0; h != nil && i < len(cmd.IDs); i++ {
+		if first, ok := entry.Offset(&cmd.IDs[i]); ok && first < h.sent {
+			ranges = append(ranges, consumer.group.batches.extent(first))
 		}
 	}
 	consumer.mu.Unlock()
 	if len(ranges) > 0 {
-		_ = t.feed.Nack(t.feed.Epoch(), wire.AnyPass, 0, ranges...) // if the feed has ended, they come again anyway
+		_ = h.feed.Nack(h.feed.Epoch(), wire.AnyPass, 0, ranges...) // if the feed has ended, they come again anyway
 	}
 }
 
-// rewind has all that c holds sent again. A new feed does that in order, with no
-// delivery of the old one still on its way. It costs no attempt, since most of
-// those messages were only in the client's queue.
+// rewind redelivers all that c holds, by replacing its feed. A new feed sends them
+// in order, with no delivery of the old one still on its way. No failed attempt is
+// counted, since most of those messages were only in the client's queue.
 func (c *consumer) rewind(epoch protocol.Optional[uint64]) {
 	c.group.control.Lock()
 	defer c.group.unlock()
-	t := c.takeTap()
+	h := c.takeFeed()
 	c.mu.Lock()
 	if epoch.Set {
 		c.clientEpoch = epoch
 	}
 	c.mu.Unlock()
-	if t != nil {
-		t.close()
-		c.retap()
+	if h != nil {
+		h.close()
+		c.reopenFeed()
 	}
 }

@@ -16,7 +16,7 @@ type call struct {
 	answer        string
 }
 
-func (w *world) calls(calls ...call) {
+func (w *harness) calls(calls ...call) {
 	w.Helper()
 	for _, c := range calls {
 		if got := w.http(auth.Anyone(), c.request, c.body, c.status); !strings.Contains(got, c.answer) {
@@ -27,7 +27,7 @@ func (w *world) calls(calls ...call) {
 
 func TestAdminManagesNamespacesAndPartitions(t *testing.T) {
 	const namespace, orders = "/admin/v2/namespaces/shop/eu", "/admin/v2/persistent/shop/eu/orders"
-	inWorld(t, func(w *world) {
+	withHarness(t, func(w *harness) {
 		w.calls(
 			call{"GET " + namespace + "/topics", "", http.StatusNotFound, ""},
 			call{"PUT " + namespace, `{"message_ttl_in_seconds":5}`, http.StatusNotImplemented, "message_ttl_in_seconds"},
@@ -55,7 +55,7 @@ func TestAdminManagesNamespacesAndPartitions(t *testing.T) {
 
 func TestAdminMovesCursorsAndSparesTopicsInUse(t *testing.T) {
 	const cursor = topicPath + "/subscription/" + subscription
-	inWorld(t, func(w *world) {
+	withHarness(t, func(w *harness) {
 		w.publish("a,b,c", "d")
 		w.calls(
 			call{"PUT " + cursor, `{"ledgerId":0,"entryId":3}`, http.StatusNoContent, ""},
@@ -63,7 +63,7 @@ func TestAdminMovesCursorsAndSparesTopicsInUse(t *testing.T) {
 			call{"GET " + topicPath + "/ledger/0/entry/1", "", http.StatusOK, "b"},
 			call{"GET " + topicPath + "/ledger/0/entry/4", "", http.StatusNotFound, ""},
 		)
-		c := w.connect().say(subscribe(protocol.Shared, "c"), flow(9)).want("Success", "3=d")
+		c := w.connect().send(subscribe(protocol.Shared, "c"), flow(9)).want("Success", "3=d")
 		w.calls(
 			call{"GET " + topicPath + "/stats", "", http.StatusOK, `"consumerName":"c","availablePermits":8,"unackedMessages":1`},
 			call{"DELETE " + cursor, "", http.StatusPreconditionFailed, ""},
@@ -80,13 +80,13 @@ func TestAdminMovesCursorsAndSparesTopicsInUse(t *testing.T) {
 		w.calls(call{"POST " + cursor + "/resetcursor/0", "", http.StatusNoContent, ""})
 		w.wantBacklog(4)
 		w.calls(call{"POST " + topicPath + "/terminate", "", http.StatusOK, `"entryId":3`})
-		c.say(producing("p", 0)).want(failed(protocol.TopicTerminated))
+		c.send(producing("p", 0)).want(failed(protocol.TopicTerminated))
 	})
 }
 
 func TestSchemaVersionsAreNeverUsedTwice(t *testing.T) {
 	const schema = "/admin/v2/schemas/public/default/t/schema"
-	inWorld(t, func(w *world) {
+	withHarness(t, func(w *harness) {
 		w.calls(
 			call{"POST " + schema, `{"type":"JSON","schema":"one"}`, http.StatusOK, `"version":0`},
 			call{"POST " + schema, `{"type":"JSON","schema":"two"}`, http.StatusOK, `"version":1`},
@@ -96,7 +96,7 @@ func TestSchemaVersionsAreNeverUsedTwice(t *testing.T) {
 		)
 		text := subscribe(protocol.Shared, "c")
 		text.Schema = &protocol.Schema{Type: 1}
-		w.connect().say(text).want(failed(protocol.IncompatibleSchema))
+		w.connect().send(text).want(failed(protocol.IncompatibleSchema))
 		w.calls(
 			call{"DELETE " + schema, "", http.StatusOK, ""},
 			call{"POST " + schema, `{"type":"AVRO","schema":"one"}`, http.StatusOK, `"version":2`},

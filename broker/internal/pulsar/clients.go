@@ -42,7 +42,7 @@ func (g clients) Attached(a registry.Address) (producers []rest.Producer, consum
 	p.admission.Unlock()
 	for _, group := range p.allGroups() {
 		for _, c := range group.members() {
-			if !c.isAway() {
+			if !c.isClosed() {
 				consumers = append(consumers, rest.Consumer{
 					Client: c.describe(), Name: c.name, Permits: c.balance(),
 					Subscription: group.name, SubscriptionProperties: c.subscriptionProperties,

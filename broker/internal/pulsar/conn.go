@@ -47,23 +47,27 @@ type conn struct {
 	cancel   context.CancelFunc
 	out      *outbox
 	tasks    *tasks
-	// borrowed is the budget for the chunks that gatherers hold. It is apart from
-	// the outbox's, whose parcels wait for them.
-	borrowed *semaphore.Weighted
+	// chunkBudget bounds the memory for the chunks that chunkReaders have queued. It
+	// is separate from the outbox's budget: the deliveries that use up that one wait
+	// for these chunks, so sharing it could deadlock.
+	chunkBudget *semaphore.Weighted
 
-	producers roster[*producer]
-	consumers roster[*consumer]
+	producers attachments[*producer]
+	consumers attachments[*consumer]
 
 	// Set by the handshake.
 	who     *auth.Principal
 	version string
-	stamps  bool
+	// stamps says that the client wants a [protocol.Stamp] on each entry.
+	stamps bool
+	// proxied says that the client came through a proxy.
 	proxied bool
-	// refundsHidden says that the client gives back permits for the messages of a
-	// batch that it hides, and so must be charged for them.
+	// refundsHidden says that the client grants a permit back for every message of a
+	// batch, even those that an ack set tells it to hide. It must therefore be charged
+	// for those too.
 	refundsHidden bool
 
-	// The reader's own.
+	// Only the reader goroutine uses these.
 	in    *bufio.Reader
 	coder protocol.Coder
 	meta  protocol.Metadata
@@ -75,7 +79,7 @@ func newConn(g *Gateway, accepted *listener.Conn) *conn {
 		Gateway: g, accepted: accepted, socket: socket, in: bufio.NewReaderSize(socket, smallFrameBytes),
 		logger: g.options.Logger.With("protocol", "pulsar", "client", socket.RemoteAddr().String()),
 		out:    newOutbox(socket, g.options.MaxBufferedBytes), tasks: newTasks(),
-		borrowed: semaphore.NewWeighted(g.options.MaxBufferedBytes),
+		chunkBudget: semaphore.NewWeighted(g.options.MaxBufferedBytes),
 	}
 	c.ctx, c.cancel = context.WithCancel(g.ctx)
 	context.AfterFunc(accepted.Context(), c.cancel)
@@ -150,7 +154,8 @@ func (c *conn) awaitFrame() error {
 		if err := c.readFor(keepAlive); err != nil {
 			return err
 		}
-		if _, err := c.in.Peek(sizeBytes); pinged || !errors.Is(err, os.ErrDeadlineExceeded) || c.ctx.Err() != nil {
+		_, err := c.in.Peek(sizeBytes)
+		if pinged || !errors.Is(err, os.ErrDeadlineExceeded) || c.ctx.Err() != nil {
 			return err
 		}
 		c.out.send(&protocol.Ping{})
@@ -179,8 +184,11 @@ func (c *conn) readFrame(limit int, handle func(frame []byte) error) error {
 	if size > smallFrameBytes {
 		frame = make([]byte, size)
 		_, err = io.ReadFull(c.in, frame)
-	} else if frame, err = c.in.Peek(size); err == nil {
-		_, err = c.in.Discard(size) // the bytes stay put until the next read
+	} else {
+		frame, err = c.in.Peek(size)
+		if err == nil {
+			_, err = c.in.Discard(size) // the bytes stay put until the next read
+		}
 	}
 	if err != nil {
 		return err
@@ -197,7 +205,8 @@ func (c *conn) handshake(frame []byte) error {
 	if !ok {
 		return fmt.Errorf("%w first command %T", wire.ErrInvalid, cmd)
 	}
-	if c.who, err = c.catalog.Authenticate(string(hello.AuthData)); err != nil {
+	c.who, err = c.catalog.Authenticate(string(hello.AuthData))
+	if err != nil {
 		c.out.send(&protocol.Error{
 			Request: noRequest,
 			Failure: protocol.Fail(protocol.AuthenticationError, "%v (Reel takes token authentication only)", err),
@@ -240,9 +249,14 @@ func (c *conn) handle(frame []byte) error {
 	case *protocol.Pong:
 	default:
 		if len(frame) > smallFrameBytes {
-			defer c.tasks.wait() // so that the frame stays within the budget
-		} else if cmd, _, err = c.coder.Command(bytes.Clone(frame)); err != nil {
-			return err
+			// The frame counts against the budget only until this returns, so wait for its task.
+			defer c.tasks.wait()
+		} else {
+			// A small frame lies in the read buffer, which its task would outlive.
+			cmd, _, err = c.coder.Command(bytes.Clone(frame))
+			if err != nil {
+				return err
+			}
 		}
 		return c.start(cmd)
 	}
@@ -292,12 +306,14 @@ func (c *conn) start(cmd protocol.Command) error {
 	return nil
 }
 
-// answer runs a request whose reply has room for a failure.
+// answer runs f as a task, and sends the command that it returns. It is for
+// requests whose reply has a field for a failure.
 func (c *conn) answer(f func() protocol.Command) {
 	c.tasks.run(unordered, func() { c.out.send(f()) })
 }
 
-// request runs f, which sends the reply unless it fails.
+// request runs f as a task. f sends its own reply if it succeeds; its error is sent
+// as an ERROR command.
 func (c *conn) request(key taskKey, id uint64, f func() error) {
 	c.tasks.run(key, func() {
 		if err := f(); err != nil {

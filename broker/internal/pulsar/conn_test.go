@@ -16,34 +16,34 @@ import (
 )
 
 func TestASilentClientIsPingedAndThenDropped(t *testing.T) {
-	inWorld(t, func(w *world) {
-		p := w.connect().after(keepAlive).want("Ping").say(&protocol.Pong{})
+	withHarness(t, func(w *harness) {
+		p := w.connect().after(keepAlive).want("Ping").send(&protocol.Pong{})
 		p.after(keepAlive).want("Ping").after(keepAlive).want("hung up")
 	})
 }
 
 func TestFramesAreBoundedInSizeAndTime(t *testing.T) {
 	size := func(n uint32) []byte { return binary.BigEndian.AppendUint32(nil, n) }
-	inWorld(t, func(w *world) {
+	withHarness(t, func(w *harness) {
 		w.dial().after(time.Second).want("hung up")
 		w.dial().write(size(smallFrameBytes + 1)).want("hung up")
-		w.dial().say(&protocol.Ping{}).want("hung up")
+		w.dial().send(&protocol.Ping{}).want("hung up")
 		w.connect().write(size(defaultMessageBytes + protocol.FramePadding + 1)).want("hung up")
 		w.connect().write(size(defaultMessageBytes)).want().after(time.Second).want("hung up")
-		w.connect().say(&protocol.Success{}).want("hung up")
+		w.connect().send(&protocol.Success{}).want("hung up")
 	})
 }
 
 func TestConnectionsAreLimitedButSilentOnesShutNobodyOut(t *testing.T) {
 	for _, o := range []listener.Limits{{MaxConnections: 1}, {MaxConnectionsPerHost: 1}} {
-		inWorldWith(t, nil, limitedTo(o), func(w *world) {
+		withHarnessOptions(t, nil, limitedTo(o), func(w *harness) {
 			oldest := w.dial()
 			for range listener.MinPending {
 				w.dial()
 			}
 			oldest.want("hung up")
 			first := w.connect()
-			w.dial().say(&protocol.Connect{}).want(failed(protocol.MetadataError), "hung up")
+			w.dial().send(&protocol.Connect{}).want(failed(protocol.MetadataError), "hung up")
 			noError(first.socket.Close())
 			synctest.Wait()
 			w.connect()
@@ -52,7 +52,7 @@ func TestConnectionsAreLimitedButSilentOnesShutNobodyOut(t *testing.T) {
 }
 
 func TestAClientThatDoesNotReadIsDropped(t *testing.T) {
-	inWorld(t, func(w *world) {
+	withHarness(t, func(w *harness) {
 		near, far := net.Pipe()
 		w.gateway.Accept(far)
 		var c protocol.Coder
@@ -62,7 +62,8 @@ func TestAClientThatDoesNotReadIsDropped(t *testing.T) {
 			pings = c.AppendCommand(pings, &protocol.Ping{})
 		}
 		for err := error(nil); err == nil; written += len(pings) {
-			if _, err = near.Write(pings); written > 3*maxOwedBytes {
+			_, err = near.Write(pings)
+			if written > 3*maxPendingBytes {
 				t.Fatal("its answers pile up")
 			}
 		}
@@ -70,7 +71,7 @@ func TestAClientThatDoesNotReadIsDropped(t *testing.T) {
 }
 
 func TestWhatIsLeftOutIsRefusedAndTheConnectionStays(t *testing.T) {
-	inWorld(t, func(w *world) {
+	withHarness(t, func(w *harness) {
 		p := w.connect()
 		sticky, replicated := subscribe(protocol.KeyShared, "c"), subscribe(protocol.Shared, "c")
 		sticky.KeyShared, replicated.Replicated = &protocol.KeySharedOptions{Sticky: true}, true
@@ -84,7 +85,7 @@ func TestWhatIsLeftOutIsRefusedAndTheConnectionStays(t *testing.T) {
 			{sticky, "sticky"},
 			{replicated, "replication"},
 		} {
-			p.say(test.cmd).want(failed(protocol.NotAllowed))
+			p.send(test.cmd).want(failed(protocol.NotAllowed))
 			if message := p.last.(*protocol.Error).Failure.Message; !strings.Contains(message, test.word) {
 				t.Errorf("%+v gave %q", test.cmd, message)
 			}
@@ -99,13 +100,13 @@ func TestTokensHaveTheirNativeRights(t *testing.T) {
 	const writer, reader = "writer-0123456789abcdef", "reader-0123456789abcdef"
 	tokens := must(auth.Parse([]byte("w " + writer + " produce:t\nr " + reader + " consume:t\n")))
 	denied := failed(protocol.AuthorizationError)
-	inWorldWith(t, tokens, Options{}, func(w *world) {
-		w.dial().say(&protocol.Connect{AuthData: []byte("guess")}).want(failed(protocol.AuthenticationError), "hung up")
-		w.connectAs(writer).say(
+	withHarnessOptions(t, tokens, Options{}, func(w *harness) {
+		w.dial().send(&protocol.Connect{AuthData: []byte("guess")}).want(failed(protocol.AuthenticationError), "hung up")
+		w.connectAs(writer).send(
 			subscribe(protocol.Shared, "c"), &protocol.Producer{Topic: "other"},
 			&protocol.Producer{Topic: topic, InitialSubscription: "s"}, producing("p", 0),
 		).want(denied, denied, denied, "after -1")
-		w.connectAs(reader).say(producing("q", 0), subscribe(protocol.Shared, "c"), &protocol.Unsubscribe{}).want(denied, "Success", denied)
+		w.connectAs(reader).send(producing("q", 0), subscribe(protocol.Shared, "c"), &protocol.Unsubscribe{}).want(denied, "Success", denied)
 
 		w.http(auth.Anyone(), "PUT /admin/v2/persistent/public/default/hidden", "", http.StatusNoContent)
 		who := must(tokens.Authenticate(writer))
@@ -145,13 +146,13 @@ func FuzzConnection(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
-		inWorldWith(t, nil, Options{MaxMessageBytes: minMessageBytes}, func(w *world) {
+		withHarnessOptions(t, nil, Options{MaxMessageBytes: minMessageBytes}, func(w *harness) {
 			near, far := net.Pipe()
 			w.gateway.Accept(far)
 			go func() { _, _ = io.Copy(io.Discard, near) }()
-			p := &peer{world: w, socket: near}
+			p := &peer{harness: w, socket: near}
 			// Frame by frame, so that each request has run before the next comes.
-			for p.say(&protocol.Connect{}); len(input) > 0; synctest.Wait() {
+			for p.send(&protocol.Connect{}); len(input) > 0; synctest.Wait() {
 				n := len(input)
 				if n >= 4 {
 					n = int(min(uint64(n), 4+uint64(binary.BigEndian.Uint32(input))))
@@ -161,7 +162,7 @@ func FuzzConnection(f *testing.F) {
 			}
 			noError(near.Close())
 			synctest.Wait()
-			w.connect().say(producing("p", protocol.ExclusiveAccess), subscribe(protocol.Exclusive, "c")).want("after -1", "Success")
+			w.connect().send(producing("p", protocol.ExclusiveAccess), subscribe(protocol.Exclusive, "c")).want("after -1", "Success")
 		})
 	})
 }

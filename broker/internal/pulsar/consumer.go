@@ -11,14 +11,23 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// Pulsar's protocol cannot tell a consumer to discard what it has prefetched. A
+// broker can only send CLOSE_CONSUMER, on which the client empties its queue and
+// subscribes again. So after a seek the gateway closes each consumer, but keeps it
+// in its group for a while, so that the new SUBSCRIBE can take over its place.
+//
+// A consumer may also go through several feeds while its client notices nothing: a
+// Failover consumer has one only while it is active, and a request to redeliver
+// everything replaces it.
+
 const (
-	// absenceGrace is how long a dismissed consumer's place, and a reader's
-	// cursor, are kept for it.
-	absenceGrace = 10 * time.Second
-	// settleTime is how long a consumer that is back from a seek waits for its
-	// first message. Clients hold acks back for 100 ms, and one from before the
-	// seek can be told from a new one only until its message goes out again.
-	settleTime = 150 * time.Millisecond
+	// resubscribeGrace is how long the place of a consumer that the gateway has closed,
+	// and a reader's cursor, are kept for it.
+	resubscribeGrace = 10 * time.Second
+	// postSeekDelay is how long a consumer that has subscribed again after a seek waits
+	// for its first message. Clients hold acks back for 100 ms, and an ack from before
+	// the seek can be told from a new one only until its message is sent again.
+	postSeekDelay = 150 * time.Millisecond
 	// maxPermits keeps sums of permits within what the engine counts.
 	maxPermits = 1 << 29
 )
@@ -33,162 +42,177 @@ type consumer struct {
 	subscriptionProperties map[string]string
 
 	scheduled, starved bool // guarded by the outbox
-	faulted            bool // it has discarded an entry; the reader's own
+	warnedOfDiscard    bool // only the reader goroutine uses it
 
-	// These carry over from one tap to the next, under the group's control.
+	// These carry over from one feed to the next. group.control guards them.
 	epoch    wire.Epoch
 	standing wire.Standing
 
-	mu  sync.Mutex
-	tap *tap // nil for a standby, and while away
+	mu     sync.Mutex  // guards the rest
+	handle *feedHandle // nil for a standby, and once closed
 	// permits is the client's balance, which a batch may take below zero.
-	permits     int
+	permits int
+	// clientEpoch is the client's own count of its requests to redeliver everything.
+	// Each message carries it back, so that the client can drop older ones. It is
+	// unrelated to a subscription's epoch.
 	clientEpoch protocol.Optional[uint64]
-	// away says that the client was told to subscribe again, or that c has ended.
-	away     bool
-	sought   bool // a seek sent it away
-	seeking  bool // its own seek is under way, and will send it away at the end
-	settling bool
-	timer    *time.Timer // ends settling, or else the absence
+	// closed says that the client was told to subscribe again, or that the consumer
+	// has ended.
+	closed            bool
+	bySeek            bool        // a seek closed it
+	seeking           bool        // its own seek is under way, and will close it at the end
+	delayingAfterSeek bool        // postSeekDelay has not passed yet
+	timer             *time.Timer // ends postSeekDelay, or once it is closed, resubscribeGrace
 }
 
-// tap is one attachment of a consumer to the engine. Its fields are guarded by
-// the consumer's mu.
-type tap struct {
+// feedHandle is one attachment of a consumer to the engine, with what has been
+// delivered on it and not yet written. The consumer's mu guards the fields after
+// cancel.
+type feedHandle struct {
 	feed   *engine.Feed
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	parcels             []*parcel
-	queued, queuedBytes int
-	reserved            int // of the outbox's budget
-	paused              bool
-	borrowed            []*parcel   // by gatherers
-	gatherers           []*gatherer // oldest first
-	behind              int         // how many have not yet caught up with the log
-	// credit is what the engine may still deliver, as far as the gateway has heard.
+	deliveries          []*queuedDelivery // from the engine, oldest first
+	queued, queuedBytes int               // the messages and bytes in deliveries
+	reserved            int               // their share of the outbox's budget
+	paused              bool              // the feed was told to stop, and needs a Resume
+	chunkQueue          []*queuedDelivery // from chunkReaders; sent before deliveries
+	chunkReaders        []*chunkReader    // oldest first
+	behind              int               // how many chunkReaders have not yet reached the end of the log
+	// credit is how many permits the engine has left, going by the deliveries that
+	// have arrived.
 	credit int
 	// sent is past every offset that was written. No ack can be for a later one.
 	sent wire.Offset
-	// ackedAhead is past a cumulative ack that came before its message went out again.
+	// ackedAhead is the end of a cumulative ack that came before its message was sent
+	// again, or 0. See ackThrough.
 	ackedAhead wire.Offset
 }
 
 // close is safe on nil. It must not be called from the feed's sink.
-func (t *tap) close() {
-	if t != nil {
-		_ = t.feed.Close() // it fails only if the engine has let go already
+func (h *feedHandle) close() {
+	if h != nil {
+		_ = h.feed.Close() // it fails only if the engine has let go already
 	}
 }
 
-// openTap attaches c to the engine, which stays silent until start.
-func (c *consumer) openTap() (*tap, error) {
-	t := new(tap)
+// openFeed attaches c to the engine, which delivers nothing until startFeed.
+func (c *consumer) openFeed() (*feedHandle, error) {
+	h := new(feedHandle)
 	logger := c.conn.logger.With("topic", c.group.partition.Topic, "subscription", c.group.name)
 	feed, err := c.sub.Feed(c.conn.ctx, engine.FeedOptions{
 		Name: c.name, Lane: c.lane, Priority: c.priority, Standing: c.standing,
 		MaxInFlight: wire.Unlimited, MaxInFlightBytes: wire.Unlimited, WholeBatches: true,
 	}, engine.Sink{
-		Deliver:  func(d *wire.Delivery) bool { return c.accept(t, d) },
-		Active:   c.sayActive,
-		Detached: func(err error) { c.detached(t, err) },
+		Deliver:  func(d *wire.Delivery) bool { return c.accept(h, d) },
+		Active:   c.sendActive,
+		Detached: func(err error) { c.detached(h, err) },
 		Evicted:  func(lost wire.Range) { logger.Warn("unacked messages were evicted", "offsets", lost) },
 		Stalled:  func(err error) { logger.Error("cannot read messages", "error", err) },
 	})
 	if err != nil {
 		return nil, err
 	}
-	t.feed = feed
-	t.ctx, t.cancel = context.WithCancel(c.conn.ctx)
-	return t, nil
+	h.feed = feed
+	h.ctx, h.cancel = context.WithCancel(c.conn.ctx)
+	return h, nil
 }
 
-func (c *consumer) start(t *tap) {
-	epoch := t.feed.Epoch()
+// startFeed makes h the consumer's feed and starts its deliveries, or closes h if
+// the consumer is closed. The caller holds group.control.
+func (c *consumer) startFeed(h *feedHandle) {
+	epoch := h.feed.Epoch()
 	if c.epoch != 0 && c.epoch != epoch {
-		c.dismiss(true) // it was between taps during a seek
+		c.forceResubscribe(true) // a seek came while it had no feed to be told on
 	}
-	c.epoch, c.standing = epoch, t.feed.Standing()
-	c.group.ledger.enter(epoch, c.mode)
+	c.epoch, c.standing = epoch, h.feed.Standing()
+	c.group.batches.resetIfChanged(epoch, c.mode)
 	c.mu.Lock()
-	if c.away {
+	if c.closed {
 		c.mu.Unlock()
-		t.cancel()
-		t.close()
+		h.cancel()
+		h.close()
 		return
 	}
-	c.tap = t
-	grant := c.owed(t)
+	c.handle = h
+	grant := c.permitsToGrant(h)
 	c.mu.Unlock()
-	t.feed.Start()
-	t.grant(grant)
+	h.feed.Start()
+	h.grant(grant)
 }
 
-// retap gives a consumer that has no tap a new one, or else sends it away.
-func (c *consumer) retap() {
-	if c.isAway() {
+// reopenFeed gives a new feed to a consumer that has none. If that fails, it makes
+// the client subscribe again.
+func (c *consumer) reopenFeed() {
+	if c.isClosed() {
 		return
 	}
-	if t, err := c.openTap(); err != nil {
-		c.dismiss(false)
-	} else {
-		c.start(t)
+	h, err := c.openFeed()
+	if err != nil {
+		c.forceResubscribe(false)
+		return
 	}
+	c.startFeed(h)
 }
 
-func (c *consumer) hasTap() bool {
+func (c *consumer) hasFeed() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.tap != nil
+	return c.handle != nil
 }
 
-func (c *consumer) isAway() bool {
+func (c *consumer) isClosed() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.away
+	return c.closed
 }
 
-// takeTap stops c's messages, and returns its tap, if any, for the caller to close.
-func (c *consumer) takeTap() *tap {
+// takeFeed stops c's messages, and returns its feed, if any. The caller must close
+// that, with mu released.
+func (c *consumer) takeFeed() *feedHandle {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.untap()
+	return c.takeFeedLocked()
 }
 
-// untap needs mu.
-func (c *consumer) untap() *tap {
-	t := c.tap
-	if c.tap = nil; t != nil {
-		t.cancel()
-		t.parcels, t.borrowed = nil, nil
-		c.conn.out.unreserve(t.reserved)
+// takeFeedLocked is takeFeed for a caller that holds mu.
+func (c *consumer) takeFeedLocked() *feedHandle {
+	h := c.handle
+	c.handle = nil
+	if h != nil {
+		h.cancel()
+		h.deliveries, h.chunkQueue = nil, nil
+		c.conn.out.unreserve(h.reserved)
 	}
-	return t
+	return h
 }
 
-// dismiss is takeTap, and also tells the client to subscribe again, which is the
-// only way to make it empty its queue. No message follows that on the socket. It
-// does not wait, and needs no control.
-func (c *consumer) dismiss(sought bool) *tap {
+// forceResubscribe is takeFeed, and also sends CLOSE_CONSUMER, which makes the
+// client empty its queue and subscribe again. No message follows that on the
+// socket. It does not wait, and does not need group.control.
+func (c *consumer) forceResubscribe(bySeek bool) *feedHandle {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.depart(sought) {
-		c.conn.out.send(c.closure())
+	if c.markClosed(bySeek) {
+		c.conn.out.send(c.closeCommand())
 	}
-	return c.untap()
+	return c.takeFeedLocked()
 }
 
-func (c *consumer) closure() protocol.Command {
+func (c *consumer) closeCommand() protocol.Command {
 	return &protocol.CloseConsumer{Consumer: c.id, Request: noRequest}
 }
 
-// depart starts an absence, unless one has begun. It needs mu.
-func (c *consumer) depart(sought bool) bool {
-	if c.sought = c.sought || sought; c.away {
+// markClosed marks c as closed and starts resubscribeGrace. It reports false if c
+// was closed already. The caller holds mu.
+func (c *consumer) markClosed(bySeek bool) bool {
+	c.bySeek = c.bySeek || bySeek
+	if c.closed {
 		return false
 	}
-	c.away = true
-	c.setTimer(absenceGrace, func() { c.group.leave(c) })
+	c.closed = true
+	c.setTimer(resubscribeGrace, func() { c.group.leave(c) })
 	return true
 }
 
@@ -199,89 +223,97 @@ func (c *consumer) setTimer(d time.Duration, f func()) {
 	c.timer = time.AfterFunc(d, f)
 }
 
-// detached hears from the engine that t has ended, most often for a seek.
-func (c *consumer) detached(t *tap, err error) {
+// detached is called by the engine when h has ended, most often because of a seek.
+func (c *consumer) detached(h *feedHandle, err error) {
 	c.mu.Lock()
-	current := c.tap == t
+	current := c.handle == h
 	c.mu.Unlock()
 	if !current {
 		return
 	}
-	sought := errors.Is(err, wire.ErrStaleEpoch)
-	// Standbys have no feed to hear it from, and may have messages from an earlier turn.
+	bySeek := errors.Is(err, wire.ErrStaleEpoch)
+	// Close the standbys too. They have no feed to be told on, and their clients may
+	// still have messages from when they were active.
 	for _, other := range c.group.members() {
 		other.mu.Lock()
-		if other.mode == wire.Failover && other.tap == nil && !other.seeking && other.depart(sought) {
-			other.conn.out.send(other.closure())
+		if other.mode == wire.Failover && other.handle == nil && !other.seeking && other.markClosed(bySeek) {
+			other.conn.out.send(other.closeCommand())
 		}
 		other.mu.Unlock()
 	}
-	c.dismiss(sought)
+	c.forceResubscribe(bySeek)
 }
 
-// end detaches c for good, without a word to its client.
+// end detaches c for good, and sends nothing to its client.
 func (c *consumer) end() {
 	c.mu.Lock()
-	if c.away = true; c.timer != nil {
+	c.closed = true
+	if c.timer != nil {
 		c.timer.Stop()
 	}
 	c.mu.Unlock()
-	c.takeTap().close()
+	c.takeFeed().close()
 	c.conn.consumers.remove(c.id, c)
 }
 
-// replace ends old, and has c go on from where it was.
+// replace ends old, and has c take over its standing. If a seek closed old, c's
+// first message waits for postSeekDelay.
 func (c *consumer) replace(old *consumer) {
 	old.end()
 	old.mu.Lock()
-	sought := old.sought
+	bySeek := old.bySeek
 	old.mu.Unlock()
-	if c.standing = old.standing; !sought {
+	c.standing = old.standing
+	if !bySeek {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.settling = true
-	c.setTimer(settleTime, func() {
+	c.delayingAfterSeek = true
+	c.setTimer(postSeekDelay, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.settling = false
+		c.delayingAfterSeek = false
 		c.conn.out.schedule(c)
 	})
 }
 
-func (c *consumer) sayActive(active bool) {
+func (c *consumer) sendActive(active bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.mode == wire.Failover && !c.away {
+	if c.mode == wire.Failover && !c.closed {
 		c.conn.out.send(&protocol.ActiveChange{Consumer: c.id, Active: active})
 	}
 }
 
+// flow adds the permits of a FLOW command.
 func (c *consumer) flow(permits uint32) {
 	c.mu.Lock()
 	c.permits = min(c.permits+int(min(permits, maxPermits)), maxPermits)
-	t, grant := c.tap, 0
-	if t != nil {
-		if grant = c.owed(t); len(t.parcels)+len(t.borrowed) > 0 {
+	h, grant := c.handle, 0
+	if h != nil {
+		grant = c.permitsToGrant(h)
+		if len(h.deliveries)+len(h.chunkQueue) > 0 {
 			c.conn.out.schedule(c)
 		}
 	}
 	c.mu.Unlock()
-	t.grant(grant)
+	h.grant(grant)
 }
 
-// owed returns the grant that leaves the engine with the permits that nothing
-// queued will use. The engine counts offsets, and a client messages: they differ
-// for encrypted batches, chunks and hidden messages. It needs mu.
-func (c *consumer) owed(t *tap) int {
-	n := c.permits - t.queued - t.credit
-	t.credit += n
+// permitsToGrant returns how many permits to grant the engine, so that it has those
+// of the client's that no queued message will use, and counts them as granted. The
+// result may be negative. A FLOW cannot simply be passed on, because the engine
+// counts offsets and a client counts messages, and they differ for encrypted
+// batches, chunks and hidden messages. The caller holds mu.
+func (c *consumer) permitsToGrant(h *feedHandle) int {
+	n := c.permits - h.queued - h.credit
+	h.credit += n
 	return n
 }
 
-func (t *tap) grant(n int) {
+func (h *feedHandle) grant(n int) {
 	if n != 0 {
-		t.feed.Grant(t.feed.Epoch(), n)
+		h.feed.Grant(h.feed.Epoch(), n)
 	}
 }

@@ -9,16 +9,20 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// The engine delivers stored batches, on its own goroutine, which must not wait. A
+// client takes entries, only as its permits allow, and one native batch can be far
+// more entries than that. So each delivery is copied to a queue, and the
+// connection's writer encodes entries from it when they can be sent.
+
 const (
 	// maxQueuedBytes of unwritten batches pause a consumer's feed.
 	maxQueuedBytes = 256 << 10
-	// maxPooledBytes is the most that a parcel may have cost, if it is to be used again.
+	// maxPooledBytes is the highest cost of a queuedDelivery that is kept for reuse.
 	maxPooledBytes = 2 << 20
 )
 
-// parcel is a copy of a delivery, which is turned into entries bit by bit. A
-// native batch can be far more entries than a client has room for.
-type parcel struct {
+// queuedDelivery is a copy of a delivery, and how far the writer has got with it.
+type queuedDelivery struct {
 	bytes []byte
 	spans []wire.Span // what is left to send
 	cost  int         // see costOf
@@ -27,13 +31,15 @@ type parcel struct {
 	current  wire.Range // the offsets of the batch that is loaded
 	unpacker entry.Unpacker
 
-	taken chan struct{} // of a borrowed parcel; closed when it has been sent
+	// written is set only for a chunk from a chunkReader, and is closed once the
+	// writer has encoded that.
+	written chan struct{}
 }
 
-var parcels = sync.Pool{New: func() any { return new(parcel) }}
+var deliveryPool = sync.Pool{New: func() any { return new(queuedDelivery) }}
 
-// costOf returns the memory that a parcel of batches may come to hold. One batch
-// at a time lies decompressed, beside a copy of one of its records.
+// costOf returns the most memory that a queuedDelivery of batches may come to hold:
+// the batches, one of them decompressed, and a copy of one of its records.
 func costOf(batches []byte) int {
 	plain := 0
 	for b := range wire.Batches(batches) {
@@ -42,30 +48,33 @@ func costOf(batches []byte) int {
 	return len(batches) + 2*plain
 }
 
-func newParcel(batches []byte, cost int, spans ...wire.Span) *parcel {
-	p, _ := parcels.Get().(*parcel)
+func newQueuedDelivery(batches []byte, cost int, spans ...wire.Span) *queuedDelivery {
+	p, _ := deliveryPool.Get().(*queuedDelivery)
 	p.bytes, p.spans, p.cost = append(p.bytes[:0], batches...), slices.Clone(spans), cost
-	p.rest, p.current, p.taken = p.bytes, wire.Range{}, nil
+	p.rest, p.current, p.written = p.bytes, wire.Range{}, nil
 	return p
 }
 
-// turn loads the batch that holds the next message, and reports whether it is a new one.
-func (p *parcel) turn() bool {
+// loadBatch loads the batch that holds the next message, and reports whether it was
+// not loaded already.
+func (p *queuedDelivery) loadBatch() bool {
 	o := p.spans[0].First
 	if p.current.Contains(o) {
 		return false
 	}
 	for b := range wire.Batches(p.rest) {
 		p.rest, p.current = p.rest[len(b.Bytes()):], b.Offsets()
-		if p.unpacker.Load(b); p.current.Contains(o) {
+		p.unpacker.Load(b)
+		if p.current.Contains(o) {
 			break
 		}
 	}
 	return true
 }
 
-// share returns how many messages of the current batch are to be sent, and their highest attempt.
-func (p *parcel) share() (count, attempt int) {
+// countInBatch returns how many messages of the current batch are to be sent, and
+// their highest attempt.
+func (p *queuedDelivery) countInBatch() (count, attempt int) {
 	for _, s := range p.spans {
 		if s.First >= p.current.End {
 			break
@@ -76,7 +85,7 @@ func (p *parcel) share() (count, attempt int) {
 }
 
 // mask returns which messages of the current batch are to be sent.
-func (p *parcel) mask() (set protocol.AckSet) {
+func (p *queuedDelivery) mask() (set protocol.AckSet) {
 	for _, s := range p.spans {
 		if s.First >= p.current.End {
 			break
@@ -86,208 +95,226 @@ func (p *parcel) mask() (set protocol.AckSet) {
 	return set
 }
 
-// pass drops what is below end, and returns how many messages that was.
-func (p *parcel) pass(end wire.Offset) (count int) {
+// dropBelow drops the messages below end from p.spans, and returns how many that
+// was.
+func (p *queuedDelivery) dropBelow(end wire.Offset) (count int) {
 	for len(p.spans) > 0 && p.spans[0].First < end {
 		s := &p.spans[0]
 		next := min(s.End, end)
 		count += int(next - s.First)
-		if s.First = next; next == s.End {
+		s.First = next
+		if next == s.End {
 			p.spans = p.spans[1:]
 		}
 	}
 	return count
 }
 
-// accept is the sink's Deliver.
-func (c *consumer) accept(t *tap, d *wire.Delivery) (more bool) {
-	kept, more := c.enqueue(t, d)
+// accept is the feed's [engine.Sink.Deliver]. What it cannot queue it releases, to
+// be delivered again.
+func (c *consumer) accept(h *feedHandle, d *wire.Delivery) (more bool) {
+	kept, more := c.enqueue(h, d)
 	for i := 0; !kept && i < len(d.Spans); i++ {
-		_ = t.feed.Release(d.Epoch, d.Pass, d.Spans[i].Range) // if the feed has ended, they are released already
+		_ = h.feed.Release(d.Epoch, d.Pass, d.Spans[i].Range) // if the feed has ended, they are released already
 	}
 	return more
 }
 
 // enqueue keeps a copy of d, unless the connection's consumers hold too much already.
-func (c *consumer) enqueue(t *tap, d *wire.Delivery) (kept, more bool) {
+func (c *consumer) enqueue(h *feedHandle, d *wire.Delivery) (kept, more bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := d.Count()
-	if c.tap != t || n == 0 {
-		return false, c.tap == t
+	if c.handle != h || n == 0 {
+		return false, c.handle == h
 	}
-	t.credit -= n
+	h.credit -= n
 	cost := costOf(d.Batches)
-	if kept = c.conn.out.reserve(c, cost); kept {
-		t.reserved += cost
-		t.parcels = append(t.parcels, newParcel(d.Batches, cost, d.Spans...))
-		t.queued, t.queuedBytes = t.queued+n, t.queuedBytes+len(d.Batches)
+	kept = c.conn.out.reserve(c, cost)
+	if kept {
+		h.reserved += cost
+		h.deliveries = append(h.deliveries, newQueuedDelivery(d.Batches, cost, d.Spans...))
+		h.queued, h.queuedBytes = h.queued+n, h.queuedBytes+len(d.Batches)
 		c.conn.out.schedule(c)
 	}
-	t.paused = !kept || t.queuedBytes >= maxQueuedBytes
-	return kept, !t.paused
+	h.paused = !kept || h.queuedBytes >= maxQueuedBytes
+	return kept, !h.paused
 }
 
-// next returns the queue from which c may send now, or nil. It needs mu.
-func (c *consumer) next(t *tap) *[]*parcel {
+// next returns the queue from which c may send now, or nil. The caller holds mu.
+func (c *consumer) next(h *feedHandle) *[]*queuedDelivery {
 	switch {
-	case c.permits <= 0 || c.settling:
+	case c.permits <= 0 || c.delayingAfterSeek:
 		return nil
-	case len(t.borrowed) > 0:
-		return &t.borrowed
-	case len(t.parcels) > 0 && t.behind == 0:
-		return &t.parcels
+	case len(h.chunkQueue) > 0:
+		return &h.chunkQueue
+	case len(h.deliveries) > 0 && h.behind == 0:
+		return &h.deliveries
 	}
 	return nil
 }
 
-// A turn is one consumer's use of the writer. It collects what the engine must
+// writeTurn is one consumer's use of the writer. It collects what the engine must
 // be told, which has to wait until the consumer's mu is released.
-type turn struct {
+type writeTurn struct {
 	*consumer
-	tap        *tap
+	handle     *feedHandle
 	out        *frames
-	unwanted   []wire.Range
-	unsendable []wire.Range
+	unwanted   []wire.Range // to ack: chunks that a chunkReader sends instead
+	unsendable []wire.Range // to reject: unreadable, or too large for the client
 }
 
 // fill appends some of c's messages to out, and reports whether it has more to send now.
 func (c *consumer) fill(out *frames) (more bool) {
 	c.mu.Lock()
-	t := c.tap
-	if t == nil {
+	h := c.handle
+	if h == nil {
 		c.mu.Unlock()
 		return false
 	}
-	turn := turn{consumer: c, tap: t, out: out}
+	turn := writeTurn{consumer: c, handle: h, out: out}
 	for limit := len(out.bytes) + turnBytes; len(out.bytes) < limit; {
-		queue := c.next(t)
+		queue := c.next(h)
 		if queue == nil {
 			break
 		}
 		turn.sendFrom(queue)
 	}
-	grant, ackedAhead := c.owed(t), wire.Offset(0)
-	if t.ackedAhead <= t.sent {
-		ackedAhead, t.ackedAhead = t.ackedAhead, 0
+	grant, ackedAhead := c.permitsToGrant(h), wire.Offset(0)
+	if h.ackedAhead <= h.sent {
+		ackedAhead, h.ackedAhead = h.ackedAhead, 0
 	}
-	resume := t.paused && t.queuedBytes < maxQueuedBytes
-	t.paused, more = t.paused && !resume, c.next(t) != nil
+	resume := h.paused && h.queuedBytes < maxQueuedBytes
+	h.paused, more = h.paused && !resume, c.next(h) != nil
 	c.mu.Unlock()
 
 	// These fail only when the feed has ended, and then the messages come again.
-	epoch := t.feed.Epoch()
+	epoch := h.feed.Epoch()
 	if len(turn.unwanted) > 0 {
-		_ = t.feed.Ack(epoch, turn.unwanted...)
+		_ = h.feed.Ack(epoch, turn.unwanted...)
 	}
 	if len(turn.unsendable) > 0 {
 		c.conn.logger.Error("moving messages to the dead-letter topic: no Pulsar client could take them",
 			"topic", c.group.partition.Topic, "subscription", c.group.name, "offsets", turn.unsendable)
-		_ = t.feed.Reject(epoch, wire.AnyPass, "unreadable, or too large for a Pulsar client", turn.unsendable...)
+		_ = h.feed.Reject(epoch, wire.AnyPass, "unreadable, or too large for a Pulsar client", turn.unsendable...)
 	}
 	if ackedAhead > 0 {
-		_ = t.feed.AckThrough(epoch, wire.AnyPass, ackedAhead-1)
+		_ = h.feed.AckThrough(epoch, wire.AnyPass, ackedAhead-1)
 	}
-	if t.grant(grant); resume {
-		t.feed.Resume()
+	h.grant(grant)
+	if resume {
+		h.feed.Resume()
 	}
 	return more
 }
 
 // sendFrom sends the next entry of a queue.
-func (t *turn) sendFrom(queue *[]*parcel) {
+func (w *writeTurn) sendFrom(queue *[]*queuedDelivery) {
 	p := (*queue)[0]
 	end := p.spans[0].First + 1
-	if p.turn() && t.sendBatch(p) {
+	if p.loadBatch() && w.sendBatch(p) {
 		end = p.current.End
 	} else {
-		t.sendSingle(p)
+		w.sendSingle(p)
 	}
-	p.unpacker.Shed()
-	n, own := p.pass(end), p.taken == nil
+	p.unpacker.FreeLargeBuffer()
+	n, own := p.dropBelow(end), p.written == nil
 	if own {
-		t.tap.queued -= n
+		w.handle.queued -= n
 	}
 	if len(p.spans) > 0 {
 		return
 	}
 	(*queue)[0], *queue = nil, (*queue)[1:]
 	if own {
-		t.tap.queuedBytes, t.tap.reserved = t.tap.queuedBytes-len(p.bytes), t.tap.reserved-p.cost
-		t.conn.out.unreserve(p.cost)
+		w.handle.queuedBytes, w.handle.reserved = w.handle.queuedBytes-len(p.bytes), w.handle.reserved-p.cost
+		w.conn.out.unreserve(p.cost)
 	} else {
-		close(p.taken)
+		close(p.written)
 	}
 	if p.cost <= maxPooledBytes {
-		parcels.Put(p)
+		deliveryPool.Put(p)
 	}
 }
 
 // sendBatch sends the current batch as the entry that its producer made, if it can.
-func (t *turn) sendBatch(p *parcel) bool {
-	// Keys part and meet again all the time, so their batches are never sent whole.
-	if p.current.Len() < 2 || t.mode == wire.KeyShared {
+func (w *writeTurn) sendBatch(p *queuedDelivery) bool {
+	// In KeyShared mode a batch's messages go to different consumers, and are regrouped
+	// whenever keys change owner, so they are always sent one by one.
+	if p.current.Len() < 2 || w.mode == wire.KeyShared {
 		return false
 	}
-	first, ledger := p.current.First, &t.group.ledger
-	count, attempt := p.share()
+	first, batches := p.current.First, &w.group.batches
+	count, attempt := p.countInBatch()
 	partial := count < int(p.current.Len())
-	if form := ledger.form(first); form == masked || form == whole && !partial {
-		if e, err := p.unpacker.Whole(); err != nil || e == nil {
+	if form := batches.form(first); form == masked || form == whole && !partial {
+		e, err := p.unpacker.Whole()
+		if err != nil || e == nil {
 			return false
-		} else if p.unpacker.Fit(e, t.conn.entryBytes) {
+		}
+		if p.unpacker.Fit(e, w.conn.entryBytes) {
 			var mask protocol.AckSet
 			if partial {
 				mask = p.mask()
 			}
-			if t.conn.refundsHidden {
+			if w.conn.refundsHidden {
 				count = e.Messages()
 			}
-			ledger.sent(e, mask)
-			t.write(e, attempt, mask, count)
+			batches.sent(e, mask)
+			w.write(e, attempt, mask, count)
 			return true
 		}
 	}
 	if p.spans[0].First == first {
-		ledger.split(first)
+		batches.split(first)
 	}
 	return false
 }
 
-func (t *turn) sendSingle(p *parcel) {
-	o, attempt, limit := p.spans[0].First, p.spans[0].Attempt, t.conn.entryBytes
+// sendSingle sends the next message as an entry of its own, compressed or in chunks
+// if it is too large.
+func (w *writeTurn) sendSingle(p *queuedDelivery) {
+	o, attempt, limit := p.spans[0].First, p.spans[0].Attempt, w.conn.entryBytes
 	e, err := p.unpacker.Single(o)
-	if err == nil && e.Meta.IsChunk() && t.mode == wire.Shared && p.taken == nil {
+	if err == nil && e.Meta.IsChunk() && w.mode == wire.Shared && p.written == nil {
 		if e.Meta.Chunk.Value > 0 {
-			t.unwanted = append(t.unwanted, e.Offsets)
+			w.unwanted = append(w.unwanted, e.Offsets)
 			return
 		}
-		t.gather(t.tap, e, attempt)
+		w.startChunkReader(w.handle, e, attempt)
 	}
 	if err == nil && p.unpacker.Fit(e, limit) {
 		if e.Messages() > 1 {
-			t.group.ledger.sent(e, nil)
+			w.group.batches.sent(e, nil)
 		}
-		t.write(e, attempt, nil, e.Messages())
-	} else if err != nil || !p.unpacker.Chunks(e, limit, func(chunk *entry.Entry) { t.write(chunk, attempt, nil, 1) }) {
-		t.unsendable = append(t.unsendable, wire.Range{First: o, End: o + 1})
+		w.write(e, attempt, nil, e.Messages())
+		return
+	}
+	chunked := false
+	if err == nil {
+		chunked = p.unpacker.Chunks(e, limit, func(chunk *entry.Entry) { w.write(chunk, attempt, nil, 1) })
+	}
+	if !chunked {
+		w.unsendable = append(w.unsendable, wire.Range{First: o, End: o + 1})
 	}
 }
 
-func (t *turn) write(e *entry.Entry, attempt int, mask protocol.AckSet, permits int) {
-	out := t.out
+// write appends a MESSAGE frame for e, and charges the client's permits for it.
+func (w *writeTurn) write(e *entry.Entry, attempt int, mask protocol.AckSet, permits int) {
+	out := w.out
 	out.message = protocol.Message{
-		Consumer: t.id, ID: entry.ID(e.Offsets.First), Redeliveries: uint32(max(attempt-1, 0)), AckSet: mask, Epoch: t.clientEpoch,
+		Consumer: w.id, ID: entry.ID(e.Offsets.First), Redeliveries: uint32(max(attempt-1, 0)), AckSet: mask, Epoch: w.clientEpoch,
 	}
 	var stamp *protocol.Stamp
-	if t.conn.stamps {
+	if w.conn.stamps {
 		out.stamp, stamp = protocol.Stamp{Time: e.Time}, &out.stamp
-		// Clients count back from the index, which an encrypted batch would mislead.
+		// Clients work out each message's index by counting back from this one. That would
+		// be wrong for an encrypted batch, whose messages share one offset.
 		if e.Messages() == int(e.Offsets.Len()) {
 			stamp.Index = protocol.Some(uint64(e.Offsets.End - 1))
 		}
 	}
 	out.bytes = out.coder.AppendEntry(out.bytes, &out.message, stamp, &e.Meta, e.Payload)
-	t.permits -= permits
-	t.tap.sent = max(t.tap.sent, e.Offsets.End)
+	w.permits -= permits
+	w.handle.sent = max(w.handle.sent, e.Offsets.End)
 }

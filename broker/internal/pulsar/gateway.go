@@ -1,14 +1,3 @@
-// Package pulsar lets Apache Pulsar's own clients use a broker. It stands on the
-// catalog and the engine's exported API, and stores nothing elsewhere.
-//
-// Each connection has a reader, which handles sends, acks and permits itself and
-// runs slower requests as tasks, and a writer, which turns stored batches into
-// frames as the socket and the permits allow. The engine's goroutines only queue
-// work for the writer.
-//
-// Two locks are held across calls to the engine: partition.admission and
-// group.control. The rest are brief, are never held across such calls, and nest
-// as consumer.mu, then ledger.mu or outbox.mu.
 package pulsar
 
 import (
@@ -35,12 +24,14 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// The limit on an entry is Pulsar's by default. The largest leaves room for a key
-// beside a chunk in one record, and the smallest for the largest headers.
+// These are the default and the bounds of Options.MaxMessageBytes.
 const (
+	// defaultMessageBytes is Pulsar's own default limit on an entry.
 	defaultMessageBytes = 5 << 20
-	minMessageBytes     = 2 * wire.MaxHeaderBytes
-	maxMessageBytes     = wire.MaxRecordBytes - wire.MaxHeaderBytes
+	// minMessageBytes leaves room for the largest headers.
+	minMessageBytes = 2 * wire.MaxHeaderBytes
+	// maxMessageBytes leaves room for a key beside a chunk in one record.
+	maxMessageBytes = wire.MaxRecordBytes - wire.MaxHeaderBytes
 )
 
 // Options mean what the broker's options of the same names do. Only TLS and
@@ -60,11 +51,12 @@ type Gateway struct {
 	// entryBytes is options.MaxMessageBytes.
 	entryBytes int
 
-	// inflated shares out the memory for what large frames decompress to. It is apart
+	// decompressed shares out the memory for what large frames decompress to. It is apart
 	// from the listener's memory for the frames, since a send may need both at once.
-	inflated *semaphore.Weighted
+	decompressed *semaphore.Weighted
 
-	// Producers that have no name get instance and a number.
+	// instance is a random prefix. A producer or consumer that has no name gets it,
+	// and the next number from unnamed.
 	instance string
 	unnamed  atomic.Uint64
 
@@ -86,8 +78,8 @@ func New(c *catalog.Catalog, o Options) (*Gateway, error) {
 	}
 	g := &Gateway{
 		options: o, catalog: c, registry: registry.New(c), entryBytes: int(o.MaxMessageBytes),
-		inflated: semaphore.NewWeighted(o.MaxBufferedBytes),
-		instance: "reel-" + rand.Text()[:12], partitions: make(map[partitionKey]*partition),
+		decompressed: semaphore.NewWeighted(o.MaxBufferedBytes),
+		instance:     "reel-" + rand.Text()[:12], partitions: make(map[partitionKey]*partition),
 	}
 	g.listener = listener.New(o.Options)
 	g.ctx, g.stop = context.WithCancel(context.Background())
@@ -115,7 +107,7 @@ func (g *Gateway) serveConn(accepted *listener.Conn) { newConn(g, accepted).run(
 // Connections counts the gateway's connections.
 func (g *Gateway) Connections() listener.Stats { return g.listener.Stats() }
 
-// Close stops reading from clients, sends the receipts that they are owed, and
+// Close stops reading from clients, sends the receipts for what they have sent, and
 // waits until their connections have ended.
 func (g *Gateway) Close() {
 	g.stop()
@@ -123,8 +115,8 @@ func (g *Gateway) Close() {
 	g.running.Wait()
 }
 
-// followCatalog turns out the clients of partitions that were deleted or have
-// moved to another node. They look the topic up again.
+// followCatalog closes the producers and consumers of partitions that were deleted
+// or have moved to another node. Their clients then look the topic up again.
 func (g *Gateway) followCatalog() {
 	for {
 		changed := g.catalog.Changed()
@@ -167,8 +159,9 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// failureOf returns err as a client is to hear it, or nil. What is not known to
-// be the request's own fault gets a code that has the client try again.
+// failureOf converts err to the failure that a client is sent, or nil. An error
+// that is not known to be the request's own fault gets a code that makes the client
+// try again.
 func failureOf(err error) *protocol.Failure {
 	if err == nil {
 		return nil

@@ -24,47 +24,54 @@ import (
 type group struct {
 	partition *partition
 	name      string
-	ledger    ledger
-	roll      atomic.Pointer[[]*consumer] // in order of arrival; replaced, never changed
+	batches   batchAckTracker
+	// memberList is the members in order of arrival. The slice is replaced and never
+	// changed, so the engine's callbacks can read it without control.
+	memberList atomic.Pointer[[]*consumer]
 
-	// control lets one join, departure or seek happen at a time. It guards the
-	// rest, writes to roll, and the opening and closing of feeds.
+	// control lets one join, departure or seek happen at a time. It guards the fields
+	// below, writes to memberList, and the opening and closing of feeds.
 	control sync.Mutex
 	sub     *engine.Subscription
-	// disposable says that the gateway made sub for as long as it has members.
-	disposable bool
-	disbanded  bool
+	// deleteWhenEmpty says that the gateway made sub for a reader or a non-durable
+	// consumer, and deletes it when the last member leaves.
+	deleteWhenEmpty bool
+	// removed says that the group is no longer in partition.groups.
+	removed bool
 }
 
-// lockGroup returns a subscription's group with control held. End with unlock.
+// lockGroup returns a subscription's group, which it creates if need be, with
+// control held. The caller must release that with unlock.
 func (p *partition) lockGroup(name string) *group {
 	for {
 		p.mu.Lock()
 		g := p.groups[name]
 		if g == nil {
 			g = &group{partition: p, name: name}
-			g.roll.Store(new([]*consumer))
+			g.memberList.Store(new([]*consumer))
 			p.groups[name] = g
 		}
 		p.mu.Unlock()
-		if g.control.Lock(); !g.disbanded {
+		g.control.Lock()
+		if !g.removed {
 			return g
 		}
 		g.control.Unlock()
 	}
 }
 
-func (g *group) members() []*consumer { return *g.roll.Load() }
+func (g *group) members() []*consumer { return *g.memberList.Load() }
 
-// unlock releases control, having disbanded the group if nothing is left of it.
+// unlock releases control. If the group has no members and no unacked batches to
+// remember, it first removes the group from its partition.
 func (g *group) unlock() {
 	defer g.control.Unlock()
-	if len(g.members()) > 0 || g.disbanded {
+	if len(g.members()) > 0 || g.removed {
 		return
 	}
 	p := g.partition
 	ctx := context.WithoutCancel(p.gateway.ctx)
-	if g.disposable {
+	if g.deleteWhenEmpty {
 		// It may have been deleted already, and its name given to another.
 		sub, err := p.log.LookupSubscription(ctx, g.name)
 		if err == nil && sub == g.sub {
@@ -73,10 +80,10 @@ func (g *group) unlock() {
 		if err != nil && !errors.Is(err, wire.ErrNotFound) {
 			p.gateway.options.Logger.Warn("cannot delete a reader's subscription", "topic", p.Topic, "subscription", g.name, "error", err)
 		}
-	} else if g.sub != nil && g.ledger.prune(ctx, g.sub) > 0 {
+	} else if g.sub != nil && g.batches.prune(ctx, g.sub) > 0 {
 		return // the next consumer needs to know how those entries went out
 	}
-	g.disbanded = true
+	g.removed = true
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.groups, g.name)
@@ -96,7 +103,8 @@ func (c *conn) subscribe(cmd *protocol.Subscribe) error {
 		subscriptionProperties: protocol.PropertyMap(cmd.SubscriptionProperties),
 	}
 	member.client, err = c.newClient("consumer", cmd.Consumer, cmd.Name, cmd.Properties)
-	if err = cmp.Or(err, c.consumers.checkRoom(member.id, member)); err != nil {
+	err = cmp.Or(err, c.consumers.checkRoom(member.id, member))
+	if err != nil {
 		return err
 	}
 	p, err := c.open(c.ctx, a, !cmd.MustExist)
@@ -129,10 +137,12 @@ func checkSubscribe(cmd *protocol.Subscribe) (wire.Mode, error) {
 	return mode, errors.Join(wire.CheckName("subscription", cmd.Subscription), checkProperties(cmd.SubscriptionProperties))
 }
 
-// join adds c, and answers it unless it fails. One that was dismissed gets its old place.
+// join adds c to the group, and answers its SUBSCRIBE unless it returns an error. A
+// client that subscribes again replaces its earlier consumer, and keeps that one's
+// place in the order of arrival. The caller holds control.
 func (g *group) join(c *consumer, cmd *protocol.Subscribe) error {
 	place := slices.IndexFunc(g.members(), func(old *consumer) bool {
-		return old.id == c.id && (old.conn == c.conn || old.isAway() && (old.name == c.name || cmd.Name == ""))
+		return old.id == c.id && (old.conn == c.conn || old.isClosed() && (old.name == c.name || cmd.Name == ""))
 	})
 	for i, other := range g.members() {
 		if i != place && other.mode != c.mode {
@@ -149,12 +159,13 @@ func (g *group) join(c *consumer, cmd *protocol.Subscribe) error {
 		c.replace(members[place])
 		members[place] = c
 	}
-	g.roll.Store(&members)
+	g.memberList.Store(&members)
 
 	err := g.prepare(c, cmd)
-	var t *tap
-	if c.sub = g.sub; err == nil && c.mode != wire.Failover {
-		t, err = c.openTap()
+	var h *feedHandle
+	c.sub = g.sub
+	if err == nil && c.mode != wire.Failover {
+		h, err = c.openFeed()
 	}
 	if err != nil {
 		g.remove(c)
@@ -162,10 +173,13 @@ func (g *group) join(c *consumer, cmd *protocol.Subscribe) error {
 	}
 	c.conn.consumers.put(c.id, c)
 	c.conn.succeed(cmd.Request)
-	if t != nil {
-		c.start(t)
-	} else if g.elect(); !c.hasTap() {
-		c.sayActive(false)
+	if h != nil {
+		c.startFeed(h)
+		return nil
+	}
+	g.electActive()
+	if !c.hasFeed() {
+		c.sendActive(false)
 	}
 	return nil
 }
@@ -178,10 +192,12 @@ func (g *group) prepare(c *consumer, cmd *protocol.Subscribe) error {
 	create := errors.Is(err, wire.ErrNotFound)
 	if create {
 		o := wire.SubscriptionOptions{Mode: c.mode, Transient: transient}
-		if o.Start, err = g.startOf(ctx, cmd); err != nil {
+		o.Start, err = g.startOf(ctx, cmd)
+		if err != nil {
 			return err
 		}
-		if err = p.gateway.catalog.Subscribe(ctx, p.target(g.name), o); err == nil {
+		err = p.gateway.catalog.Subscribe(ctx, p.target(g.name), o)
+		if err == nil {
 			sub, err = p.log.LookupSubscription(context.WithoutCancel(ctx), g.name)
 		}
 	}
@@ -189,8 +205,8 @@ func (g *group) prepare(c *consumer, cmd *protocol.Subscribe) error {
 		return err
 	}
 	if sub != g.sub {
-		g.sub, g.disposable = sub, create && transient
-		g.ledger.reset()
+		g.sub, g.deleteWhenEmpty = sub, create && transient
+		g.batches.reset()
 	}
 	switch o := sub.Options(); {
 	case o.Transient != transient:
@@ -219,10 +235,12 @@ func (g *group) startOf(ctx context.Context, cmd *protocol.Subscribe) (wire.Posi
 	return wire.Latest(), nil
 }
 
-// elect gives the feed of each Failover lane to one member. The engine would
-// leave the role with whoever has it, but Pulsar's clients count on it moving to
-// a newcomer of higher priority, and on partitions being dealt out by name.
-func (g *group) elect() {
+// electActive gives a feed to one Failover member of each lane, and takes it from
+// the others. The engine would leave the active role with whoever has it, but
+// Pulsar's clients count on it moving to a newcomer of higher priority, and on
+// partitions being spread over consumers by name. So standbys are not attached to
+// the engine at all. The caller holds control.
+func (g *group) electActive() {
 	lanes := make(map[string][]*consumer)
 	for _, c := range g.members() {
 		if c.mode == wire.Failover {
@@ -230,20 +248,22 @@ func (g *group) elect() {
 		}
 	}
 	for _, candidates := range lanes {
-		chosen := g.choose(candidates)
+		chosen := g.chooseActive(candidates)
 		for _, c := range candidates {
-			if c != chosen && c.hasTap() {
-				c.takeTap().close()
-				c.sayActive(false)
+			if c != chosen && c.hasFeed() {
+				c.takeFeed().close()
+				c.sendActive(false)
 			}
 		}
-		if !chosen.hasTap() {
-			chosen.retap()
+		if !chosen.hasFeed() {
+			chosen.reopenFeed()
 		}
 	}
 }
 
-func (g *group) choose(candidates []*consumer) *consumer {
+// chooseActive returns the candidate of the best priority. Among equals it picks
+// the earliest, or on a partitioned topic one by name and partition number.
+func (g *group) chooseActive(candidates []*consumer) *consumer {
 	first := slices.MinFunc(candidates, func(a, b *consumer) int { return cmp.Compare(a.priority, b.priority) })
 	if !g.partition.OfPartition {
 		return first
@@ -253,18 +273,19 @@ func (g *group) choose(candidates []*consumer) *consumer {
 	return equals[g.partition.Partition%len(equals)]
 }
 
-// leave is remove for those who do not hold control. It is safe to repeat.
+// leave is remove for callers that do not hold control. It is safe to repeat.
 func (g *group) leave(c *consumer) {
 	g.control.Lock()
 	defer g.unlock()
 	g.remove(c)
 }
 
+// remove ends c and takes it out of the group. The caller holds control.
 func (g *group) remove(c *consumer) {
 	c.end()
 	members := slices.DeleteFunc(slices.Clone(g.members()), func(m *consumer) bool { return m == c })
-	g.roll.Store(&members)
-	g.elect()
+	g.memberList.Store(&members)
+	g.electActive()
 }
 
 func (c *conn) closeConsumer(cmd *protocol.CloseConsumer) {
@@ -278,7 +299,7 @@ func (c *consumer) unsubscribe(cmd *protocol.Unsubscribe) error {
 	g, ctx := c.group, c.conn.ctx
 	g.control.Lock()
 	defer g.unlock()
-	if !g.disposable || cmd.Force {
+	if !g.deleteWhenEmpty || cmd.Force {
 		// As on the native protocol, dropping a stored cursor is not for every consumer.
 		if err := catalog.Authorize(c.conn.who, wire.OpDeleteSubscription, g.partition.Topic); err != nil {
 			return err
@@ -289,16 +310,17 @@ func (c *consumer) unsubscribe(cmd *protocol.Unsubscribe) error {
 		return err
 	}
 	others := len(info.Consumers)
-	if c.hasTap() {
+	if c.hasFeed() {
 		others--
 	}
 	if !cmd.Force && (others > 0 || len(g.members()) > 1) {
 		return protocol.Fail(protocol.ConsumerBusy, "subscription %q has other consumers", g.name)
 	}
-	// The feed goes first, or its end would have the client subscribe again.
-	c.takeTap().close()
+	// Close the feed first. Otherwise the deletion would detach it, and that would tell
+	// the client to subscribe again.
+	c.takeFeed().close()
 	if err := c.conn.catalog.DeleteSubscription(ctx, g.partition.target(g.name)); err != nil {
-		c.retap()
+		c.reopenFeed()
 		return err
 	}
 	g.remove(c)

@@ -40,8 +40,8 @@ func noError(err error) {
 	}
 }
 
-// world is a gateway on a disk in memory.
-type world struct {
+// harness is a gateway on a disk in memory.
+type harness struct {
 	*testing.T
 	ctx     context.Context
 	engine  *engine.Engine
@@ -49,15 +49,15 @@ type world struct {
 	gateway *Gateway
 }
 
-func inWorld(t *testing.T, f func(*world)) { inWorldWith(t, nil, Options{}, f) }
+func withHarness(t *testing.T, f func(*harness)) { withHarnessOptions(t, nil, Options{}, f) }
 
 func limitedTo(l listener.Limits) Options { return Options{Options: listener.Options{Limits: l}} }
 
-func inWorldWith(t *testing.T, tokens *auth.Tokens, o Options, f func(*world)) {
+func withHarnessOptions(t *testing.T, tokens *auth.Tokens, o Options, f func(*harness)) {
 	synctest.Test(t, func(t *testing.T) {
 		var storage engine.Options
 		env.Set(&storage, env.Env{FS: memfs.New()})
-		w := &world{T: t, ctx: t.Context(), engine: must(engine.Open("/data", storage))}
+		w := &harness{T: t, ctx: t.Context(), engine: must(engine.Open("/data", storage))}
 		defer func() { noError(w.engine.Close()) }()
 		w.catalog = must(catalog.Open(w.ctx, w.engine, catalog.Options{Tokens: tokens}))
 		o.Logger, o.FrameTimeout, o.MaxBufferedBytes = slog.New(slog.DiscardHandler), time.Second, cmp.Or(o.MaxBufferedBytes, 64<<20)
@@ -68,13 +68,13 @@ func inWorldWith(t *testing.T, tokens *auth.Tokens, o Options, f func(*world)) {
 	})
 }
 
-func (w *world) log() *engine.Topic { return must(w.catalog.Partition(w.ctx, topic, 0)) }
+func (w *harness) log() *engine.Topic { return must(w.catalog.Partition(w.ctx, topic, 0)) }
 
-func (w *world) sub() *engine.Subscription {
+func (w *harness) sub() *engine.Subscription {
 	return must(w.log().LookupSubscription(w.ctx, subscription))
 }
 
-func (w *world) wantBacklog(want uint64) {
+func (w *harness) wantBacklog(want uint64) {
 	w.Helper()
 	synctest.Wait()
 	if got := w.sub().Stats().Backlog; got != want {
@@ -83,7 +83,7 @@ func (w *world) wantBacklog(want uint64) {
 }
 
 // http makes an admin call, and returns the body of its answer.
-func (w *world) http(who *auth.Principal, request, body string, status int) string {
+func (w *harness) http(who *auth.Principal, request, body string, status int) string {
 	w.Helper()
 	method, path, _ := strings.Cut(request, " ")
 	answer := httptest.NewRecorder()
@@ -96,38 +96,39 @@ func (w *world) http(who *auth.Principal, request, body string, status int) stri
 
 // peer is a client's connection. It describes each frame that it gets in a line.
 type peer struct {
-	*world
-	socket net.Conn
-	heard  chan string
-	last   protocol.Command // read it after take
+	*harness
+	socket   net.Conn
+	received chan string
+	last     protocol.Command // read it after take
 }
 
-func (w *world) dial() *peer {
+func (w *harness) dial() *peer {
 	near, far := net.Pipe()
 	w.gateway.Accept(far)
-	p := &peer{world: w, socket: near, heard: make(chan string, 1<<12)}
+	p := &peer{harness: w, socket: near, received: make(chan string, 1<<12)}
 	go func() {
 		for {
 			size, err := protocol.ReadSize(near, w.gateway.entryBytes+protocol.FramePadding)
 			frame := make([]byte, size)
-			if _, readErr := io.ReadFull(near, frame); err != nil || readErr != nil {
-				p.heard <- "hung up"
+			_, readErr := io.ReadFull(near, frame)
+			if err != nil || readErr != nil {
+				p.received <- "hung up"
 				return
 			}
 			cmd, rest, err := new(protocol.Coder).Command(frame)
 			noError(err)
 			p.last = cmd
-			p.heard <- describe(cmd, rest)
+			p.received <- describe(cmd, rest)
 		}
 	}()
 	return p
 }
 
-func (w *world) connect() *peer { return w.connectAs("") }
+func (w *harness) connect() *peer { return w.connectAs("") }
 
-func (w *world) connectAs(token string) *peer {
+func (w *harness) connectAs(token string) *peer {
 	p := w.dial()
-	p.say(&protocol.Connect{ClientVersion: "Pulsar-Go", AuthData: []byte(token)}).want("Connected")
+	p.send(&protocol.Connect{ClientVersion: "Pulsar-Go", AuthData: []byte(token)}).want("Connected")
 	return p
 }
 
@@ -185,13 +186,13 @@ func describeMessage(cmd *protocol.Message, data []byte) string {
 	return s
 }
 
-// write gives no error: if the gateway has hung up, the peer hears that.
+// write gives no error: if the gateway has hung up, the peer's next read shows that.
 func (p *peer) write(frames []byte) *peer {
 	_, _ = p.socket.Write(frames)
 	return p
 }
 
-func (p *peer) say(cmds ...protocol.Command) *peer {
+func (p *peer) send(cmds ...protocol.Command) *peer {
 	for _, cmd := range cmds {
 		p.write(new(protocol.Coder).AppendCommand(nil, cmd))
 		synctest.Wait()
@@ -201,8 +202,8 @@ func (p *peer) say(cmds ...protocol.Command) *peer {
 
 // take returns what has come by now.
 func (p *peer) take() (lines []string) {
-	for synctest.Wait(); len(p.heard) > 0; {
-		lines = append(lines, <-p.heard)
+	for synctest.Wait(); len(p.received) > 0; {
+		lines = append(lines, <-p.received)
 	}
 	return lines
 }
@@ -210,7 +211,7 @@ func (p *peer) take() (lines []string) {
 func (p *peer) want(lines ...string) *peer {
 	p.Helper()
 	if got := p.take(); !slices.Equal(got, lines) {
-		p.Fatalf("heard %q, want %q", got, lines)
+		p.Fatalf("got %q, want %q", got, lines)
 	}
 	return p
 }
@@ -234,8 +235,8 @@ func batch(sequences []uint64, values []string) (m protocol.Metadata, payload []
 }
 
 // publish stores batches such as "a,b" through a connection of its own.
-func (w *world) publish(batches ...string) {
-	p := w.connect().say(&protocol.Producer{Topic: topic})
+func (w *harness) publish(batches ...string) {
+	p := w.connect().send(&protocol.Producer{Topic: topic})
 	for _, b := range batches {
 		values := strings.Split(b, ",")
 		p.sendEntry(batch(make([]uint64, len(values)), values))
@@ -261,7 +262,7 @@ func ackThrough(id protocol.MessageID) *protocol.Ack {
 	return &protocol.Ack{Type: protocol.Cumulative, IDs: []protocol.MessageID{id}}
 }
 
-func (w *world) appendNative(rs ...wire.Record) {
+func (w *harness) appendNative(rs ...wire.Record) {
 	_, _, err := w.catalog.CreateTopic(w.ctx, topic, wire.Layout{}, wire.TopicOptions{})
 	noError(err)
 	must(w.log().Append(w.ctx, rs...))

@@ -35,8 +35,9 @@ func (c *conn) lookup(cmd *protocol.Lookup) protocol.Command {
 	if err != nil {
 		return &protocol.LookupReply{Request: cmd.Request, Outcome: protocol.LookupFailed, Failure: failureOf(err)}
 	}
-	// A client that came through a proxy must go on doing so. A lone broker says
-	// the same, and so needs no telling by what name or mapped port it is reached.
+	// ThroughProxy makes the client go on using the address that it asked. One that
+	// came through a proxy must. A broker that stands alone sets it too, so that it
+	// need not be told by which name or mapped port clients reach it.
 	reply := &protocol.LookupReply{
 		Request: cmd.Request, Outcome: protocol.LookupConnect, Authoritative: true, ThroughProxy: c.proxied || leader == "",
 	}
@@ -61,7 +62,8 @@ func (c *conn) getSchema(cmd *protocol.GetSchema) protocol.Command {
 	var s *registry.Schema
 	a, err := c.locate(catalog.OpGetSchema, cmd.Topic)
 	version, versionErr := registry.DecodeVersion(cmd.Version)
-	if err = errors.Join(err, versionErr); err == nil {
+	err = errors.Join(err, versionErr)
+	if err == nil {
 		s, err = c.registry.Schema(c.ctx, a.Topic, version)
 	}
 	if err != nil {
@@ -82,7 +84,8 @@ func (c *conn) addSchema(cmd *protocol.AddSchema) protocol.Command {
 	return &protocol.AddSchemaReply{Request: cmd.Request, Version: version, Failure: failureOf(err)}
 }
 
-// schemaVersion returns what a producer's messages are to carry, if anything.
+// schemaVersion returns the schema version that a producer's messages must carry,
+// or nil if it has no schema. It stores the schema if that is new.
 func (c *conn) schemaVersion(a registry.Address, schema *protocol.Schema) ([]byte, error) {
 	s := registry.SchemaOf(schema)
 	if s == nil {

@@ -15,8 +15,8 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// handed is a message in an application's hands. Its value is its offset.
-type handed struct {
+// receivedMessage is a message that an application has received. Its value is its offset.
+type receivedMessage struct {
 	offset, entry int64
 	unacked       protocol.AckSet // its entry's, shared as in a client
 }
@@ -25,7 +25,7 @@ type handed struct {
 type modelClient struct {
 	*peer
 	byIndex bool
-	hands   []handed
+	hands   []receivedMessage
 }
 
 func (c *modelClient) receive() {
@@ -42,7 +42,7 @@ func (c *modelClient) receive() {
 		unacked := protocol.AckSet(nil).With(0, len(values))
 		for i, v := range values {
 			if mask>>i&1 != 0 {
-				c.hands = append(c.hands, handed{must(strconv.ParseInt(v, 10, 64)), must(strconv.ParseInt(name, 10, 64)), unacked})
+				c.hands = append(c.hands, receivedMessage{must(strconv.ParseInt(v, 10, 64)), must(strconv.ParseInt(name, 10, 64)), unacked})
 			}
 		}
 	}
@@ -52,10 +52,11 @@ func (c *modelClient) finish(i int, done map[int64]bool) {
 	m := c.hands[i]
 	c.hands = append(c.hands[:i], c.hands[i+1:]...)
 	done[m.offset] = true
-	if m.unacked[0] &^= 1 << (m.offset - m.entry); m.unacked[0] == 0 {
-		c.say(ack(id(m.entry)))
+	m.unacked[0] &^= 1 << (m.offset - m.entry)
+	if m.unacked[0] == 0 {
+		c.send(ack(id(m.entry)))
 	} else if c.byIndex {
-		c.say(ack(id(m.entry, m.unacked...)))
+		c.send(ack(id(m.entry, m.unacked...)))
 	}
 }
 
@@ -69,18 +70,18 @@ func TestAcksCoverExactlyWhatApplicationsFinished(t *testing.T) {
 	}
 	for seed := range seeds {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			inWorld(t, func(w *world) { shuffleAcks(w, rand.New(rand.NewPCG(seed, 0))) })
+			withHarness(t, func(w *harness) { shuffleAcks(w, rand.New(rand.NewPCG(seed, 0))) })
 		})
 	}
 }
 
-func shuffleAcks(w *world, random *rand.Rand) {
+func shuffleAcks(w *harness, random *rand.Rand) {
 	const total = 16
 	w.publish("0,1,2", "3", "4,5,6,7", "8,9", "10,11,12", "13,14,15")
 	byIndex, done := random.IntN(2) == 0, make(map[int64]bool)
 	var clients [2]*modelClient
 	for i := range clients {
-		clients[i] = &modelClient{peer: w.connect().say(subscribe(protocol.Shared, "c")), byIndex: byIndex}
+		clients[i] = &modelClient{peer: w.connect().send(subscribe(protocol.Shared, "c")), byIndex: byIndex}
 	}
 	var native *engine.Consumer
 	for range 60 {
@@ -88,13 +89,14 @@ func shuffleAcks(w *world, random *rand.Rand) {
 		c.receive()
 		switch step := random.IntN(10); {
 		case step < 2:
-			c.say(flow(uint32(1 + random.IntN(6))))
+			c.send(flow(uint32(1 + random.IntN(6))))
 		case step == 2:
-			c.say(&protocol.CloseConsumer{}, subscribe(protocol.Shared, "c"))
+			c.send(&protocol.CloseConsumer{}, subscribe(protocol.Shared, "c"))
 		case step == 3 && native == nil:
 			native = must(w.sub().Attach(w.ctx, wire.ConsumerOptions{}))
 			ctx, cancel := context.WithTimeout(w.ctx, time.Millisecond)
-			if m, err := native.Receive(ctx); err == nil && random.IntN(3) == 0 {
+			m, err := native.Receive(ctx)
+			if err == nil && random.IntN(3) == 0 {
 				done[int64(m.Offset)] = true
 				noError(native.Ack(m.Receipt))
 			}
@@ -104,7 +106,7 @@ func shuffleAcks(w *world, random *rand.Rand) {
 			native = nil
 		case len(c.hands) == 0:
 		case step == 4:
-			c.say(&protocol.Redeliver{IDs: []protocol.MessageID{id(c.hands[random.IntN(len(c.hands))].entry)}})
+			c.send(&protocol.Redeliver{IDs: []protocol.MessageID{id(c.hands[random.IntN(len(c.hands))].entry)}})
 		default:
 			c.finish(random.IntN(len(c.hands)), done)
 		}
@@ -116,7 +118,7 @@ func shuffleAcks(w *world, random *rand.Rand) {
 		noError(native.Close())
 	}
 	for _, c := range clients {
-		c.say(flow(1000))
+		c.send(flow(1000))
 	}
 	synctest.Wait()
 	for _, c := range clients {

@@ -10,18 +10,18 @@ import (
 )
 
 const (
-	// maxOwedBytes of unwritten replies stop the reader, so that a client which
+	// maxPendingBytes of unwritten replies stop the reader, so that a client which
 	// only sends cannot pile them up.
-	maxOwedBytes = 1 << 20
+	maxPendingBytes = 1 << 20
 	// turnBytes is about how much one consumer writes before the next has a turn.
 	turnBytes = 64 << 10
 	// writeBytes is the most that a client must take within two keep-alive periods.
 	writeBytes = 1 << 20
 )
 
-// outbox is the writing side of a connection. Commands wait in it encoded.
-// Messages do not: a consumer encodes them only when it has its turn, so one that
-// has been dismissed has none left to write.
+// outbox is the writing side of a connection. Commands wait in it encoded. Messages
+// do not: consumers take turns to encode theirs just before a write, so one that
+// has been closed has none left to be written.
 type outbox struct {
 	socket net.Conn
 
@@ -31,9 +31,10 @@ type outbox struct {
 	commands []byte
 	ready    []*consumer
 	ending   bool
-	// room is what is left of the budget for the consumers' parcels. The starved
-	// have been refused some, and get a turn when there is room again.
-	room    int64
+	// room is what is left of the budget for the consumers' queued deliveries.
+	room int64
+	// starved is the consumers that were refused room. They are scheduled when there
+	// is some again.
 	starved []*consumer
 }
 
@@ -87,7 +88,8 @@ func (o *outbox) reserve(c *consumer, n int) bool {
 func (o *outbox) unreserve(n int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.room += int64(n); o.room > 0 {
+	o.room += int64(n)
+	if o.room > 0 {
 		for _, c := range o.starved {
 			c.starved = false
 			o.enqueue(c)
@@ -96,15 +98,16 @@ func (o *outbox) unreserve(n int) {
 	}
 }
 
+// awaitRoom blocks the reader while too many replies are unwritten.
 func (o *outbox) awaitRoom() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for len(o.commands) > maxOwedBytes && !o.ending {
+	for len(o.commands) > maxPendingBytes && !o.ending {
 		o.changed.Wait()
 	}
 }
 
-// finish has run return once the queued commands are written.
+// finish makes run return once the queued commands are written.
 func (o *outbox) finish() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -122,6 +125,7 @@ type frames struct {
 	stamp   protocol.Stamp
 }
 
+// run is the connection's writer goroutine.
 func (o *outbox) run() {
 	defer o.finish()
 	var out frames
@@ -135,13 +139,16 @@ func (o *outbox) run() {
 				return
 			}
 		}
-		if clear(turns); !o.write(&out) {
+		clear(turns)
+		if !o.write(&out) {
 			return
 		}
 	}
 }
 
-// take waits for work and swaps it for the empty buffers. It reports false at the end.
+// take waits for work, and swaps the queued commands and scheduled consumers for
+// the caller's empty buffers. It reports false once the outbox has finished and is
+// empty.
 func (o *outbox) take(out *frames, turns *[]*consumer) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -167,7 +174,8 @@ func (o *outbox) write(out *frames) bool {
 			return false
 		}
 	}
-	if out.bytes = out.bytes[:0]; cap(out.bytes) > writeBytes {
+	out.bytes = out.bytes[:0]
+	if cap(out.bytes) > writeBytes {
 		out.bytes = nil
 	}
 	return true

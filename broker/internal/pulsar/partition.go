@@ -16,9 +16,9 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// rulingLife is how long a partition goes by what it last found of its policy
-// and its backlog. A change of policy on this node cuts it short.
-const rulingLife = time.Second
+// policyTTL is how long a partition's cachedPolicy is used. A change of policy on
+// this node ends it sooner.
+const policyTTL = time.Second
 
 type partitionKey struct {
 	topic  string
@@ -33,12 +33,12 @@ type partition struct {
 	registry.Address
 	gateway *Gateway
 	log     *engine.Topic
-	ruling  atomic.Pointer[ruling]
+	cached  atomic.Pointer[cachedPolicy]
 
 	// admission lets producers come and go one at a time, and guards these two.
 	admission sync.Mutex
 	producers []*producer
-	waiting   []*producer // to have the partition to themselves
+	waiting   []*producer // for exclusive access
 
 	mu     sync.Mutex
 	groups map[string]*group
@@ -48,7 +48,8 @@ type partition struct {
 func (g *Gateway) open(ctx context.Context, a registry.Address, create bool) (*partition, error) {
 	log, err := g.catalog.Partition(ctx, a.Topic, a.Partition)
 	if create && !a.OfPartition && errors.Is(err, wire.ErrNotFound) {
-		if _, err = g.registry.Create(ctx, a.Topic, 0); err == nil {
+		_, err = g.registry.Create(ctx, a.Topic, 0)
+		if err == nil {
 			log, err = g.catalog.Partition(ctx, a.Topic, a.Partition)
 		}
 	}
@@ -80,58 +81,61 @@ func (p *partition) allGroups() []*group {
 	return slices.Collect(maps.Values(p.groups))
 }
 
-// unload has every client attach again.
+// unload closes every producer and consumer, so that their clients attach again.
 func (p *partition) unload() {
 	p.admission.Lock()
-	p.turnOutWaiting(protocol.Fail(protocol.MetadataError, "topic %q was unloaded", p.Topic))
-	p.turnOutProducers()
+	p.failWaiting(protocol.Fail(protocol.MetadataError, "topic %q was unloaded", p.Topic))
+	p.closeProducers()
 	p.admission.Unlock()
 	for _, g := range p.allGroups() {
 		g.control.Lock()
 		for _, c := range g.members() {
-			c.dismiss(false).close()
+			c.forceResubscribe(false).close()
 		}
 		g.control.Unlock()
 	}
 }
 
-// ruling is what applies to a partition's producers for the moment.
-type ruling struct {
+// cachedPolicy is the outcome of a partition's policy and backlog quota for its
+// producers. Working that out for each send would be too slow.
+type cachedPolicy struct {
 	deduplicate bool
 	refusal     error // why they may not send, if so
 
-	changes uint64
+	changes uint64 // Registry.Changes when it was made
 	until   time.Time
 }
 
-func (p *partition) rule(ctx context.Context) *ruling {
+// policy returns the cachedPolicy, which it works out again if that is out of date.
+func (p *partition) policy(ctx context.Context) *cachedPolicy {
 	changes, now := p.gateway.registry.Changes(), time.Now()
-	if r := p.ruling.Load(); r != nil && r.changes == changes && now.Before(r.until) {
+	if r := p.cached.Load(); r != nil && r.changes == changes && now.Before(r.until) {
 		return r
 	}
 	policy, err := p.gateway.registry.Applied(ctx, p.Topic)
-	r := &ruling{deduplicate: policy.Deduplicate != nil && *policy.Deduplicate, changes: changes, until: now.Add(rulingLife)}
+	r := &cachedPolicy{deduplicate: policy.Deduplicate != nil && *policy.Deduplicate, changes: changes, until: now.Add(policyTTL)}
 	switch {
 	case err != nil:
-		return &ruling{refusal: err}
+		return &cachedPolicy{refusal: err}
 	case policy.Terminated:
 		r.refusal = protocol.Fail(protocol.TopicTerminated, "topic %q was terminated", p.Topic)
 	case policy.Quota != nil:
 		r.refusal = p.checkQuota(ctx, policy.Quota)
 	}
-	p.ruling.Store(r)
+	p.cached.Store(r)
 	return r
 }
 
-// refuseFor keeps producers out for a while after the log has refused an append,
-// so that they hear why, and back off instead of sending it again at once.
+// refuseFor keeps producers out for policyTTL after the log has refused an append.
+// They are then told why when they attach again, and back off instead of resending
+// at once.
 func (p *partition) refuseFor(err error) {
 	if errors.Is(err, wire.ErrFull) {
 		err = protocol.Fail(protocol.ProducerHeld, "%v", err)
 	} else {
 		err = protocol.Fail(protocol.PersistenceError, "%v", err)
 	}
-	p.ruling.Store(&ruling{refusal: err, changes: p.gateway.registry.Changes(), until: time.Now().Add(rulingLife)})
+	p.cached.Store(&cachedPolicy{refusal: err, changes: p.gateway.registry.Changes(), until: time.Now().Add(policyTTL)})
 }
 
 func (p *partition) checkQuota(ctx context.Context, q *registry.Quota) error {

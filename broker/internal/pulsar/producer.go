@@ -56,7 +56,7 @@ type producer struct {
 	access    protocol.Access
 	attempt   uint64 // the client's count of its attachments
 
-	// What its reply needs, which may have to wait.
+	// These are kept for the reply to PRODUCER, which may wait for exclusive access.
 	request       uint64
 	topicEpoch    protocol.Optional[uint64]
 	schemaVersion []byte
@@ -66,12 +66,13 @@ type producer struct {
 	sending   sync.Mutex
 	open      bool
 	detaching atomic.Bool
-	failed    atomic.Bool // an append has, so no later one may be confirmed
+	failed    atomic.Bool // an append has failed, so no later one may be confirmed
 	appending sync.WaitGroup
-	// These are the reader's own while it is open.
-	gaps gaps
-	// resendsBelow is past the last sequence id that was stored when it came back.
-	// It is zero on a client's first attachment.
+	// Only the reader goroutine uses these while the producer is open.
+	gaps sequenceGaps
+	// resendsBelow is one past the last sequence id that was stored when the client
+	// attached again. An entry below it may be a resend. It is zero on a client's
+	// first attachment.
 	resendsBelow uint64
 }
 
@@ -95,16 +96,19 @@ func (c *conn) attachProducer(cmd *protocol.Producer) error {
 		return err
 	}
 	p.client, err = c.newClient("producer", cmd.Producer, cmd.Name, cmd.Properties)
-	if err = cmp.Or(err, c.producers.checkRoom(p.id, p)); err != nil {
+	err = cmp.Or(err, c.producers.checkRoom(p.id, p))
+	if err != nil {
 		return err
 	}
-	if p.partition, err = c.open(c.ctx, a, true); err != nil {
+	p.partition, err = c.open(c.ctx, a, true)
+	if err != nil {
 		return err
 	}
-	if err := p.partition.rule(c.ctx).refusal; err != nil {
+	if err := p.partition.policy(c.ctx).refusal; err != nil {
 		return err
 	}
-	if p.schemaVersion, err = c.schemaVersion(a, cmd.Schema); err != nil {
+	p.schemaVersion, err = c.schemaVersion(a, cmd.Schema)
+	if err != nil {
 		return err
 	}
 	if cmd.InitialSubscription != "" {
@@ -152,7 +156,8 @@ func (t *partition) admit(p *producer) error {
 	return t.activate(p)
 }
 
-// activate lets p send. It needs admission, as do remove, admitWaiting and the two turnOuts.
+// activate lets p send, and answers it. The caller holds admission, as it must for
+// remove, admitWaiting, closeProducers and failWaiting.
 func (t *partition) activate(p *producer) error {
 	ctx := p.conn.ctx
 	reply := &protocol.ProducerReply{Request: p.request, Name: p.name, LastSequence: -1, SchemaVersion: p.schemaVersion}
@@ -162,12 +167,13 @@ func (t *partition) activate(p *producer) error {
 			return err
 		}
 		reply.TopicEpoch = protocol.Some(epoch)
-		t.turnOutProducers()
+		t.closeProducers()
 	}
-	// This holds whatever the policy is for the moment. A client that began again
-	// from zero would lose its messages as repeats once deduplication applied.
+	// Report the last sequence even while deduplication is off. A client that began again
+	// from zero would lose its messages as repeats once it was turned on.
 	if last, ok := t.log.LastSequence(p.name); ok {
-		if reply.LastSequence, p.gaps.next = int64(last), last+1; p.attempt > 0 {
+		reply.LastSequence, p.gaps.next = int64(last), last+1
+		if p.attempt > 0 {
 			p.resendsBelow = last + 1
 		}
 	}
@@ -211,21 +217,22 @@ func (t *partition) admitWaiting() {
 	}
 }
 
-func (t *partition) turnOutProducers() {
+func (t *partition) closeProducers() {
 	for _, p := range slices.Clone(t.producers) {
 		t.remove(p)
-		p.sayClosed()
+		p.sendClose()
 	}
 }
 
-func (t *partition) turnOutWaiting(why error) {
+func (t *partition) failWaiting(why error) {
 	for _, p := range slices.Clone(t.waiting) {
 		t.remove(p)
 		p.conn.fail(p.request, why)
 	}
 }
 
-// sayClosed has the client attach again, and send what has no receipt yet.
-func (p *producer) sayClosed() {
+// sendClose sends CLOSE_PRODUCER, which makes the client attach again and resend
+// what has no receipt yet.
+func (p *producer) sendClose() {
 	p.conn.out.send(&protocol.CloseProducer{Producer: p.id, Request: noRequest})
 }

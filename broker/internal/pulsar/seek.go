@@ -9,18 +9,20 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// seek moves c's subscription, and sends its own answer. Holding control keeps
-// the consumers that the seek dismisses from coming back before it is over.
+// seek moves c's subscription, and sends its own answer. It holds group.control
+// throughout, so that the consumers that the seek closes cannot subscribe again
+// before it is over.
 func (c *consumer) seek(cmd *protocol.Seek) error {
 	g := c.group
 	g.control.Lock()
 	defer g.unlock()
 
-	// The seeker must hear nothing until the end, so the engine does not get to detach it.
+	// This consumer's CLOSE_CONSUMER must go out together with the answer. Close its
+	// feed now, or the engine would detach it and so send that early.
 	c.mu.Lock()
 	c.seeking = true
 	c.mu.Unlock()
-	c.takeTap().close()
+	c.takeFeed().close()
 	to, err := c.target(cmd)
 	if err == nil {
 		_, err = c.conn.catalog.Seek(c.conn.ctx, g.partition.target(g.name), wire.SeekOptions{To: to})
@@ -28,7 +30,7 @@ func (c *consumer) seek(cmd *protocol.Seek) error {
 	if err == nil {
 		for _, other := range g.members() {
 			if other != c {
-				other.dismiss(true).close()
+				other.forceResubscribe(true).close()
 			}
 		}
 	}
@@ -38,11 +40,11 @@ func (c *consumer) seek(cmd *protocol.Seek) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.seeking = false
-	c.depart(true)
+	c.markClosed(true)
 	if err != nil {
-		c.conn.out.send(&protocol.Error{Request: cmd.Request, Failure: failureOf(err)}, c.closure())
+		c.conn.out.send(&protocol.Error{Request: cmd.Request, Failure: failureOf(err)}, c.closeCommand())
 	} else {
-		c.conn.out.send(c.closure(), &protocol.Success{Request: cmd.Request})
+		c.conn.out.send(c.closeCommand(), &protocol.Success{Request: cmd.Request})
 	}
 	return nil
 }
@@ -50,8 +52,8 @@ func (c *consumer) seek(cmd *protocol.Seek) error {
 func (c *consumer) target(cmd *protocol.Seek) (wire.Position, error) {
 	switch {
 	case cmd.ID != nil:
-		// A seeker drops the start of its target's batch itself. Those who share its
-		// subscription would not.
+		// The client that seeks drops the messages before its target in the target's batch.
+		// Other consumers of the subscription would not, so seek exactly for them.
 		exact := c.mode == wire.Shared || c.mode == wire.KeyShared
 		return entry.Position(c.conn.ctx, c.group.partition.log, cmd.ID, exact)
 	case cmd.Time.Set:
@@ -66,10 +68,10 @@ func (c *consumer) lastID(cmd *protocol.LastID) error {
 	if err != nil {
 		return err
 	}
-	// A reader compares this with the ids that it gets, and those differ if it
-	// started inside the last batch.
+	// A reader compares this id with those of the messages that it gets. If it started
+	// inside the last batch, it gets them one by one, each with an id of its own.
 	last, err := entry.Last(ctx, g.partition.log, func(first wire.Offset) bool {
-		return info.Floor <= first || info.Backlog == 0 || g.ledger.wentWhole(first)
+		return info.Floor <= first || info.Backlog == 0 || g.batches.wentWhole(first)
 	})
 	if err != nil {
 		return err

@@ -19,22 +19,22 @@ var errDuplicate = errors.New("duplicate")
 func (c *conn) send(cmd *protocol.Send, data []byte) error {
 	p := c.producers.get(cmd.Producer)
 	if p == nil {
-		return nil // sent before the client heard that the producer was closed
+		return nil // sent before the client learned that the producer was closed
 	}
 	payload, err := c.coder.Entry(data, &c.meta)
 	if errors.Is(err, protocol.ErrChecksum) {
 		// The client sends it again, and what followed it, on a new connection.
 		p.appending.Wait()
-		p.sayRefused(cmd, protocol.ChecksumError, err)
+		p.sendRefusal(cmd, protocol.ChecksumError, err)
 	}
 	if err != nil {
 		return err
 	}
 	if size := int64(min(c.meta.UncompressedSize.Value, wire.MaxBatchBytes)); size > smallFrameBytes {
-		if err := c.inflated.Acquire(c.ctx, size); err != nil {
+		if err := c.decompressed.Acquire(c.ctx, size); err != nil {
 			return err
 		}
-		defer c.inflated.Release(size)
+		defer c.decompressed.Release(size)
 	}
 	p.sending.Lock()
 	defer p.sending.Unlock()
@@ -45,22 +45,24 @@ func (c *conn) send(cmd *protocol.Send, data []byte) error {
 }
 
 func (p *producer) send(cmd *protocol.Send, m *protocol.Metadata, payload []byte) {
-	rule := p.partition.rule(p.conn.ctx)
-	if rule.refusal != nil {
-		p.detach() // it hears why when it comes back
+	policy := p.partition.policy(p.conn.ctx)
+	if policy.refusal != nil {
+		p.detach() // the client is told why when it attaches again
 		return
 	}
 	packer, _ := packers.Get().(*entry.Packer)
 	defer packers.Put(packer)
-	batch, err := p.pack(packer, cmd, m, payload, rule.deduplicate)
+	batch, err := p.pack(packer, cmd, m, payload, policy.deduplicate)
 	packed := err == nil
 	if packed {
 		err = p.store(cmd, batch)
 	}
 	if errors.Is(err, wire.ErrConflict) && m.Sequence < p.resendsBelow && !m.IsChunk() {
-		// A client resends its entries unchanged, and the log knows of no such one. So
-		// it was overtaken before the reconnect.
-		if batch, err = packer.Batch(entry.Options{Lane: p.lane}); err == nil {
+		// The sequence is below the producer's highest, yet the log has no batch with it.
+		// A client resends entries unchanged, so this is no repeat: another overtook it
+		// before the reconnect. Store it without a sequence.
+		batch, err = packer.Batch(entry.Options{Lane: p.lane})
+		if err == nil {
 			err = p.store(cmd, batch)
 		}
 	}
@@ -69,18 +71,19 @@ func (p *producer) send(cmd *protocol.Send, m *protocol.Metadata, payload []byte
 	}
 	p.appending.Wait() // answers keep the order of the sends
 	if !errors.Is(err, errDuplicate) && (!packed || isRefusal(err) || errors.Is(err, wire.ErrCorrupt)) {
-		p.sayRefused(cmd, protocol.NotAllowed, err)
+		p.sendRefusal(cmd, protocol.NotAllowed, err)
 	} else {
-		p.conclude(cmd, wire.Appended{}, err)
+		p.answerSend(cmd, wire.Appended{}, err)
 	}
 }
 
-// store appends a batch, and has its send answered unless it returns an error.
+// store appends a batch. Unless it returns an error, the send is answered when the
+// append ends.
 func (p *producer) store(cmd *protocol.Send, batch wire.Batch) error {
 	p.appending.Add(1)
 	err := p.partition.log.AppendBatch(batch, func(a wire.Appended, err error) {
 		defer p.appending.Done()
-		p.conclude(cmd, a, err)
+		p.answerSend(cmd, a, err)
 	})
 	if err != nil {
 		p.appending.Done()
@@ -88,6 +91,9 @@ func (p *producer) store(cmd *protocol.Send, batch wire.Batch) error {
 	return err
 }
 
+// pack converts an entry to a batch. With deduplicate, the batch carries the
+// producer's name and the entry's highest sequence id, by which the log drops
+// repeats.
 func (p *producer) pack(packer *entry.Packer, cmd *protocol.Send, m *protocol.Metadata, payload []byte, deduplicate bool) (wire.Batch, error) {
 	if cmd.TxnLow.Set || cmd.TxnHigh.Set {
 		return wire.Batch{}, registry.ErrTransactions
@@ -116,15 +122,17 @@ func (p *producer) pack(packer *entry.Packer, cmd *protocol.Send, m *protocol.Me
 	if err != nil {
 		return wire.Batch{}, err
 	}
-	// What has been overtaken goes without a number. Better to risk a repeat than to drop it.
+	// An entry that was overtaken is stored without a sequence, or the log would drop it
+	// as a repeat. That risks a duplicate, which is better than a loss.
 	if !late || highest >= next {
 		o.Producer, o.Sequence = p.name, highest
 	}
 	return packer.Batch(o)
 }
 
-// conclude answers a send. It may run on the log's goroutine.
-func (p *producer) conclude(cmd *protocol.Send, a wire.Appended, err error) {
+// answerSend sends the receipt for a send, or closes the producer if the append
+// failed. It may run on the log's goroutine, so it must not wait.
+func (p *producer) answerSend(cmd *protocol.Send, a wire.Appended, err error) {
 	receipt := &protocol.SendReceipt{Producer: p.id, Sequence: cmd.Sequence, HighestSequence: cmd.HighestSequence, ID: entry.ID(a.First)}
 	switch {
 	case p.failed.Load():
@@ -148,13 +156,13 @@ func (p *producer) detach() {
 	if p.detaching.CompareAndSwap(false, true) {
 		p.conn.running.Go(func() {
 			if p.partition.release(p) {
-				p.sayClosed()
+				p.sendClose()
 			}
 		})
 	}
 }
 
-func (p *producer) sayRefused(cmd *protocol.Send, code protocol.Code, err error) {
+func (p *producer) sendRefusal(cmd *protocol.Send, code protocol.Code, err error) {
 	p.conn.logger.Warn("refused a message", "topic", p.partition.Topic, "producer", p.name, "error", err)
 	p.conn.out.send(&protocol.SendError{Producer: p.id, Sequence: cmd.Sequence, Failure: protocol.Fail(code, "%v", err)})
 }

@@ -1,13 +1,6 @@
 package pulsar
 
-import (
-	"fmt"
-	"maps"
-	"slices"
-	"sync"
-
-	"github.com/reel/reel/wire"
-)
+import "sync"
 
 // maxTasks bounds the requests of one connection that are in progress.
 const maxTasks = 128
@@ -37,7 +30,8 @@ func newTasks() *tasks {
 	return &tasks{slots: make(chan struct{}, maxTasks), last: make(map[taskKey]chan struct{})}
 }
 
-// run has f called after the earlier tasks with its key. It waits only for a slot.
+// run starts f once the earlier tasks with the same key have ended. It blocks only
+// while maxTasks are in progress.
 func (t *tasks) run(key taskKey, f func()) {
 	t.slots <- struct{}{}
 	done := make(chan struct{})
@@ -63,77 +57,3 @@ func (t *tasks) run(key taskKey, f func()) {
 }
 
 func (t *tasks) wait() { t.running.Wait() }
-
-// attached is a producer or a consumer.
-type attached interface {
-	comparable
-	// weight returns the memory that its properties take. It never changes.
-	weight() int
-}
-
-func weightOf(properties map[string]string) (n int) {
-	const entryBytes = 48
-	for key, value := range properties {
-		n += entryBytes + len(key) + len(value)
-	}
-	return n
-}
-
-func (c *client) weight() int   { return weightOf(c.properties) }
-func (c *consumer) weight() int { return c.client.weight() + weightOf(c.subscriptionProperties) }
-
-// roster is a connection's producers or consumers, by the ids that its client chose.
-type roster[T attached] struct {
-	mu     sync.Mutex
-	byID   map[uint64]T
-	weight int
-}
-
-func (r *roster[T]) get(id uint64) T {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.byID[id]
-}
-
-func (r *roster[T]) all() []T {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Values(r.byID))
-}
-
-// checkRoom is asked before an attach has any effect, so a few may slip past it.
-// One that takes the place of another needs no room.
-func (r *roster[T]) checkRoom(id uint64, v T) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	count, weight := len(r.byID)+1, r.weight+v.weight()
-	if old, ok := r.byID[id]; ok {
-		count, weight = count-1, weight-old.weight()
-	}
-	if count > maxAttached || weight > maxPropertyBytes {
-		return fmt.Errorf("%w: a connection is limited to %d producers with %d bytes of properties, and the same for consumers",
-			wire.ErrTooLarge, maxAttached, maxPropertyBytes)
-	}
-	return nil
-}
-
-func (r *roster[T]) put(id uint64, v T) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if old, ok := r.byID[id]; ok {
-		r.weight -= old.weight()
-	} else if r.byID == nil {
-		r.byID = make(map[uint64]T)
-	}
-	r.byID[id], r.weight = v, r.weight+v.weight()
-}
-
-// remove does nothing if the id has passed to another.
-func (r *roster[T]) remove(id uint64, v T) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.byID[id] == v {
-		delete(r.byID, id)
-		r.weight -= v.weight()
-	}
-}

@@ -49,8 +49,8 @@ func (u *Unpacker) Load(b wire.Batch) {
 	u.unpacker.Load(b.Bytes())
 }
 
-// Shed lets go of the last entry's memory, if that is much.
-func (u *Unpacker) Shed() {
+// FreeLargeBuffer drops the last entry's memory, if that is too large to keep for reuse.
+func (u *Unpacker) FreeLargeBuffer() {
 	const keptBytes = 1 << 20
 	if cap(u.payload) > keptBytes {
 		u.payload, u.entry.Payload = nil, nil

@@ -5,32 +5,36 @@ import (
 	"slices"
 )
 
+// The log takes a sequence at or below a producer's highest for a repeat, but
+// Pulsar's clients do not always send in order: a delayed message overtakes a batch
+// that is still filling, concurrent senders overtake each other, and batches by key
+// interleave. To tell a late message from a repeat, the gateway remembers which ids
+// a producer has skipped.
+
 // maxGaps is how many of its latest gaps a producer may still fill.
 const maxGaps = 8192
 
-// gaps is the sequence ids that a producer has passed over since it attached.
-// A delayed message passes a batch that is still filling, concurrent senders pass
-// each other, and batches by key interleave. So an id below the highest may well
-// be a new message's, which the log would take for a repeat.
-type gaps struct {
+// sequenceGaps is the sequence ids that a producer has skipped since it attached.
+type sequenceGaps struct {
 	next uint64 // past every id so far
 	open []gap  // rising
 }
 
 type gap struct{ first, end uint64 }
 
-func (g *gaps) find(id uint64) (int, bool) {
+func (g *sequenceGaps) find(id uint64) (int, bool) {
 	i, _ := slices.BinarySearchFunc(g.open, id, func(in gap, id uint64) int { return cmp.Compare(in.end-1, id) })
 	return i, i < len(g.open) && g.open[i].first <= id
 }
 
-func (g *gaps) has(id uint64) bool {
+func (g *sequenceGaps) has(id uint64) bool {
 	_, found := g.find(id)
 	return found
 }
 
-// use notes that a message has had an id.
-func (g *gaps) use(id uint64) {
+// use notes that a message has had an id, which opens a gap below it or fills part
+// of one.
+func (g *sequenceGaps) use(id uint64) {
 	if id >= g.next {
 		if id > g.next {
 			g.open = append(g.open, gap{g.next, id})
