@@ -1,128 +1,64 @@
-// Package broker serves an engine to clients over Reel's native protocol. It
-// uses only the engine's exported API, and can be mounted on an Engine that the
-// program also uses itself:
+// Package broker serves an engine over the network: to Reel's own clients, to Apache
+// Pulsar's, and over HTTP to operators. It uses only the engine's exported API, so it
+// can be mounted on an Engine that the program also uses itself.
 //
-//	b, err := broker.New(e, broker.Options{})
-//	l, err := net.Listen("tcp", "127.0.0.1:7650")
-//	go b.Serve(l)
-//	defer b.Close()
+// [New] makes a [Broker], whose methods [Broker.Serve], [Broker.ServePulsar] and
+// [Broker.ServeAdmin] each take a listener. [Broker.Dial] connects a client within the
+// process. Close the broker before its engine. [ClusterOptions] make a broker one node of
+// a cluster, and a [Proxy] shows a cluster at one address.
+//
+// # Reading the code
+//
+// This package has only options and wiring. The work is done under broker/internal:
+//
+//	listener  accepts connections for every protocol: TLS, limits, draining
+//	native    Reel's own protocol; its doc follows a seek to a remote consumer
+//	pulsar    Pulsar's protocol and admin routes
+//	admin     health, metrics and the JSON API
+//	catalog   topics and partitions, and the table of operations with their rights
+//	auth      tokens
+//	cluster   membership, placement and replication
+//	proxy     the proxy
+//
+// A connection goes from listener to its protocol's package. That asks catalog whether
+// the client may make a request, and has catalog run it or find its partition, which is
+// a topic of the engine. In a cluster, catalog keeps its map in cluster.
 package broker
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
-	"maps"
 	"net"
-	"slices"
+	"net/http"
 	"sync"
 	"time"
 
+	"github.com/reel/reel/broker/internal/admin"
+	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/cluster"
 	"github.com/reel/reel/broker/internal/listener"
+	"github.com/reel/reel/broker/internal/native"
 	"github.com/reel/reel/broker/internal/pulsar"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
 
-// Options configure a [Broker].
-type Options struct {
-	// Logger hears of connections that are refused or cut. By default nothing does.
-	Logger *slog.Logger
-	// TLS, if set, secures every listener.
-	TLS *tls.Config
-	// TokenFile names a file of tokens and their rights, which New reads: see
-	// docs/broker.md. Without one, every client has every right.
-	TokenFile string
-	// Insecure lets a broker with no tokens listen beyond loopback. Otherwise
-	// such a listener gives ErrInvalid.
-	Insecure bool
-	// Profiling adds /debug/pprof/ to what ServeAdmin serves.
-	Profiling bool
-	// HTTPHosts are the names, beside localhost and IP addresses, under which a
-	// broker with no tokens answers HTTP. Any other could be a web page's.
-	HTTPHosts []string
-	// Cluster makes the broker one of several.
-	Cluster ClusterOptions
-	// Disable lists features not to offer.
-	Disable []wire.Feature
-	// Lease is how long a client may go on handing out prefetched messages after
-	// its last answered heartbeat. A seek waits that long after an unclean stop.
-	// The default is three seconds.
-	Lease time.Duration
-
-	// MaxConnections caps the native protocol's connections. The default is 4,096.
-	MaxConnections int
-	// MaxConnectionsPerHost caps those from one address. The default is half of MaxConnections.
-	MaxConnectionsPerHost int
-	// MaxBufferedBytes caps three things, each by itself: the memory for all
-	// incoming frames over 512 KiB, of which one host may have half; that for
-	// decompressing such batches; and what waits to be written to one connection.
-	// The default is 256 MiB, and the least is 64 MiB.
-	MaxBufferedBytes int64
-	// FrameTimeout is how long a hello, or a frame once begun, may take to arrive,
-	// and a write to be taken. The default is 30 seconds.
-	FrameTimeout time.Duration
-	// PulsarMaxMessageBytes caps a message or batch from a Pulsar client, as sent.
-	// The default is 5 MiB. The limits above apply to Pulsar's connections too,
-	// which are counted apart.
-	PulsarMaxMessageBytes int64
-}
-
-func (o Options) withDefaults() (Options, error) {
-	const minBufferedBytes = 2 * wire.MaxBatchBytes
-	if o.Lease < 0 || o.FrameTimeout < 0 || o.MaxConnections < 0 || o.MaxConnectionsPerHost < 0 {
-		return o, fmt.Errorf("%w broker options: a limit or a time is negative", wire.ErrInvalid)
-	}
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	o.Lease = cmp.Or(o.Lease, 3*time.Second)
-	o.FrameTimeout = cmp.Or(o.FrameTimeout, 30*time.Second)
-	o.MaxConnections = cmp.Or(o.MaxConnections, 4096)
-	o.MaxConnectionsPerHost = cmp.Or(o.MaxConnectionsPerHost, (o.MaxConnections+1)/2)
-	if o.MaxBufferedBytes = cmp.Or(o.MaxBufferedBytes, 256<<20); o.MaxBufferedBytes < minBufferedBytes {
-		return o, fmt.Errorf("%w MaxBufferedBytes %d: the least is %d", wire.ErrInvalid, o.MaxBufferedBytes, minBufferedBytes)
-	}
-	return o, nil
-}
-
-// listenerOptions are what each protocol's listener gets. Each counts by itself.
-func (o *Options) listenerOptions() listener.Options {
-	return listener.Options{Logger: o.Logger, TLS: o.TLS, Limits: listener.Limits{
-		MaxConnections: o.MaxConnections, MaxConnectionsPerHost: o.MaxConnectionsPerHost, MaxBufferedBytes: o.MaxBufferedBytes,
-	}}
-}
-
 // Broker serves one engine. It is safe for concurrent use.
 type Broker struct {
-	engine   *engine.Engine
-	catalog  *catalog.Catalog
-	node     *cluster.Node // nil if it stands alone
-	options  Options
-	memory   memory
-	sessions sessions
-	web      web
-	pulsar   *pulsar.Gateway
+	engine  *engine.Engine
+	options Options
+	node    *cluster.Node // nil if the broker stands alone
+	catalog *catalog.Catalog
 
-	closing  chan struct{} // closed under mu, when Shutdown begins
-	workers  sync.WaitGroup
-	shutdown sync.Mutex // held by Shutdown; guards stopped
-	stopped  bool
+	native *native.Server
+	pulsar *pulsar.Gateway
+	admin  *admin.Server
 
-	mu        sync.Mutex // guards the rest; taken before any connection's
-	enabled   wire.FeatureSet
-	listeners map[net.Listener]struct{}
-	door      door
-	leasesEnd time.Time // of consumers that went without a word
+	mu      sync.Mutex // guards stopped, and is held throughout Shutdown
+	stopped bool
 }
-
-var (
-	errClosed   = fmt.Errorf("broker is %w", wire.ErrClosed)
-	errDraining = fmt.Errorf("broker is %w: it is shutting down", wire.ErrUnavailable)
-)
 
 // New mounts a broker on e, which stays the caller's: close the broker, then the
 // engine. An engine can have one broker at a time.
@@ -131,100 +67,92 @@ func New(e *engine.Engine, o Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	enabled, err := wire.FeaturesWithout(o.Disable)
+	features, err := wire.FeaturesWithout(o.Disable)
 	if err != nil {
 		return nil, err
 	}
-	cat, node, err := openCatalog(e, &o, enabled)
+	catalogOptions := catalog.Options{Logger: o.Logger, Lease: o.Lease}
+	if o.TokenFile != "" {
+		catalogOptions.Tokens, err = auth.Load(o.TokenFile)
+		if err != nil {
+			return nil, err
+		}
+	}
+	b := &Broker{engine: e, options: o}
+	b.node, err = startNode(e, &o, features)
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{
-		engine: e, catalog: cat, node: node, options: o,
-		memory:    newMemory(o.MaxBufferedBytes),
-		sessions:  sessions{entries: make(map[sessionKey]*session)},
-		closing:   make(chan struct{}),
-		enabled:   enabled,
-		listeners: make(map[net.Listener]struct{}),
-		door:      newDoor(),
+	if b.node != nil {
+		catalogOptions.Cluster = b.node
 	}
-	if err := b.setUpPulsar(); err != nil {
+	b.catalog, err = catalog.Open(context.Background(), e, catalogOptions)
+	if err == nil {
+		err = b.startProtocols(features)
+	}
+	if err != nil {
+		if b.node != nil {
+			b.node.Close()
+		}
 		return nil, err
 	}
-	b.setUpHTTP()
-	changed := cat.Changed()
-	b.workers.Go(func() { b.announceChanges(changed) })
 	return b, nil
 }
 
-func (b *Broker) isClosing() bool {
-	select {
-	case <-b.closing:
-		return true
-	default:
-		return false
+// startProtocols makes each protocol's server. If it fails, it leaves none running.
+func (b *Broker) startProtocols(features wire.FeatureSet) (err error) {
+	o := &b.options
+	b.pulsar, err = pulsar.New(b.catalog, pulsar.Options{
+		Options: o.listenerOptions(), MaxMessageBytes: o.PulsarMaxMessageBytes, FrameTimeout: o.FrameTimeout,
+	})
+	if err != nil {
+		return err
 	}
+	b.native = native.New(b.engine, b.catalog, native.Options{
+		Options: o.listenerOptions(), Lease: o.Lease, FrameTimeout: o.FrameTimeout, Features: features, Node: b.node,
+	})
+	pulsarRoutes := b.pulsar.Handler()
+	b.admin = admin.NewServer(b.catalog, admin.Options{
+		Logger: o.Logger, TLS: o.TLS, Profiling: o.Profiling, Hosts: o.HTTPHosts,
+		Connections: map[string]func() listener.Stats{"native": b.native.Connections, "pulsar": b.pulsar.Connections},
+		Mounts:      map[string]http.Handler{"/admin/v2/": pulsarRoutes, "/lookup/v2/": pulsarRoutes},
+	})
+	return nil
 }
 
 // Serve speaks the native protocol on l until the broker shuts down, and then
 // returns nil. It closes l. A broker can serve several listeners.
-func (b *Broker) Serve(l net.Listener) error {
-	defer l.Close() //nolint:errcheck // Shutdown may have closed it
-	if err := b.checkListener(l); err != nil {
-		return err
-	}
-	b.mu.Lock()
-	closing := b.isClosing()
-	b.listeners[l] = struct{}{}
-	b.mu.Unlock()
-	defer func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.listeners, l)
-	}()
+func (b *Broker) Serve(l net.Listener) error { return b.serve(l, b.native.Serve) }
 
-	for ; !closing; closing = b.isClosing() {
-		socket, err := l.Accept()
-		switch {
-		case err == nil:
-			b.start(socket, false)
-		case b.isClosing():
-		case temporary(err):
-			b.options.Logger.Warn("cannot accept a connection", "error", err)
-			select {
-			case <-time.After(100 * time.Millisecond):
-			case <-b.closing:
-			}
-		default:
-			return err
-		}
-	}
-	return nil
-}
+// ServeAdmin serves health, metrics and the JSON API over HTTP on l, or over
+// HTTPS if the broker has TLS. In all else it is like [Broker.Serve].
+func (b *Broker) ServeAdmin(l net.Listener) error { return b.serve(l, b.admin.Serve) }
 
-// temporary reports whether an error from Accept will pass, as a lack of descriptors does.
-func temporary(err error) bool {
-	var t interface{ Temporary() bool }
-	return errors.As(err, &t) && t.Temporary()
+// serve gives l to a protocol, unless that would give every right to whoever can reach
+// the machine, and the options do not allow it.
+func (b *Broker) serve(l net.Listener, protocol func(net.Listener) error) error {
+	if listener.Exposed(l.Addr()) && b.catalog.Unguarded() && !b.options.Insecure {
+		_ = l.Close() // nothing has been accepted from it
+		return fmt.Errorf("%w listener: %v is not a loopback address, so the broker needs tokens, or to be told that it may be insecure", wire.ErrInvalid, l.Addr())
+	}
+	return protocol(l)
 }
 
 // Dial returns a connection within this process, which has every right and no
 // TLS. It ignores the address, and fits the Dial option of package client.
-func (b *Broker) Dial(context.Context, string) (net.Conn, error) {
-	near, far := net.Pipe()
-	if !b.start(far, true) {
-		return nil, errClosed
-	}
-	return near, nil
-}
+func (b *Broker) Dial(context.Context, string) (net.Conn, error) { return b.native.Dial() }
+
+// Health returns nil while the broker can serve: its engine works and, in a
+// cluster, it has joined and is in touch with a quorum.
+func (b *Broker) Health() error { return b.catalog.Health() }
 
 // Shutdown stops accepting connections, lets requests finish, and asks clients to
-// send their last acks and leave. When ctx ends it cuts those that remain, which
+// send their last acks and leave. When ctx ends it drops those that remain, which
 // is no error. Last, it syncs the engine. A cluster's node first hands the
 // partitions that it leads to the others.
 func (b *Broker) Shutdown(ctx context.Context) error {
-	b.shutdown.Lock()
-	defer b.shutdown.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if b.stopped {
 		return nil
 	}
@@ -233,48 +161,25 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 		defer b.node.Close()
 		b.node.Drain(ctx)
 	}
-
-	b.mu.Lock()
-	close(b.closing)
-	listeners := slices.Collect(maps.Keys(b.listeners))
-	greeting, admitted := slices.Clone(b.door.greeting), slices.Collect(maps.Keys(b.door.admitted))
-	b.mu.Unlock()
-	for _, l := range listeners {
-		_ = l.Close() // Serve may have closed it
-	}
-	for _, c := range greeting {
-		c.cut(errDraining)
-	}
-	cutAll := func() {
-		for _, c := range admitted {
-			c.cut(errDraining)
-		}
-	}
-	if ctx.Err() != nil {
-		cutAll()
-	}
-	defer context.AfterFunc(ctx, cutAll)()
-	for _, c := range admitted {
-		c.drain()
-	}
+	var draining sync.WaitGroup
+	draining.Go(func() { b.native.Shutdown(ctx) })
 	b.pulsar.Close()
-	b.web.stop(ctx)
-	b.workers.Wait()
-	return b.settle(context.WithoutCancel(ctx))
+	b.admin.Shutdown(ctx)
+	draining.Wait()
+	return b.recordCleanStop(context.WithoutCancel(ctx))
 }
 
-// settle leaves the directory so that the next broker need neither repeat nor wait.
-func (b *Broker) settle(ctx context.Context) error {
+// recordCleanStop syncs the last acks, so that the next broker does not deliver those
+// messages again. If no client holds a lease it records that too, so that the next
+// broker can answer a seek at once.
+func (b *Broker) recordCleanStop(ctx context.Context) error {
 	if err := b.engine.Sync(ctx); err != nil && !errors.Is(err, wire.ErrNotLeader) {
 		return err
 	}
-	b.mu.Lock()
-	leased := time.Now().Before(b.leasesEnd)
-	b.mu.Unlock()
-	if leased {
+	if b.native.LeasesOutstanding() {
 		return nil
 	}
-	return b.catalog.LeasesEnded(ctx)
+	return b.catalog.ClearLeases(ctx)
 }
 
 // Close is Shutdown with five seconds for clients to leave.

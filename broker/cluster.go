@@ -1,19 +1,14 @@
 package broker
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
-	"io"
 	"net"
-	"time"
 
-	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/cluster"
 	"github.com/reel/reel/engine"
-	"github.com/reel/reel/internal/frameio"
 	"github.com/reel/reel/wire"
 )
 
@@ -36,7 +31,8 @@ type ClusterOptions struct {
 	Dial func(ctx context.Context, addr string) (net.Conn, error)
 }
 
-// startNode returns nil for a broker that stands alone.
+// startNode starts this broker's node of a cluster. It returns nil for a broker that
+// stands alone.
 func startNode(e *engine.Engine, o *Options, features wire.FeatureSet) (*cluster.Node, error) {
 	const minSecretBytes = 16
 	c := &o.Cluster
@@ -64,7 +60,8 @@ func startNode(e *engine.Engine, o *Options, features wire.FeatureSet) (*cluster
 
 type dialFunc = func(ctx context.Context, addr string) (net.Conn, error)
 
-// dialer returns dial, or else TCP, under TLS if there is a config.
+// dialer returns a function that connects with dial, or over TCP if that is nil, and
+// then adds TLS if there is a config.
 func dialer(dial dialFunc, config *tls.Config) dialFunc {
 	if dial == nil {
 		dial = func(ctx context.Context, addr string) (net.Conn, error) {
@@ -81,7 +78,7 @@ func dialer(dial dialFunc, config *tls.Config) dialFunc {
 		}
 		config := config.Clone()
 		if config.ServerName == "" {
-			config.ServerName, _, _ = net.SplitHostPort(addr) // with none, the handshake says so
+			config.ServerName, _, _ = net.SplitHostPort(addr) // if this leaves it empty, the handshake fails and says why
 		}
 		stream := tls.Client(socket, config)
 		if err := stream.HandshakeContext(ctx); err != nil {
@@ -90,93 +87,4 @@ func dialer(dial dialFunc, config *tls.Config) dialFunc {
 		}
 		return stream, nil
 	}
-}
-
-// openCatalog returns a broker's catalog, and its node if it is in a cluster.
-func openCatalog(e *engine.Engine, o *Options, features wire.FeatureSet) (*catalog.Catalog, *cluster.Node, error) {
-	tokens, err := loadTokens(o.TokenFile)
-	if err != nil {
-		return nil, nil, err
-	}
-	node, err := startNode(e, o, features)
-	if err != nil {
-		return nil, nil, err
-	}
-	options := catalog.Options{Logger: o.Logger, Tokens: tokens, Lease: o.Lease}
-	if node != nil {
-		options.Cluster = node
-	}
-	cat, err := catalog.Open(context.Background(), e, options)
-	if err != nil && node != nil {
-		node.Close()
-	}
-	return cat, node, err
-}
-
-// Health returns nil while the broker can serve: its engine works and, in a
-// cluster, it has joined and is in touch with a quorum.
-func (b *Broker) Health() error { return b.catalog.Health() }
-
-// divert gives the cluster a connection that is from another node, and reports
-// whether nothing is left to do with it.
-func (c *conn) divert() bool {
-	if c.broker.node == nil || c.inProcess {
-		return false
-	}
-	first := make([]byte, len(cluster.Magic)) // shorter than any frame
-	_ = c.stream.SetDeadline(time.Now().Add(c.timeout()))
-	_, err := io.ReadFull(c.stream, first)
-	_ = c.stream.SetDeadline(time.Time{})
-	switch {
-	case err != nil:
-		c.cut(err)
-	case string(first) == cluster.Magic:
-		c.broker.node.Accept(c.stream)
-		c.end(nil)
-	default:
-		c.in = frameio.NewReader(rewound{c.stream, io.MultiReader(bytes.NewReader(first), c.stream)}, c.timeout())
-		return false
-	}
-	return true
-}
-
-// rewound is a connection with its first bytes put back.
-type rewound struct {
-	net.Conn
-	all io.Reader
-}
-
-func (r rewound) Read(p []byte) (int, error) { return r.all.Read(p) }
-
-// onCluster makes a handler of f, which a broker that stands alone cannot serve.
-func onCluster(f func(*call, context.Context, *cluster.Node) error) func(*call, context.Context) error {
-	return func(c *call, ctx context.Context) error {
-		if c.conn.broker.node == nil {
-			return fmt.Errorf("%w request %q: this broker is not in a cluster", wire.ErrUnsupported, c.Op)
-		}
-		return f(c, ctx, c.conn.broker.node)
-	}
-}
-
-func (c *call) clusterStatus(ctx context.Context, n *cluster.Node) error {
-	status, err := n.Status(ctx)
-	c.reply.Cluster = &status
-	return err
-}
-
-func (c *call) addNode(ctx context.Context, n *cluster.Node) error { return n.Add(ctx, c.Node) }
-
-func (c *call) removeNode(ctx context.Context, n *cluster.Node) error {
-	return n.Remove(ctx, c.Node.Name)
-}
-
-func (c *call) finalize(ctx context.Context, n *cluster.Node) error {
-	return n.Finalize(ctx, c.Features)
-}
-
-func (c *call) move(ctx context.Context, n *cluster.Node) error {
-	if err := n.Move(ctx, c.Topic, c.target.Partitions, c.Layout.On); err != nil {
-		return err
-	}
-	return c.withMap(c.catalog.Map(ctx, c.Topic))
 }

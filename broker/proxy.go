@@ -20,8 +20,8 @@ type ProxyOptions struct {
 	NodeTLS *tls.Config
 	// Dial makes those connections, over TCP by default.
 	Dial func(ctx context.Context, addr string) (net.Conn, error)
-	// Token is any that the nodes accept. Only [Proxy.ServePulsar] needs it, to list
-	// them. No client gets its rights.
+	// Token is any token that the nodes accept. Only [Proxy.ServePulsar] needs it, to
+	// list the nodes. No client gets its rights.
 	Token string
 	// TLS, if set, secures the proxy's own listeners.
 	TLS *tls.Config
@@ -32,7 +32,7 @@ type ProxyOptions struct {
 	Disable []wire.Feature
 	// MaxConnections caps the clients. The default is 4,096.
 	MaxConnections int
-	// Logger hears of clients that cannot be served. By default nothing does.
+	// Logger is told of clients that cannot be served. By default nothing is logged.
 	Logger *slog.Logger
 }
 
@@ -67,7 +67,7 @@ func (p *Proxy) Serve(l net.Listener) error { return p.proxy.Serve(l) }
 // ServePulsar is Serve for Pulsar's protocol, which the nodes must speak too.
 func (p *Proxy) ServePulsar(l net.Listener) error { return p.proxy.ServePulsar(l) }
 
-// Close cuts every connection, and waits for them to end. A proxy stores nothing,
+// Close drops every connection, and waits for them to end. A proxy stores nothing,
 // so at present the error is always nil.
 func (p *Proxy) Close() error {
 	p.proxy.Close()

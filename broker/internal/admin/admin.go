@@ -1,27 +1,38 @@
-// Package admin is a broker's HTTP listener: health, metrics and a JSON API.
+// Package admin serves a broker's HTTP listener: health, metrics and a JSON API.
+//
+// A [Server] is the only main type. Take a seek as an example of a request. net/http
+// accepts its connection, which a [listener.Limiter] counts. [Server.ServeHTTP] refuses
+// web pages, and finds the caller by its token. The handler that route registered asks
+// [catalog.Authorize] for the caller's right, decodes the body, and calls
+// [catalog.Catalog.Seek]. Then answer writes the result, or the status for the error.
+//
+// Every route but /healthz is behind authentication, including those that other packages
+// mount. A field or parameter that a route does not know is an error.
+//
+// The package's two locks, Server.mu and metrics.scrapeSlot, are never held together.
+// Either may be held while the limiter takes its own.
 package admin
 
 import (
+	"context"
 	"crypto/tls"
-	"fmt"
+	"errors"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/pprof"
-	"net/netip"
-	"net/url"
-	"slices"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/broker/internal/catalog"
-	"github.com/reel/reel/wire"
+	"github.com/reel/reel/broker/internal/listener"
 )
 
 const (
-	// MaxConnections is what a listener should admit at once.
-	MaxConnections = 256
+	// maxConnections caps the connections, of which one host may have half. Opening one
+	// takes no token, so one machine could otherwise shut out health checks and operators.
+	maxConnections = 256
 
 	maxHeaderBytes = 32 << 10
 	maxBodyBytes   = 2 << 20
@@ -33,43 +44,49 @@ const (
 // Options configure a server.
 type Options struct {
 	Logger *slog.Logger
-	// TLS is for [http.Server.ServeTLS].
+	// TLS, if set, makes the server speak HTTPS.
 	TLS *tls.Config
 	// Profiling serves /debug/pprof/ to administrators.
 	Profiling bool
 	// Hosts are the names, beside localhost and IP addresses, by which a broker
 	// with no tokens may be addressed.
 	Hosts []string
-	// Connections reports on each of the broker's listeners.
-	Connections func() []Connections
+	// Connections count those of the broker's other protocols, by name, for the metrics.
+	Connections map[string]func() listener.Stats
 	// Mounts are further routes, by pattern. They are behind the same guards,
-	// and find their caller with [auth.FromContext].
+	// and find their caller with auth.FromContext.
 	Mounts map[string]http.Handler
 }
 
-// Connections counts those of one protocol.
-type Connections struct {
-	Protocol          string
-	Open              int
-	Accepted, Refused uint64
-}
-
-type server struct {
+// Server serves HTTP for one broker. It is safe for concurrent use.
+type Server struct {
 	catalog *catalog.Catalog
 	hosts   []string
 	routes  *http.ServeMux
+	http    *http.Server
+	secure  bool
+	limiter *listener.Limiter
+
+	mu       sync.Mutex
+	releases map[net.Conn]func() // how to free each admitted connection's place in limiter
 }
 
 // NewServer returns a server that has yet to be given a listener.
-func NewServer(c *catalog.Catalog, o Options) *http.Server {
-	s := &server{catalog: c, hosts: o.Hosts, routes: http.NewServeMux()}
+func NewServer(c *catalog.Catalog, o Options) *Server {
+	s := &Server{
+		catalog: c, hosts: o.Hosts, routes: http.NewServeMux(), secure: o.TLS != nil,
+		limiter:  listener.NewLimiter(listener.Limits{MaxConnections: maxConnections, MaxConnectionsPerHost: maxConnections / 2}),
+		releases: make(map[net.Conn]func()),
+	}
 	s.addRoutes()
-	s.routes.Handle("GET /metrics", newMetrics(c, o.Connections))
+	connections := map[string]func() listener.Stats{"http": s.limiter.Stats}
+	maps.Copy(connections, o.Connections)
+	s.routes.Handle("GET /metrics", newMetrics(c, connections))
 	if o.Profiling {
-		s.routes.Handle("/debug/pprof/", adminOnly(pprof.Index))
-		s.routes.Handle("/debug/pprof/profile", adminOnly(pprof.Profile))
-		s.routes.Handle("/debug/pprof/symbol", adminOnly(pprof.Symbol))
-		s.routes.Handle("/debug/pprof/trace", adminOnly(pprof.Trace))
+		s.routes.Handle("/debug/pprof/", profiling(pprof.Index))
+		s.routes.Handle("/debug/pprof/profile", profiling(pprof.Profile))
+		s.routes.Handle("/debug/pprof/symbol", profiling(pprof.Symbol))
+		s.routes.Handle("/debug/pprof/trace", profiling(pprof.Trace))
 	}
 	for pattern, h := range o.Mounts {
 		s.routes.Handle(pattern, h)
@@ -78,8 +95,9 @@ func NewServer(c *catalog.Catalog, o Options) *http.Server {
 	if o.Logger != nil {
 		logs = o.Logger.Handler()
 	}
-	return &http.Server{
+	s.http = &http.Server{
 		Handler:           s,
+		ConnState:         s.limitConnections,
 		TLSConfig:         o.TLS.Clone(),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: readTimeout / 3,
@@ -89,85 +107,48 @@ func NewServer(c *catalog.Catalog, o Options) *http.Server {
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 16},
 		ErrorLog:          slog.NewLogLogger(logs, slog.LevelDebug),
 	}
+	return s
 }
 
-// ServeHTTP is the guard in front of every route.
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// Replies carry users' text, which a browser must never run or frame.
-	w.Header().Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'; sandbox allow-same-origin allow-downloads")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Cache-Control", "no-store")
-	if fromWebPage(r) {
-		fail(w, fmt.Errorf("%w: requests from web pages are refused", wire.ErrDenied))
-		return
+// Serve serves l until Shutdown, and then returns nil. It closes l.
+func (s *Server) Serve(l net.Listener) (err error) {
+	defer l.Close() //nolint:errcheck // net/http may have closed it
+	if s.secure {
+		err = s.http.ServeTLS(l, "", "")
+	} else {
+		err = s.http.Serve(l)
 	}
-	if r.URL.Path == "/healthz" {
-		s.health(w)
-		return
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
 	}
-	// A page cannot send a token that it does not know, so only a broker with no
-	// tokens has to fear one whose own name has been pointed at this address.
-	if s.catalog.Unguarded() && !s.knownHost(r.Host) {
-		fail(w, fmt.Errorf("%w: host %q is not one of this broker's names: use its IP address, allow the name, or use tokens", wire.ErrDenied, r.Host))
-		return
-	}
-	p, err := s.catalog.Authenticate(bearer(r))
-	if err != nil {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		reply(w, http.StatusUnauthorized, failure{Error: err.Error(), Code: "denied"})
-		return
-	}
-	r = r.WithContext(auth.NewContext(r.Context(), p))
-	r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
-	s.routes.ServeHTTP(w, r)
+	return err
 }
 
-// health needs no token, and so says no more than yes or no.
-func (s *server) health(w http.ResponseWriter) {
-	if s.catalog.Health() != nil {
-		http.Error(w, "unhealthy", http.StatusServiceUnavailable)
-		return
+// Shutdown lets requests finish until ctx ends, and then drops the connections that remain.
+func (s *Server) Shutdown(ctx context.Context) {
+	if err := s.http.Shutdown(ctx); err != nil {
+		_ = s.http.Close() // its listeners are closed already
 	}
-	_, _ = fmt.Fprintln(w, "ok")
 }
 
-// fromWebPage reports whether a browser sent r for a page, and not for an address
-// that its user typed. It refuses reads too, unlike [http.CrossOriginProtection],
-// since a profile or a look-up that creates a topic is a GET.
-func fromWebPage(r *http.Request) bool {
-	if site := r.Header.Get("Sec-Fetch-Site"); site != "" && site != "none" && site != "same-origin" {
-		return true
-	}
-	if referer := r.Referer(); referer != "" {
-		if u, err := url.Parse(referer); err != nil || u.Host != r.Host {
-			return true
-		}
-	}
-	return r.Header.Get("Origin") != ""
-}
-
-func (s *server) knownHost(host string) bool {
-	if name, _, err := net.SplitHostPort(host); err == nil {
-		host = name
-	}
-	_, err := netip.ParseAddr(strings.Trim(host, "[]"))
-	same := func(name string) bool { return strings.EqualFold(name, host) }
-	return err == nil || same("localhost") || slices.ContainsFunc(s.hosts, same)
-}
-
-func bearer(r *http.Request) string {
-	if scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return secret
-	}
-	return ""
-}
-
-func adminOnly(next http.HandlerFunc) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if err := catalog.Authorize(auth.FromContext(r.Context()), catalog.OpProfile, ""); err != nil {
-			fail(w, err)
+// limitConnections is called by net/http at each change of a connection's state.
+func (s *Server) limitConnections(c net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		release, err := s.limiter.Admit(c)
+		if err != nil {
+			_ = c.Close() // nothing has been said on it
 			return
 		}
-		next(w, r)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.releases[c] = release
+	case http.StateClosed, http.StateHijacked:
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if release := s.releases[c]; release != nil {
+			delete(s.releases, c)
+			release()
+		}
 	}
 }

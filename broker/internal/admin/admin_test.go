@@ -10,6 +10,7 @@ import (
 
 	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/vfs/memfs"
@@ -44,7 +45,7 @@ func start(t *testing.T, tokenFile string, o Options) fixture {
 	if tokenFile != "" {
 		co.Tokens = must(auth.Parse([]byte(tokenFile)))
 	}
-	return fixture{t, e, NewServer(must(catalog.Open(t.Context(), e, co)), o).Handler}
+	return fixture{t, e, NewServer(must(catalog.Open(t.Context(), e, co)), o)}
 }
 
 // expect sends "METHOD PATH [BODY]", and returns the body of a reply that has
@@ -167,7 +168,8 @@ func TestHealthFollowsTheEngine(t *testing.T) {
 
 func TestMetrics(t *testing.T) {
 	ctx := t.Context()
-	f := start(t, "", Options{Connections: func() []Connections { return []Connections{{"native", 2, 5, 1}} }})
+	native := func() listener.Stats { return listener.Stats{Open: 2, Accepted: 5, Refused: 1} }
+	f := start(t, "", Options{Connections: map[string]func() listener.Stats{"native": native}})
 	topic := must(f.engine.Topic(ctx, `say "hi"`, wire.TopicOptions{Format: wire.Decaton}))
 	sub := must(topic.Subscribe(ctx, "s", wire.SubscriptionOptions{Mode: wire.Shared}))
 	canary := wire.Record{Meta: wire.Metadata{Lane: "canary", App: "shop"}}

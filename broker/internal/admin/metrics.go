@@ -13,6 +13,7 @@ import (
 
 	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
@@ -65,12 +66,12 @@ var (
 
 type metrics struct {
 	catalog     *catalog.Catalog
-	connections func() []Connections
+	connections map[string]func() listener.Stats
 	process     *prometheus.Registry
-	turn        chan struct{} // one scrape gathers at a time, which bounds their memory
+	scrapeSlot  chan struct{} // one scrape gathers at a time, which bounds their memory
 }
 
-func newMetrics(c *catalog.Catalog, connections func() []Connections) *metrics {
+func newMetrics(c *catalog.Catalog, connections map[string]func() listener.Stats) *metrics {
 	m := &metrics{c, connections, prometheus.NewRegistry(), make(chan struct{}, 1)}
 	m.process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
@@ -83,13 +84,13 @@ func (m *metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(unchecked(func(out chan<- prometheus.Metric) {
 		select {
-		case m.turn <- struct{}{}:
-			defer func() { <-m.turn }()
+		case m.scrapeSlot <- struct{}{}:
+			defer func() { <-m.scrapeSlot }()
 			m.collect(ctx, out)
 		case <-ctx.Done():
 		}
 	}))
-	// Labels are users' text, and one series that is at fault must not cost the rest.
+	// Labels are users' text. A series with an invalid one must not fail the whole scrape.
 	o := promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}
 	promhttp.HandlerFor(prometheus.Gatherers{m.process, registry}, o).ServeHTTP(w, r)
 }
@@ -100,6 +101,7 @@ type unchecked func(chan<- prometheus.Metric)
 func (unchecked) Describe(chan<- *prometheus.Desc)       {}
 func (f unchecked) Collect(out chan<- prometheus.Metric) { f(out) }
 
+// scrape is where the samples for one request go.
 type scrape chan<- prometheus.Metric
 
 func put[N ~int | ~int64 | ~uint64 | ~float64](s scrape, m metric, value N, labels ...string) {
@@ -110,7 +112,7 @@ func put[N ~int | ~int64 | ~uint64 | ~float64](s scrape, m metric, value N, labe
 	s <- sample
 }
 
-func one(b bool) int {
+func boolToInt(b bool) int {
 	if b {
 		return 1
 	}
@@ -118,20 +120,19 @@ func one(b bool) int {
 }
 
 func (m *metrics) collect(ctx context.Context, s scrape) {
-	put(s, healthy, one(m.catalog.Health() == nil))
+	put(s, healthy, boolToInt(m.catalog.Health() == nil))
 	put(s, mapEpoch, m.catalog.Epoch())
-	if m.connections != nil {
-		for _, c := range m.connections() {
-			put(s, connsOpen, c.Open, c.Protocol)
-			put(s, connsAccepted, c.Accepted, c.Protocol)
-			put(s, connsRefused, c.Refused, c.Protocol)
-		}
+	for protocol, count := range m.connections {
+		stats := count()
+		put(s, connsOpen, stats.Open, protocol)
+		put(s, connsAccepted, stats.Accepted, protocol)
+		put(s, connsRefused, stats.Refused, protocol)
 	}
 	if len(m.catalog.Nodes()) > 0 {
 		s.cluster(m.catalog)
 	}
 	who := auth.FromContext(ctx)
-	for p, t := range m.catalog.Led(ctx) {
+	for p, t := range m.catalog.LedPartitions(ctx) {
 		if catalog.Allows(who, wire.OpTopicStats, p.Topic) {
 			s.partition(ctx, t, p.Topic, strconv.Itoa(p.Number))
 		}
@@ -143,7 +144,7 @@ func (s scrape) cluster(c *catalog.Catalog) {
 	for _, topic := range c.Topics() {
 		m, _ := c.KnownMap(topic)
 		for _, p := range m.Partitions {
-			all, leaderless = all+1, leaderless+one(p.Leader.Name == "")
+			all, leaderless = all+1, leaderless+boolToInt(p.Leader.Name == "")
 		}
 	}
 	put(s, partitions, all-leaderless, "served")
@@ -156,7 +157,7 @@ func (s scrape) partition(ctx context.Context, t *engine.Topic, labels ...string
 	put(s, topicRetained, stats.Offsets.Len(), labels...)
 	put(s, topicBytes, stats.Bytes, labels...)
 	put(s, topicDelayed, stats.Delayed, labels...)
-	put(s, topicHeld, one(stats.HeldBy != nil), labels...)
+	put(s, topicHeld, boolToInt(stats.HeldBy != nil), labels...)
 	if stats.Options.Format == wire.Decaton {
 		s.forms(topicForms, stats.Forms, labels)
 	}
@@ -184,7 +185,7 @@ func (s scrape) forms(m metric, n wire.FormCounts, labels []string) {
 
 func (s scrape) subscription(info *wire.SubscriptionInfo, labels ...string) {
 	put(s, subEpoch, info.Epoch, labels...)
-	put(s, subPaused, one(info.Paused), labels...)
+	put(s, subPaused, boolToInt(info.Paused), labels...)
 	put(s, subBacklog, info.Ready, with(labels, "ready")...)
 	put(s, subBacklog, info.InFlight, with(labels, "in_flight")...)
 	put(s, subBacklog, info.Delayed, with(labels, "delayed")...)

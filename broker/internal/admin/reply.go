@@ -20,8 +20,8 @@ type failure struct {
 	Results json.RawMessage `json:"results,omitempty"`
 }
 
-// outcomes is in order of precedence, for an error that matches several.
-var outcomes = []struct {
+// errorStatuses gives the status and code of each kind of error. The first match counts.
+var errorStatuses = []struct {
 	err    error
 	status int
 	code   string
@@ -44,7 +44,7 @@ var outcomes = []struct {
 }
 
 func describe(err error) (status int, f failure) {
-	for _, o := range outcomes {
+	for _, o := range errorStatuses {
 		if errors.Is(err, o.err) {
 			return o.status, failure{Error: err.Error(), Code: o.code}
 		}
@@ -66,6 +66,8 @@ func reply[T any](w http.ResponseWriter, status int, body T) {
 // none is the body of a request or a reply that has none.
 type none struct{}
 
+// answer writes the outcome of an operation. If that failed on only some partitions,
+// the error carries the results of the others.
 func answer[T any](w http.ResponseWriter, result T, err error) {
 	_, empty := any(result).(none)
 	switch {
@@ -87,8 +89,10 @@ func answer[T any](w http.ResponseWriter, result T, err error) {
 func decode[T any](r *http.Request) (body T, err error) {
 	d := json.NewDecoder(r.Body)
 	d.DisallowUnknownFields()
-	if err = d.Decode(&body); err == nil {
-		if _, err = d.Token(); err == nil {
+	err = d.Decode(&body)
+	if err == nil {
+		_, err = d.Token()
+		if err == nil {
 			err = errors.New("text follows the JSON value")
 		}
 	}

@@ -24,17 +24,17 @@ const (
 type call struct {
 	op wire.Op
 	catalog.Target
-	lane string
-	who  *auth.Principal
+	lane      string
+	principal *auth.Principal
 }
 
 // route serves op at a pattern. It checks the caller's right on the topic in the path,
 // decodes the body as In, and answers with what f returns.
-func route[In, Out any](s *server, pattern string, op wire.Op, f func(context.Context, call, In) (Out, error)) {
+func route[In, Out any](s *Server, pattern string, op wire.Op, f func(context.Context, call, In) (Out, error)) {
 	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		c, err := parseCall(r, op)
 		if err == nil {
-			err = catalog.Authorize(c.who, op, c.Topic)
+			err = catalog.Authorize(c.principal, op, c.Topic)
 		}
 		var in In
 		if err == nil {
@@ -53,17 +53,17 @@ func route[In, Out any](s *server, pattern string, op wire.Op, f func(context.Co
 }
 
 // action adds a route that answers with no body.
-func action[In any](s *server, pattern string, op wire.Op, f func(context.Context, call, In) error) {
+func action[In any](s *Server, pattern string, op wire.Op, f func(context.Context, call, In) error) {
 	route(s, pattern, op, func(ctx context.Context, c call, in In) (none, error) { return none{}, f(ctx, c, in) })
 }
 
 // apply serves an operation that has no body and no result.
-func (s *server) apply(ctx context.Context, c call, _ none) error {
+func (s *Server) apply(ctx context.Context, c call, _ none) error {
 	return s.catalog.Apply(ctx, c.op, c.Target, catalog.Request{Lane: c.lane})
 }
 
 func parseCall(r *http.Request, op wire.Op) (call, error) {
-	c := call{op: op, lane: r.PathValue("lane"), who: auth.FromContext(r.Context())}
+	c := call{op: op, lane: r.PathValue("lane"), principal: auth.FromContext(r.Context())}
 	c.Topic, c.Subscription = r.PathValue("topic"), r.PathValue("subscription")
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
@@ -84,7 +84,7 @@ func parseCall(r *http.Request, op wire.Op) (call, error) {
 	return c, nil
 }
 
-func (s *server) addRoutes() {
+func (s *Server) addRoutes() {
 	s.routes.HandleFunc("GET /v1/topics", func(w http.ResponseWriter, r *http.Request) {
 		who := auth.FromContext(r.Context())
 		hidden := func(topic string) bool { return !catalog.Allows(who, wire.OpTopicMap, topic) }
@@ -95,7 +95,7 @@ func (s *server) addRoutes() {
 	s.addLaneRoutes()
 }
 
-func (s *server) addTopicRoutes() {
+func (s *Server) addTopicRoutes() {
 	cat := s.catalog
 	type creation struct {
 		wire.Layout
@@ -126,11 +126,11 @@ func (s *server) addTopicRoutes() {
 	})
 }
 
-func (s *server) addSubscriptionRoutes() {
+func (s *Server) addSubscriptionRoutes() {
 	cat := s.catalog
 	withOptions := func(f func(context.Context, catalog.Target, wire.SubscriptionOptions) error) func(context.Context, call, wire.SubscriptionOptions) error {
 		return func(ctx context.Context, c call, o wire.SubscriptionOptions) error {
-			if err := c.who.CheckDeadLetter(c.Topic, c.Subscription, o); err != nil {
+			if err := c.principal.CheckDeadLetter(c.Topic, c.Subscription, o); err != nil {
 				return err
 			}
 			return f(ctx, c.Target, o)
@@ -171,7 +171,7 @@ func (s *server) addSubscriptionRoutes() {
 	})
 }
 
-func (s *server) addLaneRoutes() {
+func (s *Server) addLaneRoutes() {
 	cat := s.catalog
 	setLane := func(ctx context.Context, c call, o wire.LaneOptions) error {
 		return cat.Apply(ctx, c.op, c.Target, catalog.Request{Lane: c.lane, LaneOptions: o})

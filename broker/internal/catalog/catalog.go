@@ -153,8 +153,8 @@ func (c *Catalog) Partition(ctx context.Context, topic string, i int) (*engine.T
 	return c.dir.Serve(ctx, e.Partition(topic, i))
 }
 
-// Led yields the partitions that this node serves, without asking any other.
-func (c *Catalog) Led(ctx context.Context) iter.Seq2[Partition, *engine.Topic] {
+// LedPartitions yields the partitions that this node serves, without asking any other.
+func (c *Catalog) LedPartitions(ctx context.Context) iter.Seq2[Partition, *engine.Topic] {
 	return func(yield func(Partition, *engine.Topic) bool) {
 		for _, topic := range c.dir.Topics() {
 			e := c.dir.Lookup(topic)

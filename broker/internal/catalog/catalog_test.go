@@ -259,11 +259,11 @@ func TestSeekWaitsOutLeasesAfterAnUncleanStop(t *testing.T) {
 		c := open(t, e)
 		create(t, c, "t", 0)
 		check(t, c.Subscribe(ctx, all, wire.SubscriptionOptions{}))
-		check(t, c.Leasing(ctx))
+		check(t, c.RecordLeases(ctx))
 		seekTakes(c, 0)
 
 		// A clean stop does not end the leases of the broker before.
-		check(t, open(t, e).LeasesEnded(ctx))
+		check(t, open(t, e).ClearLeases(ctx))
 		c = open(t, e)
 		brief, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
@@ -271,7 +271,7 @@ func TestSeekWaitsOutLeasesAfterAnUncleanStop(t *testing.T) {
 		wantError(t, err, context.DeadlineExceeded)
 		seekTakes(c, lease-time.Second)
 
-		check(t, c.LeasesEnded(ctx))
+		check(t, c.ClearLeases(ctx))
 		seekTakes(open(t, e), 0)
 	})
 }

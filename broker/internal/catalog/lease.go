@@ -39,9 +39,9 @@ func readLeaseNote(e *engine.Engine, lease time.Duration) (*leaseNote, error) {
 	return n, nil
 }
 
-// Leasing notes durably that clients may hold leases. Call it before granting
+// RecordLeases notes durably that clients may hold leases. Call it before granting
 // one. It is cheap after the first time.
-func (c *Catalog) Leasing(ctx context.Context) error {
+func (c *Catalog) RecordLeases(ctx context.Context) error {
 	n := c.leases
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -55,9 +55,9 @@ func (c *Catalog) Leasing(ctx context.Context) error {
 	return nil
 }
 
-// LeasesEnded notes that no client holds a lease from this broker any more, so
+// ClearLeases notes that no client holds a lease from this broker any more, so
 // that the next one need not wait before it answers a seek.
-func (c *Catalog) LeasesEnded(ctx context.Context) error {
+func (c *Catalog) ClearLeases(ctx context.Context) error {
 	n := c.leases
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -19,6 +19,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/internal/frameio"
 	"github.com/reel/reel/wire"
 )
@@ -58,11 +60,11 @@ type Proxy struct {
 	options Options
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
-	workers sync.WaitGroup
-	seats   *semaphore.Weighted // for connections
-	frames  *semaphore.Weighted
+	// listener has the clients of both protocols, which share one limit.
+	listener *listener.Server
+	frames   *semaphore.Weighted // the memory for clients' large frames
 
-	mu        sync.Mutex // guards the rest, and adding to workers from outside
+	mu        sync.Mutex // guards the rest
 	nodes     []wire.Node
 	unguarded bool // the nodes ask for no token
 	learnt    time.Time
@@ -74,69 +76,39 @@ type Proxy struct {
 func New(o Options) *Proxy {
 	p := &Proxy{
 		options: o, addrs: slices.Clone(o.Seeds), routes: map[string]*wire.TopicMap{},
-		seats: semaphore.NewWeighted(int64(o.MaxConnections)), frames: semaphore.NewWeighted(sharedFrameBytes),
+		frames: semaphore.NewWeighted(sharedFrameBytes),
+		// The proxy limits only the total, so one host may have every connection.
+		listener: listener.New(listener.Options{
+			Logger: o.Logger, TLS: o.TLS, AdmitOnAccept: true,
+			Limits: listener.Limits{MaxConnections: o.MaxConnections, MaxConnectionsPerHost: o.MaxConnections},
+		}),
 	}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	return p
 }
 
 // Serve speaks the native protocol on l until Close, and then returns nil. It closes l.
-func (p *Proxy) Serve(l net.Listener) error { return p.accept(l, p.relay) }
+func (p *Proxy) Serve(l net.Listener) error { return p.serve(l, p.relay) }
 
 // ServePulsar is Serve for Pulsar's protocol.
-func (p *Proxy) ServePulsar(l net.Listener) error { return p.accept(l, p.splice) }
+func (p *Proxy) ServePulsar(l net.Listener) error { return p.serve(l, p.splice) }
 
-func (p *Proxy) accept(l net.Listener, serve func(context.Context, net.Conn) error) error {
-	defer func() { _ = l.Close() }()
-	defer closeWith(p.ctx, l)()
-	for {
-		socket, err := l.Accept()
-		var passing interface{ Temporary() bool }
-		switch {
-		case err == nil:
-			p.start(socket, serve)
-		case p.ctx.Err() != nil:
-			return nil
-		case errors.As(err, &passing) && passing.Temporary():
-			p.options.Logger.Warn("cannot accept a connection", "error", err)
-			time.Sleep(100 * time.Millisecond)
-		default:
-			return err
-		}
-	}
-}
-
-func (p *Proxy) start(socket net.Conn, serve func(context.Context, net.Conn) error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.ctx.Err() != nil || !p.seats.TryAcquire(1) {
-		p.options.Logger.Warn("refused a connection", "client", socket.RemoteAddr(), "limit", p.options.MaxConnections)
-		_ = socket.Close() // nothing has been said on it
-		return
-	}
-	p.workers.Go(func() {
-		defer p.seats.Release(1)
-		ctx, cancel := context.WithCancel(p.ctx)
-		defer cancel()
-		closeWith(ctx, socket)
-		stream := socket
-		if p.options.TLS != nil {
-			stream = tls.Server(socket, p.options.TLS)
-		}
-		p.options.Logger.Debug("connection ended", "client", socket.RemoteAddr(), "cause", serve(ctx, stream))
+func (p *Proxy) serve(l net.Listener, protocol func(context.Context, net.Conn) error) error {
+	return p.listener.Serve(l, func(c *listener.Conn) {
+		cause := protocol(c.Context(), c.Stream)
+		p.options.Logger.Debug("connection ended", "client", c.Socket.RemoteAddr(), "cause", cause)
 	})
 }
 
+// closeWith has c closed when ctx ends.
 func closeWith(ctx context.Context, c interface{ Close() error }) (stop func() bool) {
 	return context.AfterFunc(ctx, func() { _ = c.Close() })
 }
 
 // Close cuts every connection. Clients connect again, here or to another proxy.
 func (p *Proxy) Close() {
-	p.mu.Lock()
 	p.stop()
-	p.mu.Unlock()
-	p.workers.Wait()
+	p.listener.Close()
 }
 
 // candidates returns the addresses of the nodes, the one to try first first.
@@ -168,7 +140,7 @@ func (p *Proxy) learnNodes(hello *wire.Hello) {
 func (p *Proxy) checkExposure(client net.Conn) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if addr, ok := client.LocalAddr().(*net.TCPAddr); ok && !addr.IP.IsLoopback() && p.unguarded && !p.options.Insecure {
+	if listener.Exposed(client.LocalAddr()) && p.unguarded && !p.options.Insecure {
 		return fmt.Errorf("%w: the nodes ask for no token, so the proxy serves only loopback unless it is told that it may be insecure", wire.ErrDenied)
 	}
 	return nil
@@ -205,7 +177,7 @@ func (p *Proxy) forgetMap(topic string) {
 func (p *Proxy) route(req *wire.Request) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if m := p.routes[req.Topic]; m != nil && forLeader(req.Op) {
+	if m := p.routes[req.Topic]; m != nil && catalog.ForLeader(req.Op) {
 		i := 0
 		if req.Partition != nil {
 			i = *req.Partition
@@ -215,15 +187,6 @@ func (p *Proxy) route(req *wire.Request) string {
 		}
 	}
 	return p.addrs[0]
-}
-
-func forLeader(op wire.Op) bool {
-	switch op {
-	case wire.OpPublish, wire.OpAttach, wire.OpRead, wire.OpResolve, wire.OpLastSequence, wire.OpSyncSubscription:
-		return true
-	default:
-		return false
-	}
 }
 
 // greeted is a connection to a node that has answered the hello.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/internal/frameio"
 	"github.com/reel/reel/wire"
 )
@@ -237,7 +238,7 @@ func (s *session) fromClient(h wire.FrameHeader, body []byte) ([]*upstream, erro
 	x = &exchange{id: h.ID, op: req.Op, topic: req.Topic}
 	s.exchanges[x.id] = x
 	to := []*upstream{s.upstream(s.proxy.route(&req))}
-	if forLeader(req.Op) {
+	if catalog.ForLeader(req.Op) {
 		x.request = slices.Clone(body)
 	} else if req.Op == wire.OpSync {
 		to = slices.Clone(s.upstreams) // each may have acks of the client's
@@ -294,7 +295,7 @@ func (s *session) fromNode(u *upstream, h wire.FrameHeader, body []byte) error {
 	case len(x.with) > 1:
 		u.leave(x)
 	default:
-		if h.Kind == wire.FrameReply && !forLeader(x.op) {
+		if h.Kind == wire.FrameReply && !catalog.ForLeader(x.op) {
 			body = s.hideMap(body)
 		}
 		s.out.Send(h.Kind, h.ID, body)

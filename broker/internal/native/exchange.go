@@ -1,10 +1,16 @@
-package broker
+package native
+
+// One connection carries many requests and streams, and each can be ended from several
+// sides at once: by its handler, the client, the engine or a shutdown. The client must
+// get exactly one last frame for each. So an exchange is alive for as long as it is in
+// conn.exchanges, and whoever removes it, in conn.finish, queues that frame.
 
 import (
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/wire"
 )
 
@@ -26,22 +32,23 @@ type exchange struct {
 
 // stream is a publisher or a feed. Each of its methods ends it, unless it has ended.
 type stream interface {
-	// close is at the client's wish.
+	// close ends the stream because the client has asked.
 	close()
-	// lose is for any other reason.
+	// lose ends the stream for a cause that the client may never hear of.
 	lose(cause error)
-	// replace is for a later turn of its session.
+	// replace ends the stream because its session is opening a newer one.
 	replace()
 }
 
 var errReplaced = fmt.Errorf("%w: a later turn of the same session has taken over", wire.ErrConflict)
 
-// begin starts a request on a goroutine of its own.
-func (c *conn) begin(id uint32, body []byte) error {
+// beginExchange starts a request on a goroutine of its own, or refuses it. It returns
+// an error only if the connection must end.
+func (c *conn) beginExchange(id uint32, body []byte) error {
 	req, size := new(wire.Request), len(body)
 	refusal := wire.DecodeBody(body, req)
 	if refusal == nil {
-		refusal = c.using().Require(req.Needs()...)
+		refusal = c.activeFeatures().Require(req.Needs()...)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -50,7 +57,7 @@ func (c *conn) begin(id uint32, body []byte) error {
 		return fmt.Errorf("%w request: its id, %d, is in use", wire.ErrInvalid, id)
 	case refusal != nil:
 	case c.draining && req.Op != wire.OpSyncSubscription:
-		refusal = errDraining
+		refusal = listener.ErrDraining
 	case len(c.exchanges) >= maxExchanges:
 		refusal = fmt.Errorf("broker is %w: the connection is at its limit of %d requests and streams", wire.ErrUnavailable, maxExchanges)
 	case c.requestBytes+size > maxRequestBytes:
@@ -63,15 +70,15 @@ func (c *conn) begin(id uint32, body []byte) error {
 		return nil
 	}
 
-	ctx, cancel := context.WithCancelCause(c.life)
+	ctx, cancel := context.WithCancelCause(c.ctx)
 	x := &exchange{id: id, op: req.Op, cancel: cancel}
 	c.exchanges[id] = x
 	c.requestBytes += size
 	c.workers.Go(func() {
 		defer cancel(nil)
 		err := c.serveRequest(ctx, x, req)
-		if errors.Is(err, context.Canceled) && c.broker.isClosing() {
-			err = fmt.Errorf("%w: %w", errDraining, err)
+		if errors.Is(err, context.Canceled) && c.server.listener.Closing() {
+			err = fmt.Errorf("%w: %w", listener.ErrDraining, err)
 		}
 		if err != nil {
 			c.finish(x, func() { c.sendEnd(id, err) })
@@ -83,20 +90,20 @@ func (c *conn) begin(id uint32, body []byte) error {
 	return nil
 }
 
-// finish ends x with the frame that last queues, and reports whether x had yet to
-// end. Both happen under the lock, so that no pong can fall between them.
-func (c *conn) finish(x *exchange, last func()) bool {
+// finish ends x, unless it has ended, and calls queueLast to queue its last frame. Both
+// happen under the lock. Otherwise a pong could overtake that frame, and renew the lease
+// of a client that does not yet know that its consumer is gone.
+func (c *conn) finish(x *exchange, queueLast func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.exchanges[x.id] != x {
-		return false
+		return
 	}
 	delete(c.exchanges, x.id)
-	last()
+	queueLast()
 	if c.draining && len(c.exchanges) == 0 {
-		c.hangUp(errDraining)
+		c.closeAfterFlush(listener.ErrDraining)
 	}
-	return true
 }
 
 // reply ends x with r.
@@ -104,17 +111,17 @@ func (c *conn) reply(x *exchange, r *wire.Reply) error {
 	body, err := wire.EncodeBody(wire.FrameReply, r)
 	if err == nil {
 		c.finish(x, func() { c.out.Send(wire.FrameReply, x.id, body) })
-		c.checkBacklog()
+		c.checkOutboxLimit()
 	}
 	return err
 }
 
-// open turns x into a stream and sends r, unless the request has been given up.
-func (c *conn) open(ctx context.Context, x *exchange, s stream, r *wire.Reply) error {
+// openStream turns x into a stream and sends r, unless the request has been given up.
+func (c *conn) openStream(ctx context.Context, x *exchange, s stream, r *wire.Reply) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.draining {
-		return errDraining
+		return listener.ErrDraining
 	}
 	if err := ctx.Err(); err != nil {
 		return err
@@ -122,17 +129,19 @@ func (c *conn) open(ctx context.Context, x *exchange, s stream, r *wire.Reply) e
 	if err := send(c, wire.FrameReply, x.id, r); err != nil {
 		return err
 	}
-	if x.stream = s; x.op == wire.OpAttach {
-		c.guard()
+	x.stream = s
+	if x.op == wire.OpAttach {
+		c.armWatchdog()
 	}
 	return nil
 }
 
-func (c *conn) cancel(id uint32) {
+// cancelExchange handles a Cancel frame.
+func (c *conn) cancelExchange(id uint32) {
 	c.mu.Lock()
 	var s stream
 	if x := c.exchanges[id]; x != nil {
-		x.cancel(nil) // under the lock, so that it either has its stream or never will
+		x.cancel(nil) // under the lock, so that openStream has either run or will refuse
 		s = x.stream
 	}
 	c.mu.Unlock()
@@ -165,8 +174,8 @@ func (c *conn) feedsLocked() (feeds []*feed) {
 	return feeds
 }
 
-// endExchanges ends the streams of a connection whose life has ended. Its
-// requests end by themselves.
+// endExchanges ends the streams of a connection that is ending. Its other requests
+// end by themselves, since their contexts are cancelled.
 func (c *conn) endExchanges() {
 	c.mu.Lock()
 	if c.watchdog != nil {
@@ -181,17 +190,18 @@ func (c *conn) endExchanges() {
 	}
 	c.mu.Unlock()
 	for _, s := range streams {
-		s.lose(context.Cause(c.life))
+		s.lose(context.Cause(c.ctx))
 	}
 }
 
-// drain ends the connection once its requests are done and its consumers have left.
+// drain begins a graceful shutdown: it tells the client, and ends publishers and reads.
+// Consumers stay, to settle what they hold. The last exchange to finish ends the connection.
 func (c *conn) drain() {
 	c.mu.Lock()
 	c.draining = true
 	c.notify(0, &wire.Notice{Draining: true})
 	if len(c.exchanges) == 0 {
-		c.hangUp(errDraining)
+		c.closeAfterFlush(listener.ErrDraining)
 	}
 	var publishers []*publisher
 	for _, x := range c.exchanges {
@@ -203,6 +213,6 @@ func (c *conn) drain() {
 	}
 	c.mu.Unlock()
 	for _, p := range publishers {
-		p.lose(errDraining)
+		p.lose(listener.ErrDraining)
 	}
 }

@@ -1,4 +1,4 @@
-package broker
+package native
 
 import (
 	"context"
@@ -17,14 +17,15 @@ func (c *conn) read(ctx context.Context, x *exchange, req *wire.Request) error {
 	}
 	from := req.Range.First
 	if from >= topic.Offsets().End {
+		// Wait for the message before taking readSlot, so as not to hold up other reads.
 		if err := topic.ViewBatches(ctx, from, 1, func([]byte) error { return nil }); err != nil {
 			return err
 		}
 	}
-	// One read at a time, and only while the client keeps up, bounds their memory.
+	// Reads run one at a time, and only while the client keeps up, to bound their memory.
 	select {
-	case c.reading <- struct{}{}:
-		defer func() { <-c.reading }()
+	case c.readSlot <- struct{}{}:
+		defer func() { <-c.readSlot }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -32,7 +33,7 @@ func (c *conn) read(ctx context.Context, x *exchange, req *wire.Request) error {
 		return err
 	}
 	return topic.ViewBatches(ctx, from, pageBytes, func(run []byte) error {
-		run, err := fitPage(run, req.Range.End, c.using().Avoid())
+		run, err := fitPage(run, req.Range.End, c.activeFeatures().Avoid())
 		if err == nil {
 			c.finish(x, func() { c.out.Send(wire.FrameBatches, x.id, run) })
 		}
@@ -40,8 +41,8 @@ func (c *conn) read(ctx context.Context, x *exchange, req *wire.Request) error {
 	})
 }
 
-// fitPage cuts run after the batch that reaches end. Batches with a flag to avoid
-// are decompressed, as many as fill a page.
+// fitPage cuts run after the batch that reaches end. It decompresses the batches whose
+// compression the client lacks, which avoid names, and stops once they fill a page.
 func fitPage(run []byte, end wire.Offset, avoid wire.Flags) (page []byte, err error) {
 	var u wire.Unpacker
 	size, copied := 0, false
@@ -52,7 +53,8 @@ func fitPage(run []byte, end wire.Offset, avoid wire.Flags) (page []byte, err er
 				page, copied = append([]byte(nil), run[:size]...), true
 			}
 			u.Load(b.Bytes())
-			if page, err = u.Repack(page, []wire.Span{{Range: b.Offsets()}}, avoid); err != nil {
+			page, err = u.Repack(page, []wire.Span{{Range: b.Offsets()}}, avoid)
+			if err != nil {
 				return nil, err
 			}
 		case copied:

@@ -1,4 +1,10 @@
-package broker
+package native
+
+// A client may reconnect while the broker still takes its old connection for alive. A
+// batch that is delayed on the old stream could then be stored after one that the new
+// stream refused, and a consumer could be kept out by its own old attachment. So each
+// producer and consumer has a session id, and numbers its streams with a rising turn.
+// Opening a stream first ends the session's earlier one.
 
 import (
 	"context"
@@ -7,9 +13,7 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// sessions lets a client that has reconnected end its own earlier stream, which
-// the broker may still take for alive. A producer's late batch then cannot
-// overtake one that was refused, and a consumer does not wait for its own ghost.
+// sessions has those that are in use, across all connections.
 type sessions struct {
 	mu      sync.Mutex // guards entries, and their users
 	entries map[sessionKey]*session
@@ -17,12 +21,12 @@ type sessions struct {
 
 type sessionKey struct {
 	id                  uint64
-	topic, subscription string // no subscription: a producer's
+	topic, subscription string // subscription is empty for a producer
 	partition           int
 }
 
 type session struct {
-	users int // requests for it, and streams that a later turn would have to end
+	users int // requests that are opening a stream, and streams that have yet to release it
 
 	opening chan struct{} // held while a stream opens; guards the rest
 	turn    uint32
@@ -36,7 +40,7 @@ func (ss *sessions) open(ctx context.Context, key sessionKey, turn uint32, start
 		_, err = start(func() {})
 		return err
 	}
-	s, release := ss.use(key)
+	s, release := ss.acquire(key)
 	defer func() {
 		if err != nil {
 			release()
@@ -59,10 +63,12 @@ func (ss *sessions) open(ctx context.Context, key sessionKey, turn uint32, start
 	return err
 }
 
-func (ss *sessions) use(key sessionKey) (s *session, release func()) {
+// acquire returns the session of a key, and keeps it until release, which is safe to repeat.
+func (ss *sessions) acquire(key sessionKey) (s *session, release func()) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	if s = ss.entries[key]; s == nil {
+	s = ss.entries[key]
+	if s == nil {
 		s = &session{opening: make(chan struct{}, 1)}
 		ss.entries[key] = s
 	}
@@ -70,13 +76,21 @@ func (ss *sessions) use(key sessionKey) (s *session, release func()) {
 	return s, sync.OnceFunc(func() {
 		ss.mu.Lock()
 		defer ss.mu.Unlock()
-		if s.users--; s.users == 0 {
+		s.users--
+		if s.users == 0 {
 			delete(ss.entries, key)
 		}
 	})
 }
 
-func keyOf(req *wire.Request) sessionKey {
+// Sessions counts those that the server remembers, so that a test can look for a leak.
+func (s *Server) Sessions() int {
+	s.sessions.mu.Lock()
+	defer s.sessions.mu.Unlock()
+	return len(s.sessions.entries)
+}
+
+func sessionKeyOf(req *wire.Request) sessionKey {
 	key := sessionKey{id: req.Session.ID, topic: req.Topic, partition: partitionOf(req)}
 	if req.Op == wire.OpAttach {
 		key.subscription = req.Subscription

@@ -1,4 +1,8 @@
-package broker
+package native
+
+// A producer sends batches without waiting for their answers, and sends the unanswered
+// ones again after a failure. Its order survives that only if no batch is stored after
+// an earlier one was refused, and if the stream's End frame follows every answer.
 
 import (
 	"cmp"
@@ -18,35 +22,37 @@ type publisher struct {
 	exchange *exchange
 	key      sessionKey
 	topic    *engine.Topic
-	release  func()
-	stored   func(wire.Appended, error) // answer, made once
+	release  func()                     // lets the session be forgotten
+	stored   func(wire.Appended, error) // p.answer, bound once so that a batch allocates nothing
 
 	// appending is held from the check that the stream goes on until the engine has the batch.
 	appending sync.Mutex
 
 	mu         sync.Mutex // guards the rest
-	unanswered int
-	stopped    bool
-	cause      error
-	ended      bool
+	unanswered int        // batches that are with the engine
+	stopped    bool       // no more batches are taken
+	cause      error      // the first reason to stop
+	ended      bool       // the End frame has been queued
 }
 
+// publish serves the request that opens a producer's stream.
 func (c *conn) publish(ctx context.Context, x *exchange, req *wire.Request) error {
 	topic, err := c.partition(ctx, req)
 	if err != nil {
 		return err
 	}
-	key := keyOf(req)
-	return c.broker.sessions.open(ctx, key, req.Session.Turn, func(release func()) (stream, error) {
+	key := sessionKeyOf(req)
+	return c.server.sessions.open(ctx, key, req.Session.Turn, func(release func()) (stream, error) {
 		p := &publisher{conn: c, exchange: x, key: key, topic: topic, release: release}
 		p.stored = p.answer
-		if err := c.open(ctx, x, p, &wire.Reply{TopicOptions: topic.Options()}); err != nil {
+		if err := c.openStream(ctx, x, p, &wire.Reply{TopicOptions: topic.Options()}); err != nil {
 			return nil, err
 		}
 		return p, nil
 	})
 }
 
+// publish handles a Publish frame, on the reader.
 func (p *publisher) publish(body []byte) {
 	p.appending.Lock()
 	defer p.appending.Unlock()
@@ -76,26 +82,35 @@ func (p *publisher) append(body []byte) error {
 	if len(batch.Bytes()) != len(body) {
 		return fmt.Errorf("%w publish frame: it has bytes after its batch", wire.ErrInvalid)
 	}
-	if err := c.using().Admit(batch); err != nil {
+	if err := c.activeFeatures().Admit(batch); err != nil {
 		return err
 	}
-	topic, err := c.broker.catalog.Partition(c.life, p.key.topic, p.key.partition)
+	topic, err := c.server.catalog.Partition(c.ctx, p.key.topic, p.key.partition)
 	if err != nil {
 		return err
 	}
-	if topic != p.topic { // the lead was lost and won again, and earlier batches may have been lost with it
+	if topic != p.topic {
+		// This node lost the leadership and won it again, so earlier batches may be lost.
 		return &wire.NotLeaderError{Topic: p.key.topic, Partition: p.key.partition}
 	}
-	return within(c.life, c.broker.memory.plain, batch.PlainBytes(), func() error { return topic.AppendBatch(batch, p.stored) })
+	if size := int64(batch.PlainBytes()); size > largeFrameBytes {
+		if err := c.server.decompressed.Acquire(c.ctx, size); err != nil {
+			return err
+		}
+		defer c.server.decompressed.Release(size)
+	}
+	return topic.AppendBatch(batch, p.stored)
 }
 
+// answer is called by the engine with the outcome of each batch, in order.
 func (p *publisher) answer(a wire.Appended, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case p.ended:
 	case err != nil:
-		// The batches behind this one are with the engine too, whatever it makes of them.
+		// Later batches are with the engine already and may yet be stored, so the client
+		// cannot be told that they were refused.
 		if !errors.Is(err, wire.ErrUnknownOutcome) {
 			err = fmt.Errorf("%w: %w", wire.ErrUnknownOutcome, err)
 		}
@@ -103,13 +118,15 @@ func (p *publisher) answer(a wire.Appended, err error) {
 		p.stop(err)
 	default:
 		p.conn.out.Put(9, func(dst []byte) []byte { return wire.AppendStored(dst, p.exchange.id, a) })
-		if p.unanswered--; p.stopped {
+		p.unanswered--
+		if p.stopped {
 			p.stop(nil)
 		}
 	}
 }
 
-// stop takes no more batches, and ends the stream once the rest are answered. It needs p.mu.
+// stop takes no more batches, and ends the stream once the rest are answered.
+// The caller holds p.mu.
 func (p *publisher) stop(cause error) {
 	p.stopped, p.cause = true, cmp.Or(p.cause, cause)
 	if p.unanswered <= 0 && !p.ended {
@@ -127,6 +144,7 @@ func (p *publisher) lose(cause error) {
 	p.stop(cause)
 }
 
+// replace waits for an append in progress, so that the new stream's batches follow it.
 func (p *publisher) replace() {
 	p.appending.Lock()
 	defer p.appending.Unlock()

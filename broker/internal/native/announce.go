@@ -1,0 +1,132 @@
+package native
+
+// Features and partition maps change while clients are connected. A client that goes on
+// using the old ones may never get an error that makes it ask, for example when a topic
+// has only grown. So the server pushes each change to the clients that it concerns.
+
+import (
+	"context"
+	"slices"
+
+	"github.com/reel/reel/wire"
+)
+
+// announceChanges calls announce after each change in the catalog, until ctx ends.
+func (s *Server) announceChanges(ctx context.Context, changed <-chan struct{}) {
+	for {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+		changed = s.catalog.Changed()
+		s.announce()
+	}
+}
+
+// offered returns the enabled features that the cluster, if any, can use. The caller
+// holds s.mu.
+func (s *Server) offered() wire.FeatureSet {
+	return s.enabled.Where(func(f wire.Feature) bool { return s.catalog.Usable(string(f)) })
+}
+
+// SetFeatures replaces Options.Features, and tells the clients. It lets a test change
+// features under them, as finalizing one does in a cluster.
+func (s *Server) SetFeatures(features wire.FeatureSet) {
+	s.mu.Lock()
+	s.enabled = features
+	s.mu.Unlock()
+	s.announce()
+}
+
+// announce sends each client the features and the watched maps that have changed for it.
+func (s *Server) announce() {
+	s.mu.Lock()
+	offered := s.offered()
+	for c := range s.conns {
+		changed := c.negotiate(offered)
+		if changed {
+			c.notify(0, &wire.Notice{Features: &offered})
+		}
+	}
+	s.mu.Unlock()
+
+	watchers := make(map[string][]*conn)
+	for _, c := range s.clients() {
+		c.mu.Lock()
+		for topic := range c.watched {
+			watchers[topic] = append(watchers[topic], c)
+		}
+		c.mu.Unlock()
+	}
+	for topic, conns := range watchers {
+		m, exists := s.catalog.KnownMap(topic)
+		for _, c := range conns {
+			if exists {
+				c.sendMap(m)
+			} else {
+				c.unwatch(topic)
+			}
+		}
+	}
+}
+
+// watch sends the client a topic's map, unless it has it, and has announce send each change.
+func (c *conn) watch(ctx context.Context, topic string) error {
+	c.mu.Lock()
+	sent := c.watched[topic] != nil
+	if !sent {
+		c.watched[topic] = nil // first, so that no change slips by while the map is read
+	}
+	c.mu.Unlock()
+	if sent {
+		return nil
+	}
+	m, known := c.server.catalog.KnownMap(topic)
+	if !known {
+		var err error
+		m, err = c.server.catalog.Map(ctx, topic)
+		if err != nil {
+			c.unwatch(topic)
+			return err
+		}
+		c.mu.Lock()
+		c.watched[topic] = nil // again, since announce may have unwatched the topic meanwhile
+		c.mu.Unlock()
+	}
+	c.sendMap(m)
+	return nil
+}
+
+// unwatch stops watching a topic that does not exist. If the client still has a publisher
+// on it, the watch stays, so that the client gets the map if the topic is created again.
+func (c *conn) unwatch(topic string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.watched, topic)
+	for _, x := range c.exchanges {
+		if p, ok := x.stream.(*publisher); ok && p.key.topic == topic {
+			c.watched[topic] = nil
+		}
+	}
+}
+
+// sendMap sends m, unless it is older than the last one sent or has the same leaders.
+func (c *conn) sendMap(m wire.TopicMap) {
+	next := c.mapForClient(m)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	sameLeader := func(a, b wire.Placement) bool { return a.Leader == b.Leader }
+	if old := c.watched[m.Name]; old == nil || m.Epoch >= old.Epoch && !slices.EqualFunc(old.Partitions, next.Partitions, sameLeader) {
+		c.watched[m.Name] = next
+		c.notify(0, &wire.Notice{Map: next})
+	}
+}
+
+// mapForClient returns m, without its placements if the client lacks the feature for them.
+func (c *conn) mapForClient(m wire.TopicMap) *wire.TopicMap {
+	if !c.activeFeatures().Has(wire.FeaturePartitionMap) {
+		m.Partitions = make([]wire.Placement, len(m.Partitions))
+	}
+	return &m
+}

@@ -1,0 +1,171 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/wire"
+)
+
+// call is a request that is answered with one reply.
+type call struct {
+	*wire.Request
+	conn    *conn
+	catalog *catalog.Catalog
+	target  catalog.Target
+	reply   wire.Reply
+	partial bool // some partitions have results, so an error goes in the reply beside them
+}
+
+func (c *call) resolve(ctx context.Context) error {
+	topic, err := c.conn.partition(ctx, c.Request)
+	if err == nil {
+		c.reply.Offset, err = topic.Resolve(c.Position)
+	}
+	return err
+}
+
+func (c *call) lastSequence(ctx context.Context) error {
+	topic, err := c.conn.partition(ctx, c.Request)
+	if err != nil {
+		return err
+	}
+	if sequence, ok := topic.LastSequence(c.Producer); ok {
+		c.reply.Sequence = &sequence
+	}
+	return nil
+}
+
+func (c *call) syncSubscription(ctx context.Context) error {
+	sub, err := c.conn.subscription(ctx, c.Request)
+	if err != nil {
+		return err
+	}
+	return sub.Sync(ctx)
+}
+
+func (c *call) backup(ctx context.Context) error {
+	if !filepath.IsAbs(c.Path) {
+		return fmt.Errorf("%w backup path %q: it is on the broker's machine, so it must be absolute", wire.ErrInvalid, c.Path)
+	}
+	return c.conn.server.engine.Backup(ctx, c.Path)
+}
+
+func (c *call) listTopics(context.Context) error {
+	c.reply.Names = slices.DeleteFunc(slices.Clone(c.catalog.Topics()), func(topic string) bool { return !catalog.Allows(c.conn.principal, wire.OpTopicMap, topic) })
+	return nil
+}
+
+func (c *call) withMap(m wire.TopicMap, err error) error {
+	c.reply.Map = c.conn.mapForClient(m)
+	return err
+}
+
+// openTopic opens or creates a topic. Creating one with a layout or options takes a
+// further right, but naming those of a topic that exists does not.
+func (c *call) openTopic(ctx context.Context) error {
+	l := c.Layout
+	if c.TopicOptions != (wire.TopicOptions{}) || l.Partitions != 0 || l.Replicas != 0 || len(l.On) > 0 {
+		if denied := catalog.Authorize(c.conn.principal, catalog.OpCreateTopic, c.Topic); denied != nil {
+			if _, err := c.catalog.Map(ctx, c.Topic); errors.Is(err, wire.ErrNotFound) {
+				return denied
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	m, _, err := c.catalog.CreateTopic(ctx, c.Topic, l, c.TopicOptions)
+	return c.withMap(m, err)
+}
+
+func (c *call) topicStats(ctx context.Context) error {
+	stats, err := c.catalog.TopicStats(ctx, c.Topic)
+	if c.Partition != nil {
+		stats = slices.DeleteFunc(stats, func(s wire.TopicStats) bool { return s.Partition != *c.Partition })
+		if len(stats) > 0 {
+			err = nil
+		} else if err == nil {
+			err = fmt.Errorf("partition %d of topic %q: %w", *c.Partition, c.Topic, wire.ErrNotFound)
+		}
+	}
+	c.reply.TopicStats, c.partial = stats, len(stats) > 0
+	return err
+}
+
+func (c *call) setOptions(ctx context.Context, set func(context.Context, catalog.Target, wire.SubscriptionOptions) error) error {
+	if err := c.conn.principal.CheckDeadLetter(c.Topic, c.Subscription, c.SubscriptionOptions); err != nil {
+		return err
+	}
+	return set(ctx, c.target, c.SubscriptionOptions)
+}
+
+func (c *call) subscriptionStats(ctx context.Context) error {
+	all, err := c.catalog.SubscriptionStats(ctx, c.target)
+	sum := &c.reply.Stats
+	for _, s := range all {
+		sum.Epoch, sum.Limit = max(sum.Epoch, s.Epoch), cmp.Or(sum.Limit, s.Limit)
+		sum.Backlog += s.Backlog
+		sum.Ready += s.Ready
+		sum.InFlight += s.InFlight
+		sum.Delayed += s.Delayed
+	}
+	c.partial = len(all) > 0
+	return err
+}
+
+func (c *call) listSubscriptions(ctx context.Context) (err error) {
+	c.reply.Names, err = c.catalog.Subscriptions(ctx, c.Topic)
+	c.partial = len(c.reply.Names) > 0
+	return err
+}
+
+func (c *call) describe(ctx context.Context) (err error) {
+	c.reply.Subscriptions, err = c.catalog.Describe(ctx, c.target)
+	c.partial = len(c.reply.Subscriptions) > 0
+	return err
+}
+
+func (c *call) seek(ctx context.Context) (err error) {
+	c.reply.Seeks, err = c.catalog.Seek(ctx, c.target, c.Seek)
+	c.partial = len(c.reply.Seeks) > 0
+	return err
+}
+
+func (c *call) redrive(ctx context.Context) (err error) {
+	c.reply.Count, err = c.catalog.Redrive(ctx, c.target)
+	c.partial = c.reply.Count > 0
+	return err
+}
+
+// history leaves a gap for each partition that has no answer, so that the others keep their places.
+func (c *call) history(ctx context.Context) error {
+	all, err := c.catalog.History(ctx, c.target)
+	for _, h := range all {
+		for len(c.reply.History) < h.Partition-partitionOf(c.Request) {
+			c.reply.History = append(c.reply.History, nil)
+		}
+		c.reply.History = append(c.reply.History, h.Seeks)
+	}
+	c.partial = len(all) > 0
+	return err
+}
+
+// skip also tells the consumers that were stalled on the skipped range.
+func (c *call) skip(ctx context.Context) error {
+	if err := c.apply(ctx); err != nil {
+		return err
+	}
+	for _, conn := range c.conn.server.clients() {
+		for _, f := range conn.feeds() {
+			if f.key.topic == c.Topic && f.key.partition == partitionOf(c.Request) && f.key.subscription == c.Subscription {
+				f.clearStall(c.Range)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package native
+
+// Queueing a frame never blocks, since the engine's goroutines do it. So something else
+// must bound the outbox of a client that reads slowly. As the outbox grows:
+//
+//	congestedBytes        each feed pauses after its next delivery, and reads wait
+//	stopReadingBytes      the reader takes no more frames
+//	MaxBufferedBytes / 2  deliveries are given back to the engine unsent
+//	MaxBufferedBytes      the connection is aborted
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/reel/reel/wire"
+)
+
+const (
+	congestedBytes   = 1 << 20
+	stopReadingBytes = 8 << 20
+)
+
+// awaitRoom waits until no more than limit bytes are queued.
+func (c *conn) awaitRoom(ctx context.Context, limit int) error {
+	for ctx.Err() == nil && c.out.Queued() > limit {
+		c.mu.Lock()
+		if c.nextWrite == nil {
+			c.nextWrite = make(chan struct{})
+		}
+		nextWrite := c.nextWrite
+		c.mu.Unlock()
+		if c.out.Queued() > limit {
+			select {
+			case <-nextWrite:
+			case <-ctx.Done():
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// afterWrite runs on the writer after each write. It wakes awaitRoom, and resumes paused
+// feeds in order for as long as there is room.
+func (c *conn) afterWrite() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.nextWrite != nil {
+		close(c.nextWrite)
+		c.nextWrite = nil
+	}
+	for n := len(c.paused); n > 0 && !c.draining && c.out.Queued() < congestedBytes; n-- {
+		f := c.paused[0]
+		c.paused = slices.Delete(c.paused, 0, 1)
+		c.mu.Unlock()
+		f.source.Resume()
+		c.mu.Lock()
+	}
+}
+
+// deliver queues d, unless that would leave too little room for other frames. A
+// feed pauses only after a delivery. So when many wake at once, as at a seek over many
+// partitions, one delivery from each could otherwise get the connection aborted.
+func (c *conn) deliver(id uint32, d *wire.Delivery) (queued bool) {
+	size := 32 + 12*len(d.Spans) + len(d.Batches)
+	c.delivering.Lock()
+	defer c.delivering.Unlock()
+	if ahead := c.out.Queued(); ahead >= congestedBytes && int64(ahead+size) > c.server.options.MaxBufferedBytes/2 {
+		return false
+	}
+	c.out.Put(size, func(dst []byte) []byte { return wire.AppendDelivery(dst, id, d) })
+	return true
+}
+
+// pauseIfCongested reports whether f must stop delivering, because of congestion or a
+// shutdown. If so it queues f for afterWrite to resume.
+func (c *conn) pauseIfCongested(f *feed) bool {
+	if c.out.Queued() < congestedBytes && !c.server.listener.Closing() {
+		return false
+	}
+	c.checkOutboxLimit()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Check again under the lock. If the outbox has emptied meanwhile, no later write
+	// would resume f.
+	if c.out.Queued() < congestedBytes && !c.draining {
+		return false
+	}
+	c.paused = append(c.paused, f)
+	return true
+}
+
+// checkOutboxLimit bounds what many requests together can queue for a client that
+// does not read.
+func (c *conn) checkOutboxLimit() {
+	if limit := c.server.options.MaxBufferedBytes; int64(c.out.Queued()) > limit {
+		c.abort(fmt.Errorf("%w: what the client has yet to read is over the limit of %d bytes", wire.ErrTooLarge, limit))
+	}
+}
+
+// send queues a frame with a JSON body.
+func send[T *wire.Hello | *wire.Reply | *wire.Fault | *wire.Notice](c *conn, kind wire.FrameKind, id uint32, v T) error {
+	body, err := wire.EncodeBody(kind, v)
+	if err == nil {
+		c.out.Send(kind, id, body)
+		c.checkOutboxLimit()
+	}
+	return err
+}
+
+// notify and sendEnd cannot fail: their bodies are small, and hold only text and numbers.
+func (c *conn) notify(id uint32, n *wire.Notice) { _ = send(c, wire.FrameNotice, id, n) }
+
+func (c *conn) sendEnd(id uint32, err error) {
+	if err == nil {
+		c.out.Send(wire.FrameEnd, id, nil)
+		return
+	}
+	_ = send(c, wire.FrameEnd, id, wire.NewFault(err))
+}
