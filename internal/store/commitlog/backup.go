@@ -18,23 +18,25 @@ import (
 // It shares no file with the log, replaces none in dir, and leaves the volume
 // its reserve. Damage is copied as it is.
 func (l *Log) Backup(dir string, upTo wire.Offset) error {
-	if err := l.backup(dir, upTo); err != nil {
+	if err := l.segments.backup(dir, upTo); err != nil {
 		return fmt.Errorf("back up log %q to %q: %w", l.dir, dir, err)
 	}
 	return nil
 }
 
-func (l *Log) backup(dir string, upTo wire.Offset) error {
-	l.mu.Lock()
-	segments, synced, active := l.list(), l.tail.synced, l.tail.index
-	l.mu.Unlock()
-	if l.closed.Load() {
+// backup takes mu only for a snapshot of the list. What is synced never changes, so it
+// can be copied while writes go on.
+func (sl *segmentList) backup(dir string, upTo wire.Offset) error {
+	sl.mu.Lock()
+	segments, synced, active := sl.all(), sl.active.synced, sl.active.index
+	sl.mu.Unlock()
+	if sl.closed.Load() {
 		return wire.ErrClosed
 	}
 	if upTo > synced.offset {
 		return fmt.Errorf("offset %d is %w: the log is synced up to %d", upTo, wire.ErrOutOfRange, synced.offset)
 	}
-	p := l.pool
+	p := sl.pool
 	if err := p.mkdir(dir); err != nil {
 		return err
 	}
@@ -54,10 +56,12 @@ func (l *Log) backup(dir string, upTo wire.Offset) error {
 	return p.syncDir(filepath.Dir(dir))
 }
 
+// copySegment copies the first size bytes of a segment, and saves x as the copy's
+// index.
 func (p *Pool) copySegment(from, to *segment, size int64, x index) error {
 	info, err := p.fs.Stat(from.path(logSuffix))
 	if errors.Is(err, os.ErrNotExist) {
-		return nil // not made yet, or lost, which the copy will show too
+		return nil // the file is not made yet, or is lost, and the copy lacks it likewise
 	} else if err != nil {
 		return err
 	}
@@ -70,7 +74,7 @@ func (p *Pool) copySegment(from, to *segment, size int64, x index) error {
 // copyFile copies the first size bytes of a file to a new one, and syncs that.
 // It holds one descriptor at a time, and never for long.
 func (p *Pool) copyFile(from, to string, size int64) error {
-	if _, err := p.grant(filepath.Dir(to), int(min(size, maxFileBytes)), 0); err != nil {
+	if _, err := p.allowance(filepath.Dir(to), int(min(size, maxFileBytes)), 0); err != nil {
 		return err
 	}
 	if err := p.create(to, os.O_EXCL); err != nil {

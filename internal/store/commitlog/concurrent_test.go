@@ -53,7 +53,8 @@ func TestWritesShareASyncAndAreHiddenUntilIt(t *testing.T) {
 		}
 		expect := func(want ...string) {
 			t.Helper()
-			if synctest.Wait(); !slices.Equal(events, want) {
+			synctest.Wait()
+			if !slices.Equal(events, want) {
 				t.Fatalf("events are %q, want %q", events, want)
 			}
 			events = nil
@@ -72,7 +73,8 @@ func TestWritesShareASyncAndAreHiddenUntilIt(t *testing.T) {
 		gate <- nil
 		expect("commit 3", "1 false", "2 false", "0 false")
 
-		if notify(3); len(events) != 1 {
+		notify(3)
+		if len(events) != 1 {
 			t.Fatal("a callback with nothing to wait for did not run at once")
 		}
 		notify(write(t, l, 10))
@@ -94,7 +96,8 @@ func TestWaitReturnsAfterOnCommitOrWithItsContext(t *testing.T) {
 		for _, ctx := range []context.Context{ctx, context.Background()} {
 			go func() { results <- l.Wait(ctx, end) }()
 		}
-		if synctest.Wait(); l.Committed() != end || len(results) > 0 {
+		synctest.Wait()
+		if l.Committed() != end || len(results) > 0 {
 			t.Fatalf("during OnCommit, %d is committed and %d waits have returned", l.Committed(), len(results))
 		}
 		cancel()
@@ -129,7 +132,8 @@ func TestWriteBlocksWhileTheQueueIsFull(t *testing.T) {
 		write(t, l, maxQueueBytes)
 		result := make(chan error, 1)
 		go func() { result <- put(l, 1, 10) }()
-		if synctest.Wait(); l.Written() != 2 {
+		synctest.Wait()
+		if l.Written() != 2 {
 			t.Errorf("%d batches were taken, want 2", l.Written())
 		}
 		close(gate)
@@ -138,7 +142,7 @@ func TestWriteBlocksWhileTheQueueIsFull(t *testing.T) {
 	})
 }
 
-// An engine's OnCommit may want the lock that it holds around these calls.
+// An engine calls Write, Sync and Roll under a lock that its OnCommit may want too.
 func TestWriteSyncAndRollNeverWaitForOnCommit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		proceed := make(chan struct{})
@@ -167,7 +171,8 @@ func TestRelaxedSyncDoesNotHoldUpWrite(t *testing.T) {
 			write(t, l, 10_000)
 		}
 		close(gate)
-		if must(t, <-result); l.Mark().Synced != 1 {
+		must(t, <-result)
+		if l.Mark().Synced != 1 {
 			t.Errorf("the mark is %+v, although the sync began after one write", l.Mark())
 		}
 		wantIntact(t, l, 0, 101)
@@ -193,7 +198,8 @@ func TestRelaxedLogHasLittleToSyncWhenItRolls(t *testing.T) {
 		l := openIn(t, NewPool(memfs.New(), PoolOptions{}), testDir, Options{Relaxed: true, SegmentBytes: segmentBytes})
 		for l.Bytes() < segmentBytes-2*size {
 			write(t, l, size)
-			if synctest.Wait(); l.Bytes() < segmentBytes/2 && l.Mark().Synced > 0 {
+			synctest.Wait()
+			if l.Bytes() < segmentBytes/2 && l.Mark().Synced > 0 {
 				t.Fatalf("synced after only %d bytes", l.Bytes())
 			}
 		}

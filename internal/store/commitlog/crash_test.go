@@ -13,37 +13,38 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// story uses a log as an engine would, and records what has been promised so far.
-type story struct {
+// workload uses a log as an engine would, and records what the log has guaranteed so far.
+type workload struct {
 	fs      *memfs.FS
 	options Options
 
 	mu sync.Mutex
-	promises
+	guarantees
 }
 
-type promises struct {
+// guarantees is what recovery must honour, given the calls that have returned.
+type guarantees struct {
 	mark      Mark        // as last saved
 	durable   wire.Offset // must survive a power cut
 	committed wire.Offset // must survive a kill
 	attempted wire.Offset // nothing past this was written
 }
 
-func newStory(relaxed bool) *story {
-	return &story{fs: memfs.New(), options: Options{SegmentBytes: 80 << 10, Relaxed: relaxed}}
+func newWorkload(relaxed bool) *workload {
+	return &workload{fs: memfs.New(), options: Options{SegmentBytes: 80 << 10, Relaxed: relaxed}}
 }
 
-func (s *story) promise(change func()) promises {
+func (s *workload) update(change func()) guarantees {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	return s.promises
+	return s.guarantees
 }
 
-func (s *story) now() promises { return s.promise(func() {}) }
+func (s *workload) now() guarantees { return s.update(func() {}) }
 
 // run writes, syncs, rolls, trims and reopens, and stops at the first error.
-func (s *story) run() error {
+func (s *workload) run() error {
 	rng := rand.New(rand.NewPCG(3, 4))
 	for range 2 {
 		o := s.options
@@ -55,23 +56,25 @@ func (s *story) run() error {
 		for step := 1; step <= 14 && err == nil; step++ {
 			err = s.step(l, step, rng)
 		}
-		if err = errors.Join(err, l.Close()); err != nil {
+		err = errors.Join(err, l.Close())
+		if err != nil {
 			return err
 		}
-		s.promise(func() { s.durable = l.Written() })
+		s.update(func() { s.durable = l.Written() })
 	}
 	return nil
 }
 
-func (s *story) step(l *Log, step int, rng *rand.Rand) error {
+func (s *workload) step(l *Log, step int, rng *rand.Rand) error {
 	count, size, before := 1+rng.IntN(3), []int{10, 700, 9000}[rng.IntN(3)], l.Written()
-	s.promise(func() { s.attempted = before + wire.Offset(count) })
+	s.update(func() { s.attempted = before + wire.Offset(count) })
 	if err := put(l, count, size); err != nil {
-		s.promise(func() { s.attempted = l.Written() }) // a write that is refused stores nothing
+		s.update(func() { s.attempted = l.Written() }) // a write that is refused stores nothing
 		return err
 	}
-	s.promise(func() {
-		if s.committed = l.Written(); !s.options.Relaxed {
+	s.update(func() {
+		s.committed = l.Written()
+		if !s.options.Relaxed {
 			s.durable = s.committed
 		}
 	})
@@ -80,9 +83,9 @@ func (s *story) step(l *Log, step int, rng *rand.Rand) error {
 		if err := l.Sync(); err != nil {
 			return err
 		}
-		s.promise(func() { s.durable = l.Written() })
+		s.update(func() { s.durable = l.Written() })
 	case 4:
-		s.promise(func() { s.mark = l.Mark() })
+		s.update(func() { s.mark = l.Mark() })
 	case 5:
 		l.Rest()
 	case 6, 11:
@@ -97,15 +100,15 @@ func (s *story) step(l *Log, step int, rng *rand.Rand) error {
 				start = seg.Offsets.End
 			}
 		}
-		s.promise(func() { s.mark, s.mark.Start = l.Mark(), start })
+		s.update(func() { s.mark, s.mark.Start = l.Mark(), start })
 		return l.Trim(start)
 	}
 	return nil
 }
 
-// checkRecovery opens what is left, and checks that it has from least up to
-// what was attempted, that all of this is durable, and that it can go on.
-func (s *story) checkRecovery(t *testing.T, fs *memfs.FS, p promises, least wire.Offset, rng *rand.Rand) {
+// checkRecovery opens the log on fs, and checks that it ends between least and what was
+// attempted, that all of it is durable, and that it takes more writes.
+func (s *workload) checkRecovery(t *testing.T, fs *memfs.FS, p guarantees, least wire.Offset, rng *rand.Rand) {
 	t.Helper()
 	o := s.options
 	o.Mark = p.mark
@@ -138,27 +141,27 @@ func TestCrashAtEveryDiskCallKeepsWhatWasConfirmed(t *testing.T) {
 		type moment struct {
 			op memfs.Op
 			fs *memfs.FS
-			promises
+			guarantees
 		}
 		var moments []moment
-		s := newStory(relaxed)
+		s := newWorkload(relaxed)
 		s.fs.SetHook(func(op memfs.Op) error {
 			if op.Mutates() {
-				s.promise(func() { moments = append(moments, moment{op, s.fs.Kill(), s.promises}) })
+				s.update(func() { moments = append(moments, moment{op, s.fs.Kill(), s.guarantees}) })
 			}
 			return nil
 		})
 		must(t, s.run())
-		moments = append(moments, moment{fs: s.fs, promises: s.now()})
+		moments = append(moments, moment{fs: s.fs, guarantees: s.now()})
 		s.fs.SetHook(nil)
 
 		for i, m := range moments {
 			t.Run(fmt.Sprint(i, " ", m.op.Kind), func(t *testing.T) {
-				s.checkRecovery(t, m.fs.Crash(nil), m.promises, m.durable, nil)
-				s.checkRecovery(t, m.fs.Kill(), m.promises, m.committed, nil)
+				s.checkRecovery(t, m.fs.Crash(nil), m.guarantees, m.durable, nil)
+				s.checkRecovery(t, m.fs.Kill(), m.guarantees, m.committed, nil)
 				for seed := range soak(3, 200) {
 					rng := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
-					s.checkRecovery(t, m.fs.Crash(rng), m.promises, m.durable, rng)
+					s.checkRecovery(t, m.fs.Crash(rng), m.guarantees, m.durable, rng)
 				}
 			})
 		}
@@ -196,7 +199,7 @@ func TestErrorAtEveryDiskCallKeepsWhatWasConfirmed(t *testing.T) {
 		t.Run(fault.name, func(t *testing.T) {
 			eachMode(t, func(t *testing.T, relaxed bool) {
 				for n := int64(0); ; n++ {
-					s := newStory(relaxed)
+					s := newWorkload(relaxed)
 					reached := failCall(s.fs, n, fault.lasting, fault.affects, fault.err)
 					err := s.run()
 					if !reached() {
@@ -223,14 +226,14 @@ func TestErrorAtEveryDiskCallKeepsWhatWasConfirmed(t *testing.T) {
 // Recovery itself may be cut short, or fail, any number of times.
 func TestRecoverySurvivesAFaultAtEveryDiskCall(t *testing.T) {
 	t.Parallel()
-	s := newStory(true)
+	s := newWorkload(true)
 	s.options.SegmentBytes = 1 << 20
 	l := open(t, s.fs, s.options)
 	fill(t, l, 40, 9000)
 	for range 20 {
 		must(t, put(l, 1, 3000))
 	}
-	p := promises{durable: 40, attempted: 60}
+	p := guarantees{durable: 40, attempted: 60}
 	for seed := range uint64(soak(2, 100)) {
 		rng := rand.New(rand.NewPCG(seed, 6))
 		left := s.fs.Kill()

@@ -109,7 +109,8 @@ func checkRun(run Run) error {
 		if b.Offsets().First != next {
 			return fmt.Errorf("run %v has batch %v where %d is due", run.Offsets, b.Offsets(), next)
 		}
-		if next = b.Offsets().End; b.Kind() != wire.KindData {
+		next = b.Offsets().End
+		if b.Kind() != wire.KindData {
 			continue
 		}
 		if err := d.Reset(b); err != nil {

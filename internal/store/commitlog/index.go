@@ -13,7 +13,11 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// An index file is a row of entries. Integers are little-endian.
+// Batches vary in size, so finding one means walking from a known position. A sparse
+// index keeps that walk short. It is only a hint: an entry is used only if the batch's
+// own header agrees with it, and what is missing is rebuilt from the segment.
+//
+// An index file is entries laid end to end. Integers are little-endian.
 //
 //	 0  first offset u64
 //	 8  append time i64
@@ -22,8 +26,8 @@ import (
 // An entry is saved only once its batch is durable, so it also tells recovery
 // where it may begin.
 const (
-	entryBytes = 24
-	atEntrySum = 20
+	entryBytes      = 24
+	atEntryChecksum = 20
 
 	indexInterval = 32 << 10 // bytes of batches for each entry
 
@@ -35,25 +39,26 @@ const (
 
 var le = binary.LittleEndian
 
-// entry locates one batch.
-type entry struct {
-	spot
+// indexEntry locates one batch.
+type indexEntry struct {
+	boundary
 	time int64
 }
 
 // index holds an entry for about every indexInterval bytes of a segment, after
 // the first batch, which needs none. It is only ever appended to, so a copy of
 // the slice is a snapshot.
-type index []entry
+type index []indexEntry
 
-// note adds an entry for the batch that follows the last one noted, if one is due.
-func (x *index) note(at spot, time int64) {
+// maybeAdd adds an entry for the batch at a boundary, if that lies at least
+// indexInterval past the last entry.
+func (x *index) maybeAdd(at boundary, time int64) {
 	last := 0
 	if n := len(*x); n > 0 {
 		last = (*x)[n-1].pos
 	}
 	if at.pos-last >= indexInterval {
-		*x = append(*x, entry{at, time})
+		*x = append(*x, indexEntry{at, time})
 	}
 }
 
@@ -62,16 +67,18 @@ func (x index) before(pos int) index {
 	return x[:sort.Search(len(x), func(i int) bool { return x[i].pos >= pos })]
 }
 
-func entrySum(encoded []byte, salt uint64, number int) uint32 {
-	var b [atEntrySum + 16]byte
-	copy(b[:], encoded[:atEntrySum])
-	le.PutUint64(b[atEntrySum:], salt)
-	le.PutUint64(b[atEntrySum+8:], uint64(number))
+// entryChecksum covers the salt and the entry's number too, so an entry from another
+// file or another place in this one fails it.
+func entryChecksum(encoded []byte, salt uint64, number int) uint32 {
+	var b [atEntryChecksum + 16]byte
+	copy(b[:], encoded[:atEntryChecksum])
+	le.PutUint64(b[atEntryChecksum:], salt)
+	le.PutUint64(b[atEntryChecksum+8:], uint64(number))
 	return uint32(xxhash.Sum64(b[:]))
 }
 
-// loadIndex returns the sound entries at the start of s's index file, which are
-// none if it cannot be read, and whether they are all that the file holds.
+// loadIndex returns the entries of s's index file, up to the first that is invalid, and
+// whether those are all that the file holds. A file that cannot be read gives none.
 func (p *Pool) loadIndex(s *segment) (x index, whole bool) {
 	var encoded []byte
 	err := p.withOpen(s.path(indexSuffix), os.O_RDONLY, func(f vfs.File) error {
@@ -81,7 +88,8 @@ func (p *Pool) loadIndex(s *segment) (x index, whole bool) {
 		}
 		encoded = make([]byte, min(size, maxFileBytes/indexInterval*entryBytes))
 		n, err := f.ReadAt(encoded, 0)
-		if encoded = encoded[:n]; errors.Is(err, io.EOF) {
+		encoded = encoded[:n]
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		return err
@@ -92,10 +100,10 @@ func (p *Pool) loadIndex(s *segment) (x index, whole bool) {
 	x = make(index, 0, len(encoded)/entryBytes)
 	for ; len(encoded) >= entryBytes; encoded = encoded[entryBytes:] {
 		pos := le.Uint32(encoded[16:])
-		if le.Uint32(encoded[atEntrySum:]) != entrySum(encoded, s.salt, len(x)) || pos > maxFileBytes {
+		if le.Uint32(encoded[atEntryChecksum:]) != entryChecksum(encoded, s.salt, len(x)) || pos > maxFileBytes {
 			break
 		}
-		x = append(x, entry{spot{int(pos), wire.Offset(le.Uint64(encoded))}, int64(le.Uint64(encoded[8:]))})
+		x = append(x, indexEntry{boundary{int(pos), wire.Offset(le.Uint64(encoded))}, int64(le.Uint64(encoded[8:]))})
 	}
 	return x, len(encoded) == 0
 }
@@ -109,7 +117,7 @@ func (p *Pool) saveIndex(s *segment, x index, from int, sync bool) error {
 		le.PutUint64(b, uint64(e.offset))
 		le.PutUint64(b[8:], uint64(e.time))
 		le.PutUint32(b[16:], uint32(e.pos))
-		le.PutUint32(b[atEntrySum:], entrySum(b, s.salt, from+i))
+		le.PutUint32(b[atEntryChecksum:], entryChecksum(b, s.salt, from+i))
 	}
 	return p.withOpen(s.path(indexSuffix), os.O_RDWR|os.O_CREATE, func(f vfs.File) error {
 		_, err := f.WriteAt(encoded, int64(from*entryBytes))
@@ -123,7 +131,8 @@ func (p *Pool) saveIndex(s *segment, x index, from int, sync bool) error {
 	})
 }
 
-// checkpoint counts the entries of the active index that have been saved.
+// checkpoint counts the entries of the active index that are written to its file, and
+// those that are synced.
 type checkpoint struct{ written, synced int }
 
 // lag returns how many bytes of batches the entries after the first n stand for.
@@ -137,74 +146,42 @@ func (x index) lag(n int) int {
 	return x[len(x)-1].pos - x[n-1].pos
 }
 
-// saveCheckpoint saves what is new in x if that stands for at least interval
-// bytes. A failure costs only time later, since an index can be rebuilt.
-func (l *Log) saveCheckpoint(s *segment, x index, c checkpoint, interval int) checkpoint {
-	if x.lag(c.written) < interval {
-		return c
+// saveIndex saves the new entries of the index, if they stand for at least interval
+// bytes of batches, and updates saved. It does I/O, so once the log is open it is called
+// without mu, on a copy. A failure costs only time later, since an index can be rebuilt.
+func (a *activeSegment) saveIndex(s *shared, interval int) {
+	if a.index.lag(a.saved.written) < interval {
+		return
 	}
-	sync := x.lag(c.synced) >= checkpointSyncInterval
-	err := l.pool.saveIndex(s, x, c.written, sync)
-	if err == nil && sync && c.synced == 0 {
-		err = l.pool.syncDir(l.dir)
+	sync := a.index.lag(a.saved.synced) >= checkpointSyncInterval
+	err := s.pool.saveIndex(a.segment, a.index, a.saved.written, sync)
+	if err == nil && sync && a.saved.synced == 0 {
+		err = s.pool.syncDir(s.dir)
 	}
 	if err != nil {
-		l.logger.Debug("cannot save an index", "file", s.path(indexSuffix), "error", err)
-		return checkpoint{} // after a failed sync, every entry has to be written again
+		s.logger.Debug("cannot save an index", "file", a.path(indexSuffix), "error", err)
+		a.saved = checkpoint{} // after a failed sync, every entry has to be written again
+		return
 	}
-	if c.written = len(x); sync {
-		c.synced = len(x)
+	a.saved.written = len(a.index)
+	if sync {
+		a.saved.synced = len(a.index)
 	}
-	return c
 }
 
-// jump moves the walker to the last entry of x that the segment bears out, or
-// else to the first batch. It returns the entries up to there.
-func (w *walker) jump(x index) (index, error) {
+// seekIndexed moves the walker to the last entry of x that agrees with its batch's
+// header, or else to the first batch. It returns the entries up to there.
+func (w *walker) seekIndexed(x index) (index, error) {
 	for x = x.before(len(w.data)); len(x) > 0; x = x[:len(x)-1] {
 		e := x[len(x)-1]
-		if err := w.touch(e.pos, e.pos+wire.HeaderBytes); err != nil {
+		if err := w.prefault(e.pos, e.pos+wire.HeaderBytes); err != nil {
 			return nil, err
 		}
 		if h, _, err := w.header(e.pos); err == nil && h.Stamp().First == e.offset && h.Stamp().Time == e.time {
-			w.at = e.spot
+			w.at = e.boundary
 			return x, nil
 		}
 	}
 	w.at = w.segment.first()
-	return x, nil
-}
-
-// sealedIndex returns the index of the walker's segment, which is sealed. It
-// rebuilds whatever the file lacks.
-func (l *Log) sealedIndex(w *walker) (index, error) {
-	if len(w.data) <= indexInterval {
-		return nil, nil
-	}
-	if x := w.view.index.Load(); x != nil {
-		return *x, nil
-	}
-	loaded, whole := l.pool.loadIndex(w.segment)
-	x, err := w.jump(loaded)
-	if err != nil {
-		return nil, err
-	}
-	whole = whole && len(x) == len(loaded)
-	for w.more() {
-		p, err := w.next()
-		if err != nil {
-			return nil, err
-		}
-		if p.fault == nil {
-			x.note(p.from, p.stamp.Time)
-		}
-	}
-	if (!whole || len(x) != len(loaded)) && w.segment.end() > l.Start() && !l.closed.Load() {
-		if err := l.pool.saveIndex(w.segment, x, 0, false); err != nil {
-			l.logger.Debug("cannot save an index", "file", w.segment.path(indexSuffix), "error", err)
-		}
-	}
-	kept := x // so that x stays off the heap when it is cached already
-	w.view.index.Store(&kept)
 	return x, nil
 }

@@ -1,21 +1,11 @@
-// Package commitlog stores batches in order, in a directory of segment files.
-//
-// A durable log queues writes and commits them in groups, with one write and
-// one sync. A relaxed log copies each write into a mapping, and is synced when
-// its owner says so. Either is read through read-only mappings. The formats and
-// the rules of recovery are in docs/disk-format.md.
-//
-// Log.mu may be held while taking Pool.mu, never the other way round. Neither
-// is held across a system call or a callback: whoever needs another goroutine's
-// I/O to end waits on a condition variable.
 package commitlog
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"iter"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 
 	"github.com/reel/reel/wire"
 )
@@ -27,8 +17,9 @@ const (
 	MaxSegmentBytes = 1 << 30
 )
 
-// Mark is what a log's owner saves about it elsewhere, and gives back to Open.
-// Synced and Time may lag, but are never ahead of the disk.
+// Mark is the few facts about a log that its owner saves elsewhere and gives back to
+// Open, so that recovery can tell damage from a torn tail. Synced and Time may lag, but
+// are never ahead of the disk.
 type Mark struct {
 	// Start is the first retained offset. It is saved before [Log.Trim] is called.
 	Start wire.Offset
@@ -45,100 +36,85 @@ type Options struct {
 	SegmentBytes int64
 	// Relaxed commits a write once the kernel has it. The owner calls Sync.
 	Relaxed bool
-	// Replicated makes it a Raft log, which is never relaxed: see replica.go. It
-	// opens with Mark.Synced exposed.
+	// Replicated makes the log a Raft log (see replica.go), which must not be relaxed. It
+	// opens with Committed at Mark.Synced.
 	Replicated bool
-	Mark       Mark
+	// Mark is what the owner last saved, or zero for a new log.
+	Mark Mark
 	// OnCommit is called after a durable log's Committed has advanced and before
 	// waiters are released, and once when a log of either kind fails. No lock of
 	// the log is held. It runs on a goroutine of the log's or inside Wait, never
 	// inside another method, and no other method but Close waits for it.
 	OnCommit func()
-	Logger   *slog.Logger
+	// Logger is told of damage and failures. Nil discards them.
+	Logger *slog.Logger
 }
 
 // Log is a sequence of batches with dense offsets. It is safe for concurrent
 // use, except that the caller serializes Write and Roll. An idle Log has no
 // goroutine and no timer.
+//
+// A Log only connects its parts, which the package's doc describes, and passes
+// calls on to them.
 type Log struct {
-	pool       *Pool
-	dir        string
-	relaxed    bool
-	replicated bool
-	onCommit   func()
-	logger     *slog.Logger
-
-	// These are read without a lock, and changed under mu.
-	segments     atomic.Pointer[[]*segment] // oldest first; the last is active
-	start        atomic.Uint64
-	committed    frontier
-	written      *frontier      // &committed in a relaxed log
-	announced    *atomic.Uint64 // what Wait may return for; &committed.offset in a relaxed log
-	hotFrom      atomic.Int64   // bytes from this position on were written lately
-	segmentBytes atomic.Int64
-	failure      atomic.Pointer[error]
-	closed       atomic.Bool
-
-	mu      sync.Mutex // guards the rest
-	changed sync.Cond  // some goroutine has given up a role, or made room in the queue
-	tail    tail
-	time    int64 // latest append time
-	closing bool
-	writer
-	committer
-	announcer
-}
-
-// frontier is a boundary between batches that can be read without a lock. Its
-// position is stored first, so it is never behind an offset loaded before it.
-type frontier struct {
-	offset   atomic.Uint64
-	position atomic.Int64 // in bytes, from the start of the log's first segment ever
-}
-
-func (f *frontier) set(s *segment, at spot) {
-	f.position.Store(s.position + int64(at.pos))
-	f.offset.Store(uint64(at.offset))
-}
-
-// tail is the state of the active segment.
-type tail struct {
-	*segment
-	file      *handle // nil until the segment has a file
-	end       spot    // of what is written or queued
-	synced    spot
-	allocated int // size of the file
-	zeroed    int // the disk has real blocks up to here
-	index     index
-	saved     checkpoint
-	unlisted  bool // the file's name may not be durable
+	shared
+	segments  segmentList
+	locator   locator
+	committer committer
+	notifier  notifier
+	writer    writer
 }
 
 // Open opens the log in dir, which is created by the first write.
 //
-// It reads only the tail, and whatever it exposes is durable. A torn tail is
-// cut off. Damage is logged and left in place, and no offset below
+// It reads only the end of the log, and whatever it exposes is durable. A torn
+// tail is cut off. Damage is logged and left in place, and no offset below
 // o.Mark.Synced is given out again.
 func Open(p *Pool, dir string, o Options) (*Log, error) {
 	if o.SegmentBytes < 0 || o.SegmentBytes > MaxSegmentBytes {
 		return nil, fmt.Errorf("%w segment size %d: the limit is %d bytes", wire.ErrInvalid, o.SegmentBytes, MaxSegmentBytes)
 	}
-	l := &Log{pool: p, dir: dir, relaxed: o.Relaxed, replicated: o.Replicated, onCommit: o.OnCommit, logger: o.Logger}
+	l := newLog(p, dir, o)
+	r := recovery{shared: &l.shared, segments: &l.segments, locator: &l.locator}
+	if err := r.run(o.Mark); err != nil {
+		l.segments.release()
+		return nil, fmt.Errorf("open log %q: %w", dir, err)
+	}
+	l.notifier.skipRecovered()
+	return l, nil
+}
+
+// newLog connects the parts of a Log that has no segments yet.
+func newLog(p *Pool, dir string, o Options) *Log {
+	l := &Log{shared: shared{pool: p, dir: dir, relaxed: o.Relaxed, replicated: o.Replicated, logger: o.Logger}}
 	if l.logger == nil {
 		l.logger = slog.New(slog.DiscardHandler)
 	}
-	l.written, l.announced = &l.committed, &l.committed.offset
-	if !l.relaxed {
-		l.written, l.announced = new(frontier), new(atomic.Uint64)
-	}
 	l.changed.L = &l.mu
-	l.driver = l.drive
+	l.onFailure = l.notifier.reportFailure
 	l.SetSegmentBytes(o.SegmentBytes)
-	if err := l.recover(o.Mark); err != nil {
-		l.releaseSegments()
-		return nil, fmt.Errorf("open log %q: %w", dir, err)
+
+	s, segments, active := &l.shared, &l.segments, &l.segments.active
+	segments.init(s)
+	l.locator = locator{shared: s, segments: segments}
+	l.committer = committer{shared: s, active: active, committed: &segments.committed, onSynced: l.afterSync}
+	l.notifier.init(s, &l.committer, o.OnCommit)
+	l.writer = writer{
+		shared: s, segments: segments, active: active, committer: &l.committer, notifier: &l.notifier,
+		mapped: mappedWriter{shared: s, active: active},
 	}
-	return l, nil
+	return l
+}
+
+// afterSync passes a successful sync on to the parts that depend on the committer.
+// The caller holds mu.
+func (l *Log) afterSync() {
+	if !l.relaxed && !l.replicated {
+		l.notifier.startLoop()
+	}
+	if l.writer.resting || l.writer.mapped.wantedBack() {
+		l.writer.releaseMemory()
+	}
 }
 
 // Close syncs the log and completes its waiters, so it must not be called from
@@ -152,86 +128,60 @@ func (l *Log) Close() error {
 	}
 	l.closing = true
 	l.changed.Broadcast()
-	for l.preparing {
-		l.changed.Wait()
-	}
-	err := l.finishSegment()
-	if l.fallback != nil {
-		l.fallback.Stop()
-	}
+	err := l.writer.close()
 	l.closed.Store(true)
-	if l.hasNews() {
-		l.kick()
-	}
-	for l.kicked || l.driving || l.background > 0 {
+	l.notifier.close()
+	for l.notifier.busy() || l.background > 0 {
 		l.changed.Wait()
 	}
-	l.queue, l.spare = nil, nil
-	l.unlocked(l.releaseSegments)
+	l.committer.dropBuffers()
+	l.unlocked(l.segments.release)
 	return err
-}
-
-func (l *Log) releaseSegments() {
-	if segments := l.segments.Load(); segments != nil {
-		for _, s := range *segments {
-			l.pool.retire(s)
-		}
-	}
-	l.pool.closeFile(l.tail.file)
-}
-
-// unlocked runs f without l.mu, which the caller holds.
-func (l *Log) unlocked(f func()) {
-	l.mu.Unlock()
-	defer l.mu.Lock()
-	f()
 }
 
 // Err returns nil, or an error that wraps [wire.ErrFailed] once a write or a
 // sync has failed. The log then refuses writes until it is opened again.
-func (l *Log) Err() error {
-	if err := l.failure.Load(); err != nil {
-		return *err
-	}
-	return nil
+func (l *Log) Err() error { return l.err() }
+
+// Write stamps a copy of b and gives it the next offsets. Its append time is now,
+// or the latest so far if that is later.
+//
+// In a relaxed log the batch is committed on return. In a durable one it is
+// queued, and gets committed whether or not anybody waits; Write blocks while
+// the queue is full. An error means that nothing was stored. [wire.ErrFull],
+// for a disk that is down to its reserve, does not fail the log.
+func (l *Log) Write(b wire.Batch, now int64) (first wire.Offset, err error) {
+	return l.writer.write(b, now)
 }
 
-// fail stops the log for good, and returns its failure. The caller holds l.mu.
-func (l *Log) fail(cause error) error {
-	if l.Err() == nil {
-		err := fmt.Errorf("%w: log %q: %w", wire.ErrFailed, l.dir, cause)
-		l.failure.Store(&err)
-		l.failureIsNews = true
-		l.kick()
-		l.changed.Broadcast()
-	}
-	return l.Err()
+// Wait returns once Committed is at least end, or else with the log's failure,
+// [wire.ErrClosed] or the context's error. If ctx cannot end, the caller may be
+// the one to sync and to run callbacks, so it must hold no lock that they take.
+func (l *Log) Wait(ctx context.Context, end wire.Offset) error { return l.notifier.wait(ctx, end) }
+
+// Notify is like Wait, but gives the outcome to done, along with first, which the
+// log does not look at. Callbacks run in the order of the calls, with no lock held,
+// and must not block. One runs inside Notify only if end is committed and no other
+// is pending.
+func (l *Log) Notify(end, first wire.Offset, done func(first wire.Offset, err error)) {
+	l.notifier.notify(end, first, done)
 }
 
-func (l *Log) errClosed() error { return fmt.Errorf("log %q is %w", l.dir, wire.ErrClosed) }
-
-// Start returns the first retained offset.
-func (l *Log) Start() wire.Offset { return wire.Offset(l.start.Load()) }
-
-// Committed returns the end of what can be read.
-func (l *Log) Committed() wire.Offset { return wire.Offset(l.committed.offset.Load()) }
-
-// Written returns the offset that the next write will get.
-func (l *Log) Written() wire.Offset { return wire.Offset(l.written.offset.Load()) }
-
-// Bytes returns the size of the retained batches, committed or not. Batches
-// that were lost to damage count until they are trimmed.
-func (l *Log) Bytes() int64 {
-	first := l.list()[0].position
-	return l.written.position.Load() - first
-}
-
-// Mark returns what the owner should save.
-func (l *Log) Mark() Mark {
+// Sync makes everything that was written before the call durable. It is cheap
+// if that is so already, and it does not hold up Write.
+func (l *Log) Sync() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Mark{Start: l.Start(), Synced: l.tail.synced.offset, Time: l.time}
+	return l.committer.sync()
 }
+
+// Roll seals the active segment if it has a batch, so that it can be trimmed.
+// It syncs the log, and needs no free space: the next write creates the next file.
+func (l *Log) Roll() error { return l.writer.rollUnlessEmpty() }
+
+// Rest gives back the memory that only a busy log needs. It does not wait for
+// the disk: what unsynced writes still need is given back after the next sync.
+func (l *Log) Rest() { l.writer.rest() }
 
 // SetSegmentBytes changes the size at which segments are sealed, the active one
 // included. Zero means the default, and more than the limit means the limit.
@@ -239,24 +189,49 @@ func (l *Log) SetSegmentBytes(n int64) {
 	l.segmentBytes.Store(min(cmp.Or(max(n, 0), DefaultSegmentBytes), MaxSegmentBytes))
 }
 
-// Rest gives back the memory that only a busy log needs. It does not wait for
-// the disk: what unsynced writes still need goes after the next sync.
-func (l *Log) Rest() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.hotFrom.Store(l.written.position.Load())
-	l.resting = true
-	l.shed()
+// Start returns the first retained offset.
+func (l *Log) Start() wire.Offset { return l.segments.start() }
+
+// Committed returns the end of what can be read.
+func (l *Log) Committed() wire.Offset { return l.segments.committed.load() }
+
+// Written returns the offset that the next write will get.
+func (l *Log) Written() wire.Offset { return l.segments.written.load() }
+
+// Bytes returns the size of the retained batches, committed or not. Batches
+// that were lost to damage count until they are trimmed.
+func (l *Log) Bytes() int64 {
+	first := l.segments.all()[0].position
+	return l.segments.written.position.Load() - first
 }
 
-// shed drops buffers and the writable mapping, unless they are in use.
-func (l *Log) shed() {
-	if l.preparing || l.syncing || l.tail.synced != l.tail.end {
-		return
-	}
-	l.queue, l.spare, l.idleWaiters, l.due = nil, nil, nil, nil
-	l.burst = 0
-	l.unmapWriter()
+// Mark returns what the owner should save.
+func (l *Log) Mark() Mark { return l.segments.mark() }
+
+// NewReader returns a Reader of the log.
+func (l *Log) NewReader() *Reader { return &Reader{locator: &l.locator} }
+
+// Find returns the first offset that was appended at or after t, or else
+// Committed. If damage hides the answer, it returns the start of the damage.
+func (l *Log) Find(t int64) (wire.Offset, error) { return timeSearch{&l.locator}.find(t) }
+
+// Segment describes a segment that has at least one batch.
+type Segment struct {
+	Offsets wire.Range
+	Bytes   int64
+	// FirstTime and LastTime are append times. One that damage hides is given as
+	// the next that is known.
+	FirstTime, LastTime int64
+	// Sealed says that it gets no more batches, and can be trimmed.
+	Sealed bool
 }
 
-func (l *Log) list() []*segment { return *l.segments.Load() }
+// Segments yields the segments, oldest first. It examines each just before yielding
+// it, and holds no lock during yield. An error is the last thing yielded.
+func (l *Log) Segments() iter.Seq2[Segment, error] { return timeSearch{&l.locator}.describeAll }
+
+// Trim raises Start, and removes the sealed segments that end by it. The caller
+// must have made the new start durable in its Mark: Open takes offsets that are
+// missing after Mark.Start for damage, and finishes a trim that was cut short.
+// Runs that are pinned stay valid.
+func (l *Log) Trim(start wire.Offset) error { return l.segments.trim(start) }

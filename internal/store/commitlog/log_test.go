@@ -17,7 +17,7 @@ import (
 )
 
 func eachDisk(t *testing.T, test func(t *testing.T, fs vfs.FS, dir string)) {
-	t.Run("twin", func(t *testing.T) { test(t, memfs.New(), testDir) })
+	t.Run("memfs", func(t *testing.T) { test(t, memfs.New(), testDir) })
 	t.Run("real", func(t *testing.T) { test(t, vfs.OS(), filepath.Join(t.TempDir(), "logs", "1")) })
 }
 
@@ -34,7 +34,8 @@ func TestEveryOffsetAndTimeIsFoundBeforeAndAfterReopening(t *testing.T) {
 					b := numbered(l.Written(), rng.IntN(5), rng.IntN(2000))
 					first, err := l.Write(b, timeAt(l.Written()))
 					must(t, err)
-					if stored += int64(len(b.Bytes())); b.Count() > 0 {
+					stored += int64(len(b.Bytes()))
+					if b.Count() > 0 {
 						firsts = append(firsts, first)
 					}
 				}
@@ -49,7 +50,8 @@ func TestEveryOffsetAndTimeIsFoundBeforeAndAfterReopening(t *testing.T) {
 					wantFind(t, l, timeAt(firsts[i])-1, firsts[i])
 					run, err := r.Read(firsts[i], 1, 0)
 					must(t, err)
-					if must(t, checkRun(run)); run.Offsets.First != firsts[i] {
+					must(t, checkRun(run))
+					if run.Offsets.First != firsts[i] {
 						t.Fatalf("reading %d gave %v", firsts[i], run.Offsets)
 					}
 				}
@@ -89,7 +91,8 @@ func TestWriteNeitherChangesNorKeepsTheBatch(t *testing.T) {
 			b := numbered(wire.Offset(i), 1, size)
 			before := slices.Clone(b.Bytes())
 			_, err := l.Write(b, 1)
-			if must(t, err); !bytes.Equal(b.Bytes(), before) {
+			must(t, err)
+			if !bytes.Equal(b.Bytes(), before) {
 				t.Fatal("Write changed its batch")
 			}
 			clear(b.Bytes())
@@ -122,12 +125,14 @@ func TestReadKeepsToItsLimits(t *testing.T) {
 	} {
 		run, err := r.Read(c.from, c.count, c.maxBytes)
 		must(t, err)
-		if must(t, checkRun(run)); run.Offsets != (wire.Range{First: c.first, End: c.end}) {
+		must(t, checkRun(run))
+		if run.Offsets != (wire.Range{First: c.first, End: c.end}) {
 			t.Errorf("Read(%d, %d, %d) = %v, want %d to %d", c.from, c.count, c.maxBytes, run.Offsets, c.first, c.end)
 		}
 	}
 	_, err := r.Read(100, 1, 1)
-	if wantError(t, err, wire.ErrOutOfRange); !strings.Contains(err.Error(), wire.Range{End: 100}.String()) {
+	wantError(t, err, wire.ErrOutOfRange)
+	if !strings.Contains(err.Error(), wire.Range{End: 100}.String()) {
 		t.Errorf("%q does not name the range", err)
 	}
 }
@@ -143,7 +148,8 @@ func TestRunReportsFlagsAndGaps(t *testing.T) {
 	for count, want := range map[int]Run{1: {}, 2: {Flags: wire.FlagKeys}, 3: {Flags: wire.FlagKeys, Gaps: true}} {
 		run, err := l.NewReader().Read(0, count, 1<<20)
 		must(t, err)
-		if must(t, checkRun(run)); run.Flags != want.Flags || run.Gaps != want.Gaps {
+		must(t, checkRun(run))
+		if run.Flags != want.Flags || run.Gaps != want.Gaps {
 			t.Errorf("run of %d has flags %v and gaps %v", count, run.Flags, run.Gaps)
 		}
 	}
@@ -229,7 +235,8 @@ func TestPinnedRunOutlivesClose(t *testing.T) {
 	r := l.NewReader()
 	run, err := r.Read(0, 3, 1<<20)
 	must(t, err)
-	if run.Release(); !run.Retain() {
+	run.Release()
+	if !run.Retain() {
 		t.Fatal("a released run cannot be pinned again, although its mapping is there")
 	}
 	must(t, l.Close())
@@ -250,7 +257,7 @@ func TestTruncatedFileGivesAnError(t *testing.T) {
 			l := openIn(t, inlinePool(fs), dir, Options{Relaxed: relaxed})
 			fill(t, l, 5, 100_000)
 			wantIntact(t, l, 0, 5)
-			f, err := fs.OpenFile(l.tail.path(logSuffix), os.O_RDWR)
+			f, err := fs.OpenFile(l.segments.active.path(logSuffix), os.O_RDWR)
 			must(t, err)
 			must(t, errors.Join(f.Truncate(150_000), f.Close()))
 

@@ -13,6 +13,11 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// An engine may have far more logs than the process may have descriptors or mappings.
+// So a log owns neither: it borrows them from a Pool, which closes the least recently
+// used when it reaches a cap, and opens them again on demand. This file manages
+// descriptors and free space, and view.go manages mappings.
+
 const (
 	defaultMaxFiles     = 96
 	defaultMaxMappings  = 16384 // a quarter of what Linux allows a process by default
@@ -65,8 +70,8 @@ type handle struct {
 	opening bool
 }
 
-// withFile runs f on h's file. Like withDescriptor it may wait for a
-// descriptor, so f must call neither.
+// withFile runs f on h's file, which it opens if need be. It may wait for a descriptor,
+// as withDescriptor does, so f must call neither of them or it could deadlock.
 func (p *Pool) withFile(h *handle, f func(vfs.File) error) error {
 	file, err := p.acquire(h)
 	if err != nil {
@@ -76,6 +81,7 @@ func (p *Pool) withFile(h *handle, f func(vfs.File) error) error {
 	return f(file)
 }
 
+// acquire returns h's file, and keeps it open until release.
 func (p *Pool) acquire(h *handle) (vfs.File, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -97,8 +103,10 @@ func (p *Pool) acquire(h *handle) (vfs.File, error) {
 	return h.file, nil
 }
 
+// open opens a file and counts its descriptor. The caller holds p.mu, which is released
+// meanwhile.
 func (p *Pool) open(path string) (file vfs.File, err error) {
-	err = p.spendDescriptor(func() (err error) {
+	err = p.claimDescriptor(func() (err error) {
 		file, err = p.fs.OpenFile(path, os.O_RDWR)
 		return err
 	})
@@ -111,7 +119,8 @@ func (p *Pool) open(path string) (file vfs.File, err error) {
 func (p *Pool) release(h *handle) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if h.users--; h.users == 0 {
+	h.users--
+	if h.users == 0 {
 		p.freed.Broadcast()
 	}
 }
@@ -121,15 +130,17 @@ func (p *Pool) release(h *handle) {
 func (p *Pool) withDescriptor(f func() error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	err := p.spendDescriptor(f)
+	err := p.claimDescriptor(f)
 	p.descriptors--
 	p.freed.Broadcast()
 	return err
 }
 
-// spendDescriptor counts one more descriptor, and runs f without p.mu, which
-// the caller holds.
-func (p *Pool) spendDescriptor(f func() error) error {
+// claimDescriptor waits until a descriptor is free, counts it as used, and runs f. The
+// caller holds p.mu, which is released meanwhile, and must uncount the descriptor
+// later. If the process has run out of descriptors, an idle file is closed and f is run
+// again.
+func (p *Pool) claimDescriptor(f func() error) error {
 	for p.descriptors >= p.MaxFiles {
 		if !p.closeIdle() {
 			p.freed.Wait()
@@ -166,12 +177,13 @@ func (p *Pool) closeFile(h *handle) {
 	}
 }
 
+// closeLocked closes h's file. The caller holds p.mu, which is released meanwhile.
 func (p *Pool) closeLocked(h *handle) {
 	file := h.file
 	p.handles.Remove(h.element)
 	h.file, h.element = nil, nil
 	p.mu.Unlock()
-	_ = file.Close() // only Sync vouches for what was written
+	_ = file.Close() // durability rests on Sync, so this error adds nothing
 	p.mu.Lock()
 	p.descriptors--
 	p.freed.Broadcast()
@@ -210,14 +222,16 @@ func (p *Pool) mkdir(dir string) error {
 	return err
 }
 
-// grant returns how many bytes a log in dir may allocate: at least need, and at
-// most want. Near the reserve it grants little, so that no log hoards the rest.
-func (p *Pool) grant(dir string, need, want int) (int, error) {
-	return p.grantKeeping(dir, need, want, false)
+// allowance returns how many bytes a log in dir may allocate: at least need, and at
+// most want. Near the reserve it allows little, so that one log does not take all that
+// is left. If even need would eat into the reserve, it gives [wire.ErrFull].
+func (p *Pool) allowance(dir string, need, want int) (int, error) {
+	return p.allowanceWithReserve(dir, need, want, false)
 }
 
-// grantKeeping is grant, and can keep only half of the reserve.
-func (p *Pool) grantKeeping(dir string, need, want int, half bool) (int, error) {
+// allowanceWithReserve is allowance, but keeps only half of the reserve if half is set.
+// Replicated logs ask for that: see [Log.CheckRoom].
+func (p *Pool) allowanceWithReserve(dir string, need, want int, half bool) (int, error) {
 	space, err := p.fs.Space(dir)
 	if err != nil {
 		return 0, err

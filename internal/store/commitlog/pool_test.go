@@ -33,7 +33,7 @@ func TestManyLogsKeepUnderTheCaps(t *testing.T) {
 		const maxFiles, maxMappings, workers, segments = 3, 32, 4, 10
 		fs := memfs.New()
 		fs.SetHook(func(op memfs.Op) error {
-			// Each worker may have a mapping that it is about to hand in or to close.
+			// Each worker may have a mapping that it is about to give to the pool or to close.
 			if s := fs.Stats(); s.OpenFiles > maxFiles || s.Mappings > maxMappings+2*workers {
 				t.Errorf("at %v: %+v", op, s)
 			}
@@ -123,7 +123,8 @@ func TestOnlyColdReadsMakeSystemCalls(t *testing.T) {
 	reading := false
 	fs.SetHook(func(op memfs.Op) error {
 		if reading {
-			if calls++; op.Kind == memfs.OpPopulate && int(op.Off) <= populated.to {
+			calls++
+			if op.Kind == memfs.OpPopulate && int(op.Off) <= populated.to {
 				populated.to = int(op.Off + op.Len)
 			}
 		}
@@ -136,7 +137,8 @@ func TestOnlyColdReadsMakeSystemCalls(t *testing.T) {
 		must(t, errors.Join(err, checkRun(run)))
 	}
 	for o := range wire.Offset(100) {
-		if read(o); populated.to < int(o+1)*batchBytes(10_000) {
+		read(o)
+		if populated.to < int(o+1)*batchBytes(10_000) {
 			t.Fatalf("offset %d was read with only %d bytes faulted in", o, populated.to)
 		}
 	}

@@ -2,11 +2,15 @@ package commitlog
 
 import (
 	"errors"
-	"fmt"
 	"math"
 
 	"github.com/reel/reel/wire"
 )
+
+// Consumers mostly read on from where they stopped, and sometimes go back a little for
+// a redelivery. Searching the index for each read would take the log's lock, so a
+// Reader remembers the boundaries of its latest reads, and searches only when none of
+// them helps.
 
 // Run is committed batches that lie end to end in one mapping. Bytes is
 // read-only, and valid while the run is pinned. Touching it can fault if the
@@ -33,7 +37,8 @@ func (r Run) Release() {
 // It takes no lock.
 func (r Run) Retain() bool { return r.view != nil && r.view.pin() }
 
-// SameMapping reports whether two runs come and go together.
+// SameMapping reports whether two runs lie in one mapping, so that pinning either keeps
+// both valid.
 func (r Run) SameMapping(other Run) bool { return r.view == other.view }
 
 func (r *Run) add(b wire.Batch) {
@@ -45,21 +50,18 @@ func (r *Run) add(b wire.Batch) {
 // there, or from a little before, needs no search. It holds nothing between
 // calls and needs no Close. One goroutine may use it at a time.
 type Reader struct {
-	log     *Log
+	locator *locator
 	segment *segment
 
 	last   span    // the last batch of the latest run
 	runs   [8]span // the latest runs, in a ring
-	oldest uint    // in runs
+	oldest uint    // the slot of runs to overwrite next
 
-	walker walker // kept for what it knows to be in memory
+	walker walker // kept between reads, since it remembers which pages it has populated
 }
 
 // span is a stretch of batches that a Reader has been through.
-type span struct{ from, to spot }
-
-// NewReader returns a Reader.
-func (l *Log) NewReader() *Reader { return &Reader{log: l} }
+type span struct{ from, to boundary }
 
 // Read returns the batch that holds from, and those after it while the run ends
 // before from+count and they fit in maxBytes. Both checksums of each have been
@@ -70,35 +72,26 @@ func (l *Log) NewReader() *Reader { return &Reader{log: l} }
 // offset that can be read.
 func (r *Reader) Read(from wire.Offset, count, maxBytes int) (run Run, err error) {
 	if err := r.read(&run, from, count, maxBytes); err != nil {
-		return Run{}, r.explain(from, err)
+		return Run{}, r.finalError(from, err)
 	}
 	return run, nil
 }
 
-func (l *Log) checkReadable(from wire.Offset) error {
-	if l.closed.Load() {
-		return l.errClosed()
-	}
-	if held := (wire.Range{First: l.Start(), End: l.Committed()}); !held.Contains(from) {
-		return fmt.Errorf("offset %d is %w: the log holds %v", from, wire.ErrOutOfRange, held)
-	}
-	return nil
-}
-
+// read fills run, or returns an error that finalError has yet to refine.
 func (r *Reader) read(run *Run, from wire.Offset, count, maxBytes int) error {
-	l, w := r.log, &r.walker
-	if err := l.checkReadable(from); err != nil {
+	lc, w := r.locator, &r.walker
+	if err := lc.segments.checkReadable(from); err != nil {
 		return err
 	}
 	if r.segment == nil || !r.segment.holds(from) {
-		*r = Reader{log: l, segment: segmentOf(l.list(), from)}
+		*r = Reader{locator: lc, segment: segmentOf(lc.segments.all(), from)}
 		if r.segment == nil {
 			return wire.ErrOutOfRange // trimmed just now
 		}
 	}
-	at, err := r.approach(from)
+	at, err := r.startFor(from)
 	if err == nil {
-		err = l.walk(w, r.segment)
+		err = lc.walk(w, r.segment)
 	}
 	if err != nil {
 		return err
@@ -108,11 +101,12 @@ func (r *Reader) read(run *Run, from wire.Offset, count, maxBytes int) error {
 	err = w.guard(func() (err error) {
 		b, ok := w.take(from+1, math.MaxInt)
 		if !ok {
-			if b, damage, err = w.reach(from); err != nil || damage != nil {
+			b, damage, err = w.advanceTo(from)
+			if err != nil || damage != nil {
 				return err
 			}
 		}
-		r.collect(run, b, from+wire.Offset(min(uint64(max(count, 0)), uint64(w.least-from))), maxBytes)
+		r.collect(run, b, from+wire.Offset(min(uint64(max(count, 0)), uint64(w.endAtLeast-from))), maxBytes)
 		return nil
 	})
 	if err != nil || damage != nil {
@@ -125,27 +119,31 @@ func (r *Reader) read(run *Run, from wire.Offset, count, maxBytes int) error {
 	return err
 }
 
-// collect makes a run of b, which the walker has just passed, and what follows it.
+// collect makes a run of b, which the walker has just passed, and of the batches that
+// follow it, until the offset stop is reached or maxBytes is used up.
 func (r *Reader) collect(run *Run, b wire.Batch, stop wire.Offset, maxBytes int) {
 	w := &r.walker
-	first := spot{w.at.pos - len(b.Bytes()), b.Offsets().First}
-	for run.add(b); w.at.offset < stop; run.add(b) {
+	first := boundary{w.at.pos - len(b.Bytes()), b.Offsets().First}
+	run.add(b)
+	for w.at.offset < stop {
 		next, ok := w.take(0, max(maxBytes, 0)-(w.at.pos-first.pos))
 		if !ok {
-			break // the next read meets the trouble, if that is the reason
+			break // if the reason is damage, the next read reports it
 		}
 		b = next
+		run.add(b)
 	}
 	run.Bytes, run.view = w.data[first.pos:w.at.pos:w.at.pos], w.view
 	run.Offsets.First, run.Offsets.End = first.offset, w.at.offset
 
-	r.last = span{spot{w.at.pos - len(b.Bytes()), b.Offsets().First}, w.at}
+	r.last = span{boundary{w.at.pos - len(b.Bytes()), b.Offsets().First}, w.at}
 	r.runs[r.oldest] = span{first, w.at}
 	r.oldest = (r.oldest + 1) % uint(len(r.runs))
 }
 
-// approach returns a spot at or shortly before the batch that holds from.
-func (r *Reader) approach(from wire.Offset) (spot, error) {
+// startFor returns a boundary at or shortly before the batch that holds from. It tries
+// the remembered runs before the index.
+func (r *Reader) startFor(from wire.Offset) (boundary, error) {
 	if r.last.to.pos > 0 {
 		if from == r.last.to.offset {
 			return r.last.to, nil
@@ -165,23 +163,23 @@ func (r *Reader) approach(from wire.Offset) (spot, error) {
 	if from == r.segment.base {
 		return r.segment.first(), nil
 	}
-	return r.log.locate(r.segment, func(e entry) bool { return e.offset > from })
+	return r.locator.locate(r.segment, func(e indexEntry) bool { return e.offset > from })
 }
 
 func (s span) holds(o wire.Offset) bool { return s.from.offset <= o && o < s.to.offset }
 
-// take steps over the next batch if it is sound and committed, reaches the offset
-// minEnd, and is no larger than maxBytes. It is nextChecked with no explanations,
-// and hashes each byte once.
+// take is the fast path of a read. It steps over the next batch if that is valid and
+// committed, reaches the offset minEnd, and is no larger than maxBytes. Unlike
+// nextChecked, it hashes the header only once, and does not say why it failed.
 func (w *walker) take(minEnd wire.Offset, maxBytes int) (wire.Batch, bool) {
 	pos := w.at.pos
-	if pos+wire.HeaderBytes > len(w.data) || w.touch(pos, pos+wire.HeaderBytes) != nil {
+	if pos+wire.HeaderBytes > len(w.data) || w.prefault(pos, pos+wire.HeaderBytes) != nil {
 		return wire.Batch{}, false
 	}
 	for unchecked := range wire.Batches(w.data[pos:]) {
 		n, offsets := len(unchecked.Bytes()), unchecked.Offsets()
-		if n > maxBytes || offsets.First != w.at.offset || offsets.End < minEnd || offsets.End > w.least ||
-			!unchecked.SealedAt(w.segment.place(pos)) || w.touch(pos, pos+n) != nil {
+		if n > maxBytes || offsets.First != w.at.offset || offsets.End < minEnd || offsets.End > w.endAtLeast ||
+			!unchecked.SealedAt(w.segment.place(pos)) || w.prefault(pos, pos+n) != nil {
 			break
 		}
 		b, err := wire.ParseBatch(unchecked.Bytes())
@@ -193,32 +191,35 @@ func (w *walker) take(minEnd wire.Offset, maxBytes int) (wire.Batch, bool) {
 	return wire.Batch{}, false
 }
 
-// reach steps over the batch or the damage that holds an offset below w.least.
-func (w *walker) reach(o wire.Offset) (b wire.Batch, damage *wire.DamageError, err error) {
-	var p piece
+// advanceTo steps up to and over the extent that holds o, which must be below
+// w.endAtLeast. It returns the batch, or else the damage.
+func (w *walker) advanceTo(o wire.Offset) (b wire.Batch, damage *wire.DamageError, err error) {
+	var p extent
 	for err == nil && w.at.offset <= o {
 		p, err = w.next()
 	}
 	if err == nil {
 		b, err = w.check(&p)
 	}
-	if err == nil && p.fault != nil {
+	if err == nil && p.corruption != nil {
 		damage = new(w.damage(&p))
 	}
 	return b, damage, err
 }
 
-// explain turns the error of a read into the one that its caller should see.
-func (r *Reader) explain(from wire.Offset, err error) error {
+// finalError turns the error of a read into the one that its caller should see. It
+// extends damage over any that follows directly, so that its end is an offset that can
+// be read.
+func (r *Reader) finalError(from wire.Offset, err error) error {
 	// A trim can take the file away in the middle of a read.
-	if outside := r.log.checkReadable(from); outside != nil {
+	if outside := r.locator.segments.checkReadable(from); outside != nil {
 		return outside
 	}
 	damage, ok := errors.AsType[*wire.DamageError](err)
 	if !ok {
 		return err
 	}
-	damage.Offsets.First = max(damage.Offsets.First, r.log.Start())
+	damage.Offsets.First = max(damage.Offsets.First, r.locator.segments.start())
 	for {
 		var run Run
 		err := r.read(&run, damage.Offsets.End, 1, 0)

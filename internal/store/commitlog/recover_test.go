@@ -113,7 +113,7 @@ func TestFlippedBitInSyncedDataIsReportedAndNeverCut(t *testing.T) {
 			lost := wire.Offset(i*perSegment + at/n)
 			for _, m := range []Mark{mark, {}} {
 				if m.Synced == 0 && lost == mark.Synced-1 {
-					continue // nothing vouches for the last batch, so it passes for torn
+					continue // nothing shows that the last batch was synced, so it passes for torn
 				}
 				fs := whole.Kill()
 				edit(t, fs, path, flip(at))
@@ -126,7 +126,8 @@ func TestFlippedBitInSyncedDataIsReportedAndNeverCut(t *testing.T) {
 				fill(t, l, 1, size)
 				l = open(t, fs, Options{Mark: closeLog(t, l)})
 				wantDamage(t, l, wire.Range{First: lost, End: lost + 1})
-				if must(t, l.Close()); l.Committed() != mark.Synced+1 || !bytes.Equal(contents(t, fs, path), before) {
+				must(t, l.Close())
+				if l.Committed() != mark.Synced+1 || !bytes.Equal(contents(t, fs, path), before) {
 					t.Fatalf("byte %d of %s: the log ends at %d, or the file was changed", at, path, l.Committed())
 				}
 			}
@@ -139,7 +140,7 @@ func TestQuotedBatchCannotMisleadRecovery(t *testing.T) {
 	l := open(t, fs, Options{})
 	fill(t, l, 1, 10)
 	quoted := numbered(2, 1, 10)
-	wire.Stamp{First: 2, Time: 1, Synced: 1 << 20}.Put(quoted.Bytes(), l.tail.place(0))
+	wire.Stamp{First: 2, Time: 1, Synced: 1 << 20}.Put(quoted.Bytes(), l.segments.active.place(0))
 	_, err := l.Write(batchOf(quoted.Bytes()), 1)
 	must(t, errors.Join(err, l.Close()))
 	edit(t, fs, files(t, fs, logSuffix)[0], flip(batchBytes(10)+30))
@@ -155,7 +156,8 @@ func TestBatchFromALaterReleaseIsNotCut(t *testing.T) {
 		return p
 	})
 	_, err := Open(inlinePool(fs), testDir, Options{})
-	if wantError(t, err, wire.ErrUnsupported); len(contents(t, fs, path)) != batchBytes(10) {
+	wantError(t, err, wire.ErrUnsupported)
+	if len(contents(t, fs, path)) != batchBytes(10) {
 		t.Fatal("the file was cut")
 	}
 }
@@ -238,7 +240,8 @@ func TestFailedSyncStopsWritesUntilReopened(t *testing.T) {
 			t.Fatalf("log has committed %d, and its mark is %+v", l.Committed(), m)
 		}
 		wantDamage(t, l)
-		if wantError(t, l.Close(), wire.ErrFailed); len(told) > 0 {
+		wantError(t, l.Close(), wire.ErrFailed)
+		if len(told) > 0 {
 			t.Error("the failure was told twice")
 		}
 
@@ -284,7 +287,7 @@ func TestOpenLeavesSealedSegmentsAlone(t *testing.T) {
 	for range 256 {
 		must(t, put(l, 1, 4096))
 	}
-	active := strings.TrimSuffix(l.tail.path(logSuffix), logSuffix)
+	active := strings.TrimSuffix(l.segments.active.path(logSuffix), logSuffix)
 
 	killed := fs.Kill()
 	killed.SetHook(func(op memfs.Op) error {

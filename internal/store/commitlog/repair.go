@@ -14,11 +14,16 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// Offsets are saved in cursors and known to clients, so a repair must not renumber
+// anything. It writes a new file in which gap batches stand for the lost offsets, keeps
+// the damaged file aside, and only then renames the new one into place.
+
 // maxGap is the most offsets that one gap batch covers.
 const maxGap = math.MaxInt32
 
-// gapBytes returns the size of the gap batches that would cover some offsets.
-// Whoever skips lost offsets leaves that much room between positions, for Repair.
+// gapBytes returns the size of the gap batches that would cover the offsets from first
+// to end. A segment that follows lost offsets is given a position at least this far on,
+// so that Repair has room for them.
 func gapBytes(first, end wire.Offset) int {
 	return int(min(uint64(end-first+maxGap-1)/maxGap*wire.HeaderBytes, maxFileBytes))
 }
@@ -32,7 +37,7 @@ func gapBytes(first, end wire.Offset) int {
 // repaired, and Repair can be run again.
 func Repair(fs vfs.FS, dir, asideDir string, m Mark) (Report, error) {
 	p := NewPool(fs, PoolOptions{ReserveBytes: -1})
-	a, err := p.audit(dir, m)
+	a, err := p.verify(dir, m)
 	if err == nil && len(a.damaged) > 0 {
 		err = cmp.Or(vfs.MkdirAll(fs, dir), vfs.MkdirAll(fs, asideDir))
 	}
@@ -50,6 +55,7 @@ func Repair(fs vfs.FS, dir, asideDir string, m Mark) (Report, error) {
 	return a.Report, nil
 }
 
+// repair replaces one damaged segment with its rewritten form.
 func (p *Pool) repair(s damagedSegment, asideDir string) error {
 	temp := s.path(vfs.TempSuffix)
 	err := p.rewrite(s, temp)
@@ -73,7 +79,7 @@ func (p *Pool) repair(s damagedSegment, asideDir string) error {
 	return p.syncDir(s.dir)
 }
 
-// rewrite writes s's sound batches, and gaps for the rest, to a new file.
+// rewrite writes s's valid batches, and gaps for the rest, to a new file.
 func (p *Pool) rewrite(s damagedSegment, path string) error {
 	w, err := p.walkFile(s.segment, s.end.offset)
 	if err != nil {
@@ -102,18 +108,20 @@ func (p *Pool) rewrite(s damagedSegment, path string) error {
 type rewriter struct {
 	*bufio.Writer
 	segment *segment
-	at      spot
+	at      boundary
 	time    int64
 	batch   []byte
 }
 
-func (r *rewriter) copyFrom(w *walker, end spot) error {
+// copyFrom copies the walker's valid batches up to end, with gaps for the offsets
+// between them.
+func (r *rewriter) copyFrom(w *walker, end boundary) error {
 	for w.more() && w.at != end {
 		p, err := w.nextChecked()
 		if err != nil {
 			return err
 		}
-		if p.fault == nil {
+		if p.corruption == nil {
 			r.skipTo(p.from.offset)
 			r.put(w.bytes(&p), p.stamp, p.to.offset)
 		}
@@ -122,6 +130,8 @@ func (r *rewriter) copyFrom(w *walker, end spot) error {
 	return nil
 }
 
+// skipTo writes gap batches up to the offset o. It stops early if the file outgrows the
+// segment's size, which rewrite then reports.
 func (r *rewriter) skipTo(o wire.Offset) {
 	for r.at.offset < o && int64(r.at.pos) <= r.segment.size.Load() {
 		n := min(o-r.at.offset, maxGap)
@@ -129,12 +139,13 @@ func (r *rewriter) skipTo(o wire.Offset) {
 	}
 }
 
+// put writes a batch that ends at the offset end, with a seal for its new position.
 func (r *rewriter) put(batch []byte, stamp wire.Stamp, end wire.Offset) {
 	r.batch = append(r.batch[:0], batch...)
 	stamp.Synced = uint32(r.at.pos) // true by the time that the file has its name
 	stamp.Put(r.batch, r.segment.place(r.at.pos))
 	_, _ = r.Write(r.batch)
-	r.at, r.time = spot{r.at.pos + len(batch), end}, stamp.Time
+	r.at, r.time = boundary{r.at.pos + len(batch), end}, stamp.Time
 }
 
 // setAside keeps a file, if it exists, durably in dir.

@@ -121,11 +121,13 @@ func checkRepair(t *testing.T, fs *memfs.FS, m Mark, want []wire.Range) {
 	before := fs.Kill()
 	failCall(before, 0, true, memfs.Op.Mutates, syscall.EROFS)
 	verified, err := Verify(before, testDir, m)
-	if must(t, err); !slices.Equal(lost(verified), want) || verified.Offsets != (wire.Range{End: m.Synced}) {
+	must(t, err)
+	if !slices.Equal(lost(verified), want) || verified.Offsets != (wire.Range{End: m.Synced}) {
 		t.Fatalf("Verify = %+v, want damage at %v", verified, want)
 	}
 	repaired, err := Repair(fs, testDir, asideDir, m)
-	if must(t, err); !slices.Equal(lost(repaired), want) {
+	must(t, err)
+	if !slices.Equal(lost(repaired), want) {
 		t.Fatalf("Repair = %+v, want damage at %v", repaired, want)
 	}
 	fs = fs.Crash(nil)
@@ -152,7 +154,7 @@ func wantRepaired(t *testing.T, fs vfs.FS, m Mark, want []wire.Range) {
 	must(t, l.Close())
 }
 
-func TestVerifyAndRepairLeaveASoundLogAlone(t *testing.T) {
+func TestVerifyAndRepairLeaveAnIntactLogAlone(t *testing.T) {
 	fs, mark := stored(t, 1000, 100, 50)
 	written := fs.Stats().BytesWritten
 	verified, err1 := Verify(fs, testDir, mark)
@@ -227,7 +229,8 @@ func TestBackupOfARunningLogIsDurableAndWhole(t *testing.T) {
 
 		left := fs.Crash(nil)
 		report, err := Verify(left, "/backups/1", mark)
-		if must(t, err); report.Damage != nil || report.TornBytes > 0 || report.Offsets.End < mark.Synced {
+		must(t, err)
+		if report.Damage != nil || report.TornBytes > 0 || report.Offsets.End < mark.Synced {
 			t.Fatalf("the copy has %+v", report)
 		}
 		wantIntact(t, openIn(t, inlinePool(left), "/backups/1", Options{Mark: mark}), mark.Start, report.Offsets.End)

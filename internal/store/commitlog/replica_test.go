@@ -78,7 +78,8 @@ func (m *raftModel) check(t *rapid.T) {
 	next := rapid.IntRange(m.dropped, len(m.entries)).Draw(t, "from")
 	must(m.t, m.log.Entries(uint64(next+1), func(b wire.Batch) bool {
 		got, want := b.Stamp(), m.entries[next].Stamp()
-		if got.Synced = 0; got != want || !bytes.Equal(b.Bytes()[wire.HeaderBytes:], m.entries[next].Bytes()[wire.HeaderBytes:]) {
+		got.Synced = 0
+		if got != want || !bytes.Equal(b.Bytes()[wire.HeaderBytes:], m.entries[next].Bytes()[wire.HeaderBytes:]) {
 			t.Fatalf("got entry %+v, want %+v", got, want)
 		}
 		next++
@@ -94,7 +95,8 @@ func (m *raftModel) check(t *rapid.T) {
 	for o := m.log.Start(); o < m.log.Committed(); {
 		run, err := m.log.NewReader().Read(o, 1000, 1<<20)
 		must(m.t, err)
-		if o = run.Offsets.End; o > m.log.Committed() {
+		o = run.Offsets.End
+		if o > m.log.Committed() {
 			t.Fatalf("read %v, past %d", run.Offsets, m.log.Committed())
 		}
 		run.Release()

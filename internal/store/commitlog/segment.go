@@ -28,19 +28,24 @@ const (
 	noEnd        = wire.Offset(math.MaxUint64)
 )
 
-// segmentID is all of a segment's metadata, and is kept in its file's name. The
-// file is nothing but batches, so it has no header to tear or damage, and a
-// listing gives every sealed segment's offsets and size.
+// segmentID is all of a segment's metadata, and is kept in its file's name. The file is
+// nothing but batches, so it has no header to tear or damage, and a listing gives every
+// sealed segment's offsets and size.
+//
+//	00000000000006468324-1073741784-5f0c3a9e41d27b68.log
+//	base, 20 digits      position   salt, in hex
 type segmentID struct {
 	base     wire.Offset
 	position int64  // bytes that the log stored before it
 	salt     uint64 // random; see place
 }
 
+// stem returns the name of the segment's files, without a suffix.
 func (id segmentID) stem() string {
 	return fmt.Sprintf("%020d-%d-%016x", uint64(id.base), id.position, id.salt)
 }
 
+// parseStem accepts exactly the names that stem returns.
 func parseStem(stem string) (id segmentID, ok bool) {
 	parts := strings.Split(stem, "-")
 	if len(parts) != 3 {
@@ -53,20 +58,22 @@ func parseStem(stem string) (id segmentID, ok bool) {
 	return id, cmp.Or(err1, err2, err3) == nil && id.stem() == stem
 }
 
-// place is what the batch at pos is sealed with. It is not linear in the salt,
-// so the seals that consumers see do not give the salt away.
+// place returns the value that is mixed into the seal of the batch at pos, so that the
+// batch is valid only at that position of this file. It is not linear in the salt, so
+// the seals that consumers see do not give the salt away.
 func (id segmentID) place(pos int) uint64 {
 	hi, lo := bits.Mul64(id.salt^uint64(pos), bits.RotateLeft64(id.salt, 32)|1)
 	return hi ^ lo
 }
 
-// spot is a boundary between the batches of a segment.
-type spot struct {
+// boundary is a point between the batches of a segment: its byte position in the file,
+// and the offset of the batch that begins there.
+type boundary struct {
 	pos    int
 	offset wire.Offset
 }
 
-// segment is what is kept in memory of a segment that nobody is using.
+// segment is the little that stays in memory for every segment, in use or not.
 type segment struct {
 	segmentID
 	dir string
@@ -101,7 +108,7 @@ func (s *segment) sealBefore(next *segment) {
 func (s *segment) end() wire.Offset          { return wire.Offset(s.endOffset.Load()) }
 func (s *segment) sealed() bool              { return s.end() != noEnd }
 func (s *segment) holds(o wire.Offset) bool  { return s.base <= o && o < s.end() }
-func (s *segment) first() spot               { return spot{0, s.base} }
+func (s *segment) first() boundary           { return boundary{0, s.base} }
 func (s *segment) path(suffix string) string { return filepath.Join(s.dir, s.stem()+suffix) }
 
 // segmentOf returns the segment that holds o, or nil if o is before them all.
@@ -122,6 +129,8 @@ type listing struct {
 	leftovers []string
 }
 
+// listSegments sorts the files in dir into segments and leftovers, by their names
+// alone. start is the log's first retained offset.
 func (p *Pool) listSegments(dir string, start wire.Offset) (listing, error) {
 	var names []string
 	err := p.withDescriptor(func() (err error) {

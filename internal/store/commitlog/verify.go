@@ -12,7 +12,7 @@ import (
 type Report struct {
 	// Offsets is what the log covers, damage included.
 	Offsets wire.Range
-	// Bytes is the size of the sound batches.
+	// Bytes is the size of the valid batches.
 	Bytes int64
 	// Damage is in order. An entry has no offsets if its batches covered none.
 	Damage []wire.DamageError
@@ -24,30 +24,32 @@ type Report struct {
 // not open, and changes nothing. Segment files that are missing, short or
 // misplaced are damage. An error means that the check could not be finished.
 func Verify(fs vfs.FS, dir string, m Mark) (Report, error) {
-	a, err := NewPool(fs, PoolOptions{}).audit(dir, m)
+	a, err := NewPool(fs, PoolOptions{}).verify(dir, m)
 	if err != nil {
 		return a.Report, fmt.Errorf("verify log %q: %w", dir, err)
 	}
 	return a.Report, nil
 }
 
-// audit is a Report, and what a repair needs beside it.
-type audit struct {
+// verification is a Report, and what a repair needs beside it.
+type verification struct {
 	Report
-	damaged []damagedSegment
-	time    int64 // of the last sound batch so far, or else the mark's
-	sound   bool  // there has been a sound batch
+	damaged   []damagedSegment
+	time      int64 // of the last valid batch so far, or else the mark's
+	seenValid bool  // there has been a valid batch
 }
 
+// damagedSegment is a segment that Repair has to rewrite, up to end.
 type damagedSegment struct {
 	*segment
-	end        spot
-	timeBefore int64 // no batch before it is later, and none in it is earlier
+	end        boundary
+	timeBefore int64 // an append time for a gap at its start, which keeps the log's times in order
 }
 
-func (p *Pool) audit(dir string, m Mark) (audit, error) {
+// verify scans every segment of a log that is not open.
+func (p *Pool) verify(dir string, m Mark) (verification, error) {
 	m.Synced = max(m.Synced, m.Start)
-	a := audit{Report: Report{Offsets: wire.Range{First: m.Start, End: m.Start}}, time: m.Time}
+	a := verification{Report: Report{Offsets: wire.Range{First: m.Start, End: m.Start}}, time: m.Time}
 	found, err := p.listSegments(dir, m.Start)
 	if err != nil {
 		return a, err
@@ -61,7 +63,8 @@ func (p *Pool) audit(dir string, m Mark) (audit, error) {
 			return a, err
 		}
 		err = w.guard(func() error { return a.add(w) })
-		if w.close(); err != nil {
+		w.close()
+		if err != nil {
 			return a, err
 		}
 	}
@@ -69,20 +72,21 @@ func (p *Pool) audit(dir string, m Mark) (audit, error) {
 }
 
 // add checks the walker's segment.
-func (a *audit) add(w *walker) error {
+func (a *verification) add(w *walker) error {
 	s := w.segment
 	durable := 0
 	if !s.sealed() {
-		// Open would begin here, and so take what comes before it for synced.
+		// Open begins at the last good index entry, and takes what comes before it for
+		// synced. Verify must agree with Open, though it reads the whole segment.
 		x, _ := w.pool.loadIndex(s)
-		if _, err := w.jump(x); err != nil {
+		if _, err := w.seekIndexed(x); err != nil {
 			return err
 		}
 		durable, w.at = w.at.pos, s.first()
 	}
-	found, err := w.survey(nil, durable)
+	found, err := w.scanToEnd(nil, durable)
 	if err != nil || (s.base < a.Offsets.First && found.end.offset <= a.Offsets.First) {
-		return err // the second is what an interrupted trim has left
+		return err // a segment wholly below the start was left by an interrupted trim
 	}
 
 	a.Offsets.End = found.end.offset
@@ -103,12 +107,12 @@ func (a *audit) add(w *walker) error {
 		a.damaged = append(a.damaged, damagedSegment{s, found.end, a.time})
 	}
 	if found.times.first <= found.times.last {
-		if !a.sound {
+		if !a.seenValid {
 			for i := range a.damaged {
 				a.damaged[i].timeBefore = found.times.first
 			}
 		}
-		a.time, a.sound = found.times.last, true
+		a.time, a.seenValid = found.times.last, true
 	}
 	return nil
 }

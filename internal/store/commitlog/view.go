@@ -10,23 +10,29 @@ import (
 	"github.com/reel/reel/internal/vfs"
 )
 
+// Readers are handed bytes of a mapping without a copy, so a mapping must outlive its
+// last reader, whether its segment is trimmed, its log is closed or the pool needs the
+// room. Each read-only mapping therefore counts its pins, and the last release unmaps
+// it.
+
 // view is a read-only mapping of a segment. The pool pins it while it is the
 // segment's current one, and the last release unmaps it. A view is never
 // reused, so a stale pointer to one can only fail to pin it.
 type view struct {
 	pins atomic.Int32
-	used atomic.Bool // since evictViews last came by
+	used atomic.Bool // pinned by a reader since evictViews last looked at it
 
 	mapping vfs.Mapping // nil if there is nothing to map
 	bytes   []byte
-	covers  int // how much of the segment it stands for; more than len(bytes) if the file is short
-	missing bool
+	covers  int                   // how much of the segment it stands for; more than len(bytes) if the file is short
+	missing bool                  // the file does not exist
 	index   atomic.Pointer[index] // of a sealed segment, once it has been searched
 
 	segment *segment
 	element *list.Element // in Pool.views; guarded by Pool.mu
 }
 
+// pin adds a pin, unless the last one is gone and the view is closed.
 func (v *view) pin() bool {
 	for {
 		n := v.pins.Load()
@@ -50,8 +56,8 @@ func (v *view) release() {
 // wanted. Mappings never move under their users, so a file that outgrows one
 // gets another, and they grow fast to make that rare.
 func mappingSize(need, segmentBytes int) int {
-	const least, factor = 64 << 10, 8
-	return max(need, int(min(max(int64(need)*factor, least), int64(segmentBytes))))
+	const minBytes, factor = 64 << 10, 8
+	return max(need, int(min(max(int64(need)*factor, minBytes), int64(segmentBytes))))
 }
 
 // view returns a pinned view that covers the first need bytes of s. If it has to
@@ -75,7 +81,8 @@ func (p *Pool) view(s *segment, need, want int) (*view, error) {
 		if want == 0 {
 			return nil
 		}
-		if v.mapping, err = f.Map(want, false); err == nil {
+		v.mapping, err = f.Map(want, false)
+		if err == nil {
 			v.bytes = v.mapping.Bytes()
 			v.covers = max(need, len(v.bytes)) // Windows maps no more than the file has
 		}
@@ -132,7 +139,8 @@ func (p *Pool) evictViews() (evicted []*view) {
 	return evicted
 }
 
-// detach takes away s's view, if any. The caller must release it.
+// detach takes away s's view, if any. The caller holds p.mu, and must release the view
+// after unlocking.
 func (p *Pool) detach(s *segment) *view {
 	v := s.view.Swap(nil)
 	if v != nil {
@@ -141,12 +149,13 @@ func (p *Pool) detach(s *segment) *view {
 	return v
 }
 
-// forget drops s's view, so that the next reader looks at the file afresh.
-func (p *Pool) forget(s *segment) {
+// dropView drops s's view, so that the next reader looks at the file afresh.
+func (p *Pool) dropView(s *segment) {
 	p.changeViews(func() *view { return p.detach(s) })
 }
 
-// retire drops s's view, and keeps no later one.
+// retire drops the view of a segment that is trimmed or closed. A reader that is still
+// under way may map it again, but the pool does not keep that view.
 func (p *Pool) retire(s *segment) {
 	p.changeViews(func() *view {
 		s.retired = true
@@ -175,7 +184,7 @@ func (p *Pool) removeWriter() {
 }
 
 // crowded reports whether logs should give up writable mappings when they can.
-func (p *Pool) crowded() bool {
+func (p *Pool) mappingsScarce() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.writers > p.MaxMappings/2

@@ -13,6 +13,12 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// A segment may be damaged anywhere, and its mapping may fault or wait for the disk.
+// The walker hides all three from its callers: it presents a segment as a series of
+// extents, each a batch or a stretch of damage, and it faults pages in by system call
+// before they are touched, since a goroutine that waits in a page fault stalls the Go
+// scheduler.
+
 // Reading ahead starts small, for a reader that wants one batch, and doubles
 // while the reading is sequential.
 const (
@@ -28,25 +34,26 @@ type walker struct {
 	segment *segment
 	view    *view // pinned during a walk
 	data    []byte
-	at      spot
-	// The segment's offsets end somewhere from least to most.
-	least, most wire.Offset
+	at      boundary
+	// The segment's offsets are known to end between these two. If the file runs out
+	// before endAtLeast, the rest is damage. A batch past endAtMost is misplaced.
+	endAtLeast, endAtMost wire.Offset
 
-	warm window
-	hot  int // bytes from here on are in memory for sure
+	warm window // what this walker has populated
+	hot  int    // bytes from here on were written so lately that they need no populating
 }
 
 // window is a range of a mapping that has been faulted in.
 type window struct{ from, to int }
 
-// piece is a batch, or a stretch of damage.
-type piece struct {
-	from, to spot
-	stamp    wire.Stamp // if it has a sound header
-	fault    error      // nil for a batch
+// extent is a batch, or a stretch of damage.
+type extent struct {
+	from, to   boundary
+	stamp      wire.Stamp // if it has a valid header
+	corruption error      // nil for a batch
 }
 
-func (p *piece) offsets() wire.Range { return wire.Range{First: p.from.offset, End: p.to.offset} }
+func (p *extent) offsets() wire.Range { return wire.Range{First: p.from.offset, End: p.to.offset} }
 
 var (
 	errMisplaced = fmt.Errorf("%w: batch belongs somewhere else", wire.ErrCorrupt)
@@ -54,9 +61,9 @@ var (
 	errMissing   = fmt.Errorf("%w: file is missing", wire.ErrCorrupt)
 )
 
-// begin points w at the first size bytes of s, whose offsets reach at least
-// least. If it has to map the file, it maps want bytes.
-func (w *walker) begin(p *Pool, s *segment, size, want int, least wire.Offset) error {
+// begin points w at the first size bytes of s, whose offsets are known to reach
+// endAtLeast. If it has to map the file, it maps want bytes.
+func (w *walker) begin(p *Pool, s *segment, size, want int, endAtLeast wire.Offset) error {
 	v, err := p.view(s, size, want)
 	if err != nil {
 		return err
@@ -65,51 +72,54 @@ func (w *walker) begin(p *Pool, s *segment, size, want int, least wire.Offset) e
 		w.pool, w.segment, w.view, w.warm = p, s, v, window{}
 	}
 	w.data, w.at = v.bytes[:min(size, len(v.bytes))], s.first()
-	w.most = s.end()
-	w.least, w.hot = min(least, w.most), math.MaxInt
+	w.endAtMost = s.end()
+	w.endAtLeast, w.hot = min(endAtLeast, w.endAtMost), math.MaxInt
 	return nil
 }
 
 // walkFile returns a walker over all of s, which nobody is writing.
-func (p *Pool) walkFile(s *segment, least wire.Offset) (*walker, error) {
+func (p *Pool) walkFile(s *segment, endAtLeast wire.Offset) (*walker, error) {
 	size := s.size.Load()
 	if s.sealed() {
-		least = s.end()
+		endAtLeast = s.end()
 	} else if info, err := p.fs.Stat(s.path(logSuffix)); err == nil {
 		size = min(size, info.Size())
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	w := new(walker)
-	return w, w.begin(p, s, int(size), int(size), least)
+	return w, w.begin(p, s, int(size), int(size), endAtLeast)
 }
 
 // close ends a walk of a segment that nobody else is reading.
 func (w *walker) close() {
 	w.view.release()
-	w.pool.forget(w.segment)
+	w.pool.dropView(w.segment)
 }
 
 // guard runs f, which touches the mapping, and names the file in its errors.
 // After one, the next walker looks at the file afresh: it may have shrunk.
 func (w *walker) guard(f func() error) error {
 	if err := vfs.Guard(f); err != nil {
-		w.pool.forget(w.segment)
+		w.pool.dropView(w.segment)
 		return fmt.Errorf("segment %q, near byte %d: %w", w.segment.path(logSuffix), w.at.pos, err)
 	}
 	return nil
 }
 
-func (w *walker) more() bool { return w.at.pos < len(w.data) || w.at.offset < w.least }
+// more reports whether there are bytes, or offsets, that the walker has yet to pass.
+func (w *walker) more() bool { return w.at.pos < len(w.data) || w.at.offset < w.endAtLeast }
 
-// touch makes sure that reading data[from:to] will not wait for the disk.
-func (w *walker) touch(from, to int) error {
+// prefault makes sure that reading data[from:to] will not wait for the disk.
+func (w *walker) prefault(from, to int) error {
 	if from >= w.hot || (from >= w.warm.from && to <= w.warm.to) {
 		return nil
 	}
 	return w.populate(from, to)
 }
 
+// populate is the slow path of prefault. It reads ahead by as much as was read in
+// sequence so far.
 func (w *walker) populate(from, to int) error {
 	if from >= w.warm.from && from <= w.warm.to {
 		from = w.warm.to
@@ -128,7 +138,8 @@ func (w *walker) populate(from, to int) error {
 	return nil
 }
 
-// header parses the header at pos, which has been touched.
+// header parses the header at pos, which has been prefaulted, and checks that it
+// belongs there.
 func (w *walker) header(pos int) (h wire.Batch, length int, err error) {
 	if len(w.data)-pos < wire.HeaderBytes {
 		if w.view.missing {
@@ -137,16 +148,16 @@ func (w *walker) header(pos int) (h wire.Batch, length int, err error) {
 		return h, 0, errShort
 	}
 	h, length, err = wire.ParseHeader(w.data[pos:])
-	if err == nil && (!h.SealedAt(w.segment.place(pos)) || h.Offsets().End > w.most) {
+	if err == nil && (!h.SealedAt(w.segment.place(pos)) || h.Offsets().End > w.endAtMost) {
 		err = errMisplaced
 	}
 	return h, length, err
 }
 
-// next steps over one piece. It checks a batch's header but not its body.
-func (w *walker) next() (piece, error) {
-	p := piece{from: w.at}
-	if err := w.touch(w.at.pos, w.at.pos+wire.HeaderBytes); err != nil {
+// next steps over one extent. It checks a batch's header but not its body.
+func (w *walker) next() (extent, error) {
+	p := extent{from: w.at}
+	if err := w.prefault(w.at.pos, w.at.pos+wire.HeaderBytes); err != nil {
 		return p, err
 	}
 	h, length, err := w.header(w.at.pos)
@@ -155,15 +166,17 @@ func (w *walker) next() (piece, error) {
 		return p, err // a later release wrote it, so it is neither torn nor damaged
 	case err == nil && h.Offsets().First == w.at.offset:
 		p.stamp = h.Stamp()
-		p.to = spot{w.at.pos + length, h.Offsets().End}
+		p.to = boundary{w.at.pos + length, h.Offsets().End}
 		if p.to.pos > len(w.data) {
-			p.fault = errShort
+			p.corruption = errShort
 		}
 	default:
-		if p.fault = err; err == nil {
-			p.fault = errMisplaced
+		p.corruption = err
+		if err == nil {
+			p.corruption = errMisplaced
 		}
-		if p.to, err = w.resync(); err != nil {
+		p.to, err = w.resync()
+		if err != nil {
 			return p, err
 		}
 	}
@@ -172,7 +185,7 @@ func (w *walker) next() (piece, error) {
 }
 
 // nextChecked is next, and checks a batch's body too.
-func (w *walker) nextChecked() (piece, error) {
+func (w *walker) nextChecked() (extent, error) {
 	p, err := w.next()
 	if err == nil {
 		_, err = w.check(&p)
@@ -180,34 +193,35 @@ func (w *walker) nextChecked() (piece, error) {
 	return p, err
 }
 
-// check returns p's batch, or else gives p a fault.
-func (w *walker) check(p *piece) (b wire.Batch, err error) {
-	if p.fault != nil {
+// check verifies p's body, and returns its batch or else sets p.corruption. An error
+// means that the bytes could not be read.
+func (w *walker) check(p *extent) (b wire.Batch, err error) {
+	if p.corruption != nil {
 		return b, nil
 	}
-	if err := w.touch(p.from.pos, p.to.pos); err != nil {
+	if err := w.prefault(p.from.pos, p.to.pos); err != nil {
 		return b, err
 	}
-	b, p.fault = wire.ParseBatch(w.bytes(p))
+	b, p.corruption = wire.ParseBatch(w.bytes(p))
 	return b, nil
 }
 
 // bytes returns as much of p as the file has.
-func (w *walker) bytes(p *piece) []byte {
+func (w *walker) bytes(p *extent) []byte {
 	return w.data[min(p.from.pos, len(w.data)):min(p.to.pos, len(w.data))]
 }
 
 // headerStart is the first byte of every header, which is its version.
 var headerStart = wire.NewBatch(wire.KindData, 0, nil).Bytes()[0]
 
-// resync finds the next sound header, or else the end of the segment. A batch
+// resync finds the next valid header, or else the end of the segment. A batch
 // that is quoted inside another cannot pass for one, since its seal is wrong.
-func (w *walker) resync() (spot, error) {
+func (w *walker) resync() (boundary, error) {
 	const atLength = 4 // a cheap look at the length spares most candidates their checksum
 	for pos := w.at.pos; pos+wire.HeaderBytes <= len(w.data); {
 		stop := min(pos+minReadAhead, len(w.data)-wire.HeaderBytes+1)
-		if err := w.touch(pos, stop+wire.HeaderBytes); err != nil {
-			return spot{}, err
+		if err := w.prefault(pos, stop+wire.HeaderBytes); err != nil {
+			return boundary{}, err
 		}
 		for ; pos < stop; pos++ {
 			skip := bytes.IndexByte(w.data[pos:stop], headerStart)
@@ -220,18 +234,19 @@ func (w *walker) resync() (spot, error) {
 				continue
 			}
 			if h, _, err := w.header(pos); err == nil && h.Offsets().First >= w.at.offset {
-				return spot{pos, h.Offsets().First}, nil
+				return boundary{pos, h.Offsets().First}, nil
 			}
 		}
 	}
-	return spot{max(w.at.pos, len(w.data)), max(w.at.offset, w.least)}, nil
+	return boundary{max(w.at.pos, len(w.data)), max(w.at.offset, w.endAtLeast)}, nil
 }
 
-func (w *walker) damage(p *piece) wire.DamageError {
+// damage describes an extent that is corrupt.
+func (w *walker) damage(p *extent) wire.DamageError {
 	return wire.DamageError{
 		File:    w.segment.path(logSuffix),
 		Offsets: p.offsets(),
 		At:      int64(p.from.pos),
-		Reason:  strings.TrimPrefix(p.fault.Error(), wire.ErrCorrupt.Error()+": "),
+		Reason:  strings.TrimPrefix(p.corruption.Error(), wire.ErrCorrupt.Error()+": "),
 	}
 }

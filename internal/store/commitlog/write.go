@@ -9,250 +9,332 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// Most writes should be no more than a copy under the lock, yet now and then one has
+// to create a file, allocate space, map it or seal a segment. So the writer does that
+// work for many writes at once, and sums it up in one number, readyTo.
+
 const (
 	pageBytes = 4 << 10
 	// Space is allocated ahead in proportion to what the log has written since it
-	// last rested, so a quiet log stays small.
+	// last rested, so a quiet log stays small. maxAllocateAhead caps that.
 	maxAllocateAhead = 8 << 20
+	// minEarlySync is the smallest backlog that syncEarly starts a sync for.
+	minEarlySync = 1 << 20
 )
 
-// writer is the state of the goroutine that calls Write and Roll.
+// writer gives batches their offsets and their place in the active segment, and
+// seals that segment when it is full.
+//
+// Its fields are guarded by mu. Its entry points, which are write, put,
+// rollUnlessEmpty and rest, take mu. The other methods need it held, and those that do
+// I/O release it meanwhile.
 type writer struct {
-	// preparing says that it is doing I/O without Log.mu. The tail's segment, file
-	// and size, and the mapping, are then its own.
+	*shared
+	segments  *segmentList
+	active    *activeSegment
+	committer *committer
+	notifier  *notifier
+	mapped    mappedWriter // used only by a relaxed log
+
+	// preparing is set while a write or a roll may release mu to do I/O. Nobody else
+	// may then change the active segment's identity, file, size or mapping.
 	preparing    bool
-	room         int  // a write that ends by here needs no preparing
-	burst        int  // bytes written since the log last rested
+	readyTo      int  // a write that ends by this position needs no preparing
+	recentBytes  int  // written since the log last rested
 	resting      bool // Rest was called after the last write
-	firstSeen    bool // the active segment was begun by this Log, at the time firstAt
-	firstAt      int64
-	mapped       *mappedWriter // nil in a durable log, and in one at rest
-	syncingEarly bool
-	background   int // goroutines that Close must wait for
+	syncingEarly bool // the goroutine of syncEarly is running
+
+	// firstTime is the append time of the active segment's first batch. It is known
+	// unless that batch was written before Open.
+	firstTime      int64
+	firstTimeKnown bool
 }
 
-// Write stamps a copy of b and gives it the next offsets. Its append time is now,
-// or the latest so far if that is later.
-//
-// In a relaxed log the batch is committed on return. In a durable one it is
-// queued, and gets committed whether or not anybody waits; Write blocks while
-// the queue is full. An error means that nothing was stored. [wire.ErrFull],
-// for a disk that is down to its reserve, does not fail the log.
-func (l *Log) Write(b wire.Batch, now int64) (first wire.Offset, err error) {
-	p, t := b.Bytes(), &l.tail
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.ready(len(p)) {
-		if err := l.prepare(len(p)); err != nil {
+// write implements [Log.Write].
+func (w *writer) write(b wire.Batch, now int64) (first wire.Offset, err error) {
+	p, a := b.Bytes(), w.active
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.ready(len(p)) {
+		if err := w.prepare(len(p)); err != nil {
 			return 0, err
 		}
 	}
 
-	at := t.end
-	stamp := wire.Stamp{First: at.offset, Time: max(now, l.time), Synced: uint32(t.synced.pos)}
-	if !l.relaxed {
-		l.enqueue(p, stamp)
-	} else if err := l.mapped.write(at.pos, p, stamp, t.place(at.pos)); err != nil {
-		return 0, l.fail(err)
+	at := a.end
+	stamp := wire.Stamp{First: at.offset, Time: max(now, a.lastTime), Synced: uint32(a.synced.pos)}
+	if !w.relaxed {
+		w.committer.enqueue(p, stamp)
+	} else if err := w.mapped.current.write(at.pos, p, stamp, a.place(at.pos)); err != nil {
+		return 0, w.fail(err)
 	}
-	l.extend(len(p), b.Count(), stamp.Time)
+	w.extend(len(p), b.Count(), stamp.Time)
 
-	if l.awaited() {
-		l.kick()
-	} else if !l.relaxed {
-		l.kickUnlessWaitFollows()
+	if w.notifier.hasWaiters() {
+		w.notifier.startLoop()
+	} else if !w.relaxed {
+		w.notifier.startLoopUnlessWaitFollows()
 	}
-	if l.relaxed && l.mapped.borrowed {
-		_ = l.sync() // the batch is committed, so a failure is for Err to report
+	if w.relaxed && w.mapped.current.overCap {
+		// The mapping can be closed only after a sync. The batch is committed
+		// already, so a failure is for Err to report.
+		_ = w.committer.sync()
 	}
 	return at.offset, nil
 }
 
+// put implements [Log.Put].
+func (w *writer) put(b wire.Batch, term, index uint64) error {
+	p, a, stamp := b.Bytes(), w.active, b.Stamp()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if stamp.First != a.end.offset {
+		return fmt.Errorf("%w: entry %d begins at offset %d, and log %q ends at %d", wire.ErrCorrupt, index, stamp.First, w.dir, a.end.offset)
+	}
+	if !w.ready(len(p)) {
+		if err := w.prepare(len(p)); err != nil {
+			return err
+		}
+	}
+	stamp.Term, stamp.Index, stamp.Synced = term, index, uint32(a.synced.pos)
+	w.committer.enqueue(p, stamp)
+	w.extend(len(p), b.Count(), stamp.Time)
+	return nil
+}
+
 // extend moves the end of the log past a batch that has been stored or queued.
-func (l *Log) extend(bytes, count int, time int64) {
-	t := &l.tail
-	if t.end.pos == 0 {
-		l.firstSeen, l.firstAt = true, time
+func (w *writer) extend(bytes, count int, time int64) {
+	a := w.active
+	if a.end.pos == 0 {
+		w.firstTimeKnown, w.firstTime = true, time
 	}
-	t.index.note(t.end, time)
-	t.end = spot{t.end.pos + bytes, t.end.offset + wire.Offset(count)}
-	l.time, l.resting = time, false
-	l.burst = min(l.burst+bytes, MaxSegmentBytes)
-	l.written.set(t.segment, t.end)
+	a.index.maybeAdd(a.end, time)
+	a.end = boundary{a.end.pos + bytes, a.end.offset + wire.Offset(count)}
+	a.lastTime, w.resting = time, false
+	w.recentBytes = min(w.recentBytes+bytes, MaxSegmentBytes)
+	w.segments.written.set(a.segment, a.end)
 }
 
-// ready reports whether a batch of n bytes can be written at once.
-func (l *Log) ready(n int) bool {
-	end := l.tail.end.pos + n
-	return end <= l.room && int64(end) <= l.segmentBytes.Load() && len(l.queue) < maxQueueBytes &&
-		n >= wire.HeaderBytes && !l.closing && l.failure.Load() == nil
+// ready reports whether a batch of n bytes can be written without calling prepare.
+func (w *writer) ready(n int) bool {
+	end := w.active.end.pos + n
+	return end <= w.readyTo && int64(end) <= w.segmentBytes.Load() && !w.committer.queueFull() &&
+		n >= wire.HeaderBytes && !w.closing && w.failure.Load() == nil
 }
 
-func (l *Log) checkWritable() error {
-	if l.closing {
-		return l.errClosed()
-	}
-	return l.Err()
-}
-
-// prepare does whatever I/O must come before a write of n bytes.
-func (l *Log) prepare(n int) error {
+// prepare does whatever waiting and I/O must come before a write of n bytes, or
+// says why the write is refused.
+func (w *writer) prepare(n int) error {
 	if n < wire.HeaderBytes || n > wire.MaxBatchBytes {
 		return fmt.Errorf("%w batch of %d bytes", wire.ErrInvalid, n)
 	}
-	return l.asWriter(func() error {
-		t := &l.tail
-		if err := l.awaitQueue(); err != nil {
+	return w.whilePreparing(func() error {
+		a := w.active
+		if err := w.committer.awaitQueueRoom(); err != nil {
 			return err
 		}
-		if t.end.pos > 0 && int64(t.end.pos+n) > l.segmentBytes.Load() {
-			if err := l.roll(); err != nil {
+		if a.end.pos > 0 && int64(a.end.pos+n) > w.segmentBytes.Load() {
+			if err := w.roll(); err != nil {
 				return err
 			}
 		}
-		end := t.end.pos + n
-		if err := l.secure(end); err != nil {
+		end := a.end.pos + n
+		if err := w.ensureSpace(end); err != nil {
 			return err
 		}
-		if l.room = t.allocated; l.relaxed {
-			l.room = 0
-			return l.prepareMapping(end)
+		if !w.relaxed {
+			w.readyTo = a.allocated
+			return nil
 		}
+
+		w.readyTo = 0
+		ahead := w.aheadBytes()
+		if err := w.mapped.prepare(end, ahead); err != nil {
+			return err
+		}
+		// Come back well before the populated pages run out, to ask for more.
+		w.readyTo = min(end+max(ahead/8, pageBytes), a.allocated)
+		w.syncEarly()
 		return nil
 	})
 }
 
-// asWriter runs f, which may let go of l.mu, while Close and Rest keep away.
-func (l *Log) asWriter(f func() error) error {
-	if err := l.checkWritable(); err != nil {
+// whilePreparing runs f, unless the log is closing or has failed. f may release mu:
+// Close waits for it, and releaseMemory does nothing meanwhile.
+func (w *writer) whilePreparing(f func() error) error {
+	if w.closing {
+		return w.errClosed()
+	}
+	if err := w.err(); err != nil {
 		return err
 	}
-	l.preparing = true
+	w.preparing = true
 	err := f()
-	l.preparing = false
-	l.changed.Broadcast()
-	return cmp.Or(err, l.Err())
+	w.preparing = false
+	w.changed.Broadcast()
+	return cmp.Or(err, w.err())
 }
 
-// ahead returns how far past its end the active segment should be made ready.
-func (l *Log) ahead() int { return min(l.burst/2, maxAllocateAhead) }
+// aheadBytes returns how far past its end the active segment should be made ready.
+func (w *writer) aheadBytes() int { return min(w.recentBytes/2, maxAllocateAhead) }
 
-// secure gives the active segment a file with space up to end, and more if the
+// ensureSpace gives the active segment a file with space up to end, and more if the
 // disk can spare it.
-func (l *Log) secure(end int) error {
-	t := &l.tail
-	limit := max(end, int(l.segmentBytes.Load()))
-	if t.allocated >= min(end+l.ahead()/2, limit) {
+func (w *writer) ensureSpace(end int) error {
+	a := w.active
+	limit := max(end, int(w.segmentBytes.Load()))
+	if a.allocated >= min(end+w.aheadBytes()/2, limit) {
 		return nil
 	}
-	want := min((end+l.ahead()+pageBytes-1)&^(pageBytes-1), limit)
+	want := min((end+w.aheadBytes()+pageBytes-1)&^(pageBytes-1), limit)
 
-	// A file that recovery had no reason to sync may have been cut by an earlier
-	// one that was killed. The cut must be durable before anything follows it.
-	if l.unsettled {
-		if err := l.settle(); err != nil {
+	// An earlier recovery may have cut a torn tail off this file, and been killed before
+	// it synced. The file then looks clean, but a power cut could bring the old bytes
+	// back among new ones. So sync it once before it grows.
+	if a.needsSync {
+		if err := w.committer.forceSync(); err != nil {
 			return err
 		}
 	}
-	file, size := t.file, t.allocated
+	file, size := a.file, a.allocated
 	var err error
-	l.unlocked(func() { file, size, err = l.allocate(file, size, end, want) })
-	if t.file == nil && file != nil {
-		t.file, t.unlisted = file, true
+	w.unlocked(func() { file, size, err = w.allocate(file, size, end, want) })
+	if a.file == nil && file != nil {
+		a.file, a.needsDirSync = file, true
 	}
-	t.allocated = size
+	a.allocated = size
 	switch {
 	case err == nil || size >= end:
 		return nil
 	case vfs.IsFull(err):
-		return fmt.Errorf("log %q: disk is %w: %w", l.dir, wire.ErrFull, err)
+		return fmt.Errorf("log %q: disk is %w: %w", w.dir, wire.ErrFull, err)
 	}
-	return fmt.Errorf("log %q: %w", l.dir, err)
+	return fmt.Errorf("log %q: %w", w.dir, err)
 }
 
 // allocate grows the active segment's file, which is nil if it has to be
 // created, from size to between need and want. It returns the file and its
-// size even beside an error.
-func (l *Log) allocate(file *handle, size, need, want int) (*handle, int, error) {
+// size even when it fails. Unlike the other methods, it runs without mu.
+func (w *writer) allocate(file *handle, size, need, want int) (*handle, int, error) {
 	if file == nil {
-		if err := l.pool.mkdir(l.dir); err != nil {
+		if err := w.pool.mkdir(w.dir); err != nil {
 			return nil, size, err
 		}
 	}
-	n, err := l.pool.grantKeeping(l.dir, max(need-size, 1), want-size, l.replicated)
+	n, err := w.pool.allowanceWithReserve(w.dir, max(need-size, 1), want-size, w.replicated)
 	if err != nil {
 		return file, size, err
 	}
 	if file == nil {
-		path := l.tail.path(logSuffix)
-		if err := l.pool.create(path, 0); err != nil {
+		path := w.active.path(logSuffix)
+		if err := w.pool.create(path, 0); err != nil {
 			return nil, size, err
 		}
 		file = &handle{path: path}
 	}
-	if err := l.pool.withFile(file, func(f vfs.File) error { return f.Allocate(int64(size), int64(n)) }); err != nil {
+	if err := w.pool.withFile(file, func(f vfs.File) error { return f.Allocate(int64(size), int64(n)) }); err != nil {
 		return file, size, err
 	}
 	return file, size + n, nil
 }
 
-// Roll seals the active segment if it has a batch, so that it can be trimmed.
-// It syncs the log, and needs no free space: the next write creates the next file.
-func (l *Log) Roll() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.asWriter(func() error {
-		if l.tail.end.pos == 0 {
+// syncEarly starts a sync of a relaxed log in the background, once more is unsynced
+// than the segment has room left for. The backlog halves as the end comes near, so
+// the write that has to seal the segment finds little to wait for.
+func (w *writer) syncEarly() {
+	a := w.active
+	left := max(int(w.segmentBytes.Load())-a.end.pos, minEarlySync)
+	if a.end.pos-a.synced.pos < left || w.committer.syncing || w.syncingEarly || w.pool.Inline {
+		return
+	}
+	w.syncingEarly = true
+	w.spawn(func() {
+		_ = w.committer.sync() // a failure fails the log
+		w.syncingEarly = false
+	})
+}
+
+// rollUnlessEmpty implements [Log.Roll].
+func (w *writer) rollUnlessEmpty() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.whilePreparing(func() error {
+		if w.active.end.pos == 0 {
 			return nil
 		}
-		return l.roll()
+		return w.roll()
 	})
 }
 
 // roll seals the active segment. Syncing it before its successor exists is what
 // lets recovery look at the last segment alone.
-func (l *Log) roll() error {
-	if err := l.finishSegment(); err != nil {
+func (w *writer) roll() error {
+	if err := w.finishSegment(); err != nil {
 		return err
 	}
-	old := l.tail.file
-	if l.firstSeen {
-		l.tail.times.Store(&timeRange{l.firstAt, l.time})
+	old := w.active.file
+	if w.firstTimeKnown {
+		w.active.times.Store(&timeRange{w.firstTime, w.active.lastTime})
 	}
-	l.startSegment(l.tail.end)
-	l.unlocked(func() { l.pool.closeFile(old) })
+	w.segments.sealActive(w.active.end)
+	w.unlocked(func() { w.pool.closeFile(old) })
 	return nil
-}
-
-// startSegment seals the active segment at end, and starts one with no file.
-func (l *Log) startSegment(end spot) {
-	next := freshSegment(l.dir, end.offset, l.tail.position+int64(end.pos))
-	l.tail.sealBefore(next)
-	segments := append(l.list(), next) // readers never look past their own length
-	l.segments.Store(&segments)
-	l.tail = tail{segment: next, end: next.first(), synced: next.first()}
-	l.room, l.unsettled = 0, false
 }
 
 // finishSegment syncs the active segment, gives back its unused space and saves
 // its index. Nobody else is using its file by the time that it returns.
-func (l *Log) finishSegment() error {
-	err := l.sync()
-	l.takeDisk()
-	defer l.leaveDisk()
-	l.room = 0
-	l.unmapWriter()
+func (w *writer) finishSegment() error {
+	err := w.committer.sync()
+	w.committer.acquireFile()
+	defer w.committer.releaseFile()
+	w.readyTo = 0
+	w.mapped.unmap()
 	if err != nil {
 		return err
 	}
-	t := l.tail
-	l.unlocked(func() {
-		if t.allocated > t.end.pos {
+	a := *w.active // a copy, to use without mu
+	w.unlocked(func() {
+		if a.allocated > a.end.pos {
 			// This need not be durable, or even succeed: only zeros follow the end.
-			_ = l.pool.withFile(t.file, func(f vfs.File) error { return f.Truncate(int64(t.end.pos)) })
+			_ = w.pool.withFile(a.file, func(f vfs.File) error { return f.Truncate(int64(a.end.pos)) })
 		}
-		l.saveCheckpoint(t.segment, t.index, checkpoint{t.saved.written, math.MaxInt}, 1)
+		// Write every entry that is left. Counting them all as synced avoids a sync,
+		// which an index that can be rebuilt is not worth here.
+		a.saved.synced = math.MaxInt
+		a.saveIndex(w.shared, 1)
 	})
-	l.tail.allocated = t.end.pos
+	w.active.allocated = a.end.pos
 	return nil
+}
+
+// close waits for a write that is preparing, and finishes the active segment. The
+// caller has set closing, so no other write can begin.
+func (w *writer) close() error {
+	for w.preparing {
+		w.changed.Wait()
+	}
+	return w.finishSegment()
+}
+
+// rest implements [Log.Rest].
+func (w *writer) rest() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.segments.hotFrom.Store(w.segments.written.position.Load())
+	w.resting = true
+	w.releaseMemory()
+}
+
+// releaseMemory drops the buffers and the writable mapping, unless they are in use.
+func (w *writer) releaseMemory() {
+	if w.preparing || w.committer.syncing || w.active.synced != w.active.end {
+		return
+	}
+	w.committer.dropBuffers()
+	w.notifier.dropBuffers()
+	w.recentBytes = 0
+	if w.mapped.current != nil {
+		w.readyTo = 0
+		w.mapped.unmap()
+	}
 }
