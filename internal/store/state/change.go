@@ -70,7 +70,8 @@ func (c *Change) each(f func(mutation) error) error {
 			return fmt.Errorf("%w: a change of state has a mutation of unknown kind %d at byte %d", wire.ErrCorrupt, m.kind, at)
 		}
 		var ok bool
-		if m.key, rest, ok = cutMutationField(rest[1:]); ok && m.kind != mutationDelete {
+		m.key, rest, ok = cutMutationField(rest[1:])
+		if ok && m.kind != mutationDelete {
 			m.arg, rest, ok = cutMutationField(rest)
 		}
 		if !ok {

@@ -18,7 +18,8 @@ func TestChangeEncodingIsStable(t *testing.T) {
 	if string(c.Bytes()) != encodedChange {
 		t.Fatalf("got %q", c.Bytes())
 	}
-	if c.Reset(); !c.Empty() {
+	c.Reset()
+	if !c.Empty() {
 		t.Fatal("Reset left mutations")
 	}
 }

@@ -22,7 +22,7 @@ func (db *DB) Check() error {
 		return err
 	}
 	defer db.leave()
-	if err := db.disk.witness.verify(); err != nil {
+	if err := db.disk.syncManifest.verify(); err != nil {
 		return db.failure.or(err)
 	}
 	tables, err := db.liveTables()
@@ -46,6 +46,7 @@ func (db *DB) Check() error {
 	return db.scan(nil, nil, func(_, _ []byte) (bool, error) { return true, nil })
 }
 
+// liveTables returns the names of the table files that Pebble is using.
 func (db *DB) liveTables() (names []string, err error) {
 	err = db.read(func() error {
 		levels, err := db.pebble.SSTables()
@@ -106,6 +107,7 @@ func (db *DB) Checkpoint(dir string) error {
 	return fsys.SyncDir(filepath.Dir(dir))
 }
 
+// copyTo copies every row into a new DB in dir.
 func (db *DB) copyTo(dir string) error {
 	const batchBytes = 32 << 10
 	dest, destErr := Open(db.disk.fs, dir, Options{})
@@ -133,7 +135,8 @@ func (db *DB) copyTo(dir string) error {
 	return fmt.Errorf("copying the state to %q: %w", dir, withoutFailed(destErr))
 }
 
-// withoutFailed returns the cause of a failure, for a caller whose own DB is well.
+// withoutFailed strips [wire.ErrFailed] from the error of a checkpoint's copy. The
+// caller would take it to mean that its own DB had failed.
 func withoutFailed(err error) error {
 	if f, ok := errors.AsType[*failedError](err); ok {
 		return f.cause

@@ -8,20 +8,22 @@ import (
 )
 
 // compactionScheduler lets one compaction run at a time, and none start after a
-// failure. Pebble's own scheduler has a ticker that keeps an idle process awake,
-// and retries for ever a compaction that cannot read its input.
+// failure. Pebble's own scheduler has a ticker that keeps an idle process awake, and
+// retries for ever a compaction that cannot read its input.
 //
-// It is also the handle of the compaction that has the turn.
+// There is one slot. Pebble asks for it with TrySchedule, and when a compaction is Done
+// the scheduler offers it to Pebble with db.Schedule. The scheduler is also the grant
+// handle of the compaction that has the slot.
 type compactionScheduler struct {
 	failure *failure
 	db      pebble.DBForCompaction
 	offers  sync.WaitGroup // calls of db.Schedule
 
 	mu sync.Mutex // guards the rest, and is never held in a call on db
-	// taken says that the turn is a compaction's, or is being offered.
+	// taken says that a compaction has the slot, or that it is being offered.
 	taken bool
-	// refused says that Pebble has asked in vain since the last offer began. It will
-	// not ask again until it has turned an offer down.
+	// refused says that TrySchedule has said no since the last offer began. Pebble will
+	// not ask again until it has declined an offer, so it is owed one.
 	refused      bool
 	unregistered bool
 }
@@ -48,10 +50,10 @@ func (s *compactionScheduler) TrySchedule() (bool, pebble.CompactionGrantHandle)
 	return true, s
 }
 
-// Done offers the turn to the next compaction. It does so again if Pebble turned
-// that down and then asked before the turn was free.
+// Done offers the slot to the next compaction. If Pebble declines, but asks for the
+// slot before it is free again, Done repeats the offer so that the request is not lost.
 func (s *compactionScheduler) Done() {
-	for again := false; s.keepTurn(again); again = true {
+	for again := false; s.beginOffer(again); again = true {
 		accepted := s.db.Schedule(s)
 		s.offers.Done()
 		if accepted {
@@ -60,8 +62,8 @@ func (s *compactionScheduler) Done() {
 	}
 }
 
-// keepTurn either begins an offer or frees the turn.
-func (s *compactionScheduler) keepTurn(onlyIfRefused bool) bool {
+// beginOffer reports whether to offer the slot to Pebble, and frees the slot if not.
+func (s *compactionScheduler) beginOffer(onlyIfRefused bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.taken, s.refused = !s.stopped() && (s.refused || !onlyIfRefused), false
@@ -97,6 +99,8 @@ func newCompactionThrottle() *compactionThrottle {
 func (t *compactionThrottle) flushed()   { t.flushes.Add(1) }
 func (t *compactionThrottle) compacted() { close(*t.progress.Swap(new(make(chan struct{})))) }
 
+// wait returns once level 0 is shallow enough, or the DB has failed. It asks Pebble for
+// its metrics only if there was a flush since they were last found good.
 func (t *compactionThrottle) wait(db *pebble.DB, f *failure) error {
 	for {
 		flushes, progress := t.flushes.Load(), *t.progress.Load()

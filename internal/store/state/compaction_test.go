@@ -7,7 +7,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// offerFunc is a DB that answers each offer of a turn.
+// offerFunc is a DB that answers each offer of the compaction slot.
 type offerFunc struct {
 	pebble.DBForCompaction
 	accept func() bool
@@ -15,7 +15,7 @@ type offerFunc struct {
 
 func (f offerFunc) Schedule(pebble.CompactionGrantHandle) bool { return f.accept() }
 
-func TestNoCompactionIsLeftWaitingForAFreeTurn(t *testing.T) {
+func TestNoCompactionIsLeftWaitingForAFreeSlot(t *testing.T) {
 	s := &compactionScheduler{failure: newFailure()}
 	ask := func(want bool) {
 		t.Helper()
@@ -32,7 +32,8 @@ func TestNoCompactionIsLeftWaitingForAFreeTurn(t *testing.T) {
 	finish := func(offers ...func() bool) {
 		t.Helper()
 		answers = offers
-		if s.Done(); len(answers) > 0 {
+		s.Done()
+		if len(answers) > 0 {
 			t.Fatalf("%d of %d offers were not made", len(answers), len(offers))
 		}
 	}

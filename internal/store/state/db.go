@@ -16,7 +16,7 @@ import (
 
 // Options configures [Open].
 type Options struct {
-	// Logger gets Pebble's errors, and its chatter at debug level. Nil discards both.
+	// Logger gets Pebble's errors, and its other messages at debug level. Nil discards both.
 	Logger *slog.Logger
 	// OnFailure is called with [DB.Err] when an open DB fails. It is called once,
 	// on a goroutine of its own which Close does not wait for.
@@ -38,8 +38,8 @@ type DB struct {
 	failure  *failure
 	throttle *compactionThrottle
 
-	// calls counts the calls in progress, plus one until Close, which waits for
-	// drained. mu guards it, and setting closing.
+	// mu guards calls, and is held to set closing. calls counts the calls in progress,
+	// plus one until Close. When it reaches zero, drained is closed.
 	mu      sync.Mutex
 	calls   int
 	closing atomic.Bool
@@ -55,8 +55,10 @@ func Open(fs vfs.FS, dir string, o Options) (*DB, error) {
 	}
 	db := &DB{failure: newFailure(), throttle: newCompactionThrottle(), calls: 1, drained: make(chan struct{})}
 	var err error
-	if db.disk, err = openPebbleDisk(fs, dir, o.ReadOnly, db.failure); err == nil {
-		if err = db.openPebble(o); err == nil {
+	db.disk, err = openPebbleDisk(fs, dir, o.ReadOnly, db.failure)
+	if err == nil {
+		err = db.openPebble(o)
+		if err == nil {
 			err = db.failure.watch(o.OnFailure)
 		}
 		if err != nil {
@@ -86,7 +88,7 @@ func (db *DB) Close() error {
 		if db.pebble != nil {
 			err = db.failure.await(db.pebble.Close)
 		}
-	case <-db.failure.wedged:
+	case <-db.failure.abandoned:
 	}
 	db.disk.close()
 	return db.failure.or(err)
@@ -95,7 +97,8 @@ func (db *DB) Close() error {
 // Err returns nil, or the failure, which wraps [wire.ErrFailed] and its cause.
 func (db *DB) Err() error { return db.failure.or(nil) }
 
-// enter admits a call, which must then leave.
+// enter counts a call as in progress, unless the DB is closing or has failed. After a
+// nil error the caller must call leave.
 func (db *DB) enter() error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
@@ -109,7 +112,8 @@ func (db *DB) enter() error {
 func (db *DB) leave() {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if db.calls--; db.calls == 0 {
+	db.calls--
+	if db.calls == 0 {
 		close(db.drained)
 	}
 }
@@ -126,6 +130,7 @@ func (db *DB) usable() error {
 // commit returns.
 func (db *DB) commit(prefix []byte, c *Change) error { return db.writeChange(prefix, c, pebble.Sync) }
 
+// writeChange is commit, with the choice of whether to wait for a sync.
 func (db *DB) writeChange(prefix []byte, c *Change, o *pebble.WriteOptions) error {
 	if err := db.enter(); err != nil {
 		return err
@@ -150,6 +155,7 @@ func (db *DB) writeChange(prefix []byte, c *Change, o *pebble.WriteOptions) erro
 // maxChangeBytes keeps a batch well short of the size at which Pebble panics.
 const maxChangeBytes = 1 << 30
 
+// toBatch returns c as a Pebble batch, with prefix put before every key.
 func (c *Change) toBatch(prefix []byte) (*pebble.Batch, error) {
 	// The batch is not one of Pebble's pooled ones: those hold a WaitGroup, which
 	// must not pass between the bubbles of testing/synctest.
@@ -227,8 +233,11 @@ func (db *DB) scan(lo, hi []byte, f func(key, value []byte) (more bool, err erro
 	step := func() (err error) {
 		if it != nil {
 			more = it.Next()
-		} else if it, err = db.pebble.NewIter(&bounds); err == nil {
-			more = it.First()
+		} else {
+			it, err = db.pebble.NewIter(&bounds)
+			if err == nil {
+				more = it.First()
+			}
 		}
 		if more {
 			value, err = it.ValueAndErr()
@@ -250,7 +259,7 @@ func (db *DB) scan(lo, hi []byte, f func(key, value []byte) (more bool, err erro
 
 // read makes a call on Pebble that only reads, and translates its error.
 func (db *DB) read(call func() error) error {
-	err := db.failure.contain(call)
+	err := db.failure.catchPanic(call)
 	switch {
 	case err == nil:
 	case errors.Is(err, pebble.ErrNotFound):
@@ -263,6 +272,7 @@ func (db *DB) read(call func() error) error {
 	return db.failure.or(err)
 }
 
+// asDamage makes err match [wire.ErrCorrupt].
 func asDamage(err error) error {
 	if errors.Is(err, wire.ErrCorrupt) {
 		return err

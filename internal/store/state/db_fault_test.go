@@ -59,7 +59,8 @@ func (w *dbWorkload) run(t *testing.T, disk *memfs.FS, done *atomic.Int32) error
 			return err
 		}
 		for i := 0; i < len(changes) && err == nil; i++ {
-			if err = db.commit(nil, &changes[i]); err == nil {
+			err = db.commit(nil, &changes[i])
+			if err == nil {
 				done.Add(1)
 				synctest.Wait() // so that background calls come at about the same place in each run
 				_, err = db.get([]byte("count"))
@@ -277,7 +278,8 @@ func damageFile(t *testing.T, disk *memfs.FS, path string, damage func([]byte) [
 	t.Helper()
 	b, err := vfs.ReadFile(disk, path)
 	noDBError(t, err)
-	if b = damage(b); b == nil {
+	b = damage(b)
+	if b == nil {
 		noDBError(t, disk.Remove(path))
 	} else {
 		noDBError(t, vfs.WriteFile(disk, path, b))

@@ -267,7 +267,7 @@ func TestPebbleGivingUpFailsOnlyTheDB(t *testing.T) {
 			told := make(chan error)
 			db, err := Open(disk, testDBDir, Options{OnFailure: func(err error) { told <- err }})
 			noDBError(t, err)
-			defer func() { _ = db.pebble.Close() }() // it is really sound, and need not leak
+			defer func() { _ = db.pebble.Close() }() // Pebble is in fact intact, and need not leak
 			noDBError(t, putRow(db, "k", "v"))
 
 			wantDBError(t, db.failure.await(func() error { return giveUp(db) }), wire.ErrFailed)

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"errors"
 
 	"github.com/reel/reel/wire"
@@ -10,7 +9,7 @@ import (
 // TopicID names a topic's rows and its directory. Ids count from 1, and none is used twice.
 type TopicID uint64
 
-// Directory is what topics there are.
+// Directory lists the topics that exist, and those whose deletion is unfinished.
 type Directory struct {
 	Topics map[string]TopicID
 	// Damaged has the names whose ids cannot be read, and why.
@@ -55,8 +54,8 @@ func (db *DB) Directory() (Directory, error) {
 func (db *DB) CreateTopic(id TopicID, r TopicRecord) error {
 	var own, c Change
 	own.SetTopic(r)
-	// The rows go first. Until the name points to them they are nobody's, and the
-	// next topic to be created takes them over.
+	// The rows go first. If a crash comes before the name points to them, the id is
+	// still unused, and the next topic to be created overwrites them.
 	if err := db.Topic(id).Commit(&own); err != nil {
 		return err
 	}
@@ -87,13 +86,9 @@ func (db *DB) Property(name string) ([]byte, error) {
 	return rows{db: db}.get(key{rowProperty}.name(name))
 }
 
-// Properties returns those whose names start with prefix.
+// Properties returns the properties whose names start with prefix.
 func (db *DB) Properties(prefix string) (map[string][]byte, error) {
-	found := make(map[string][]byte)
-	return found, rows{db: db}.all(key{rowProperty}.name(prefix), func(rest, value []byte) error {
-		found[prefix+string(rest)] = bytes.Clone(value)
-		return nil
-	})
+	return db.namedRows(rowProperty, prefix)
 }
 
 // SetProperty sets a property, or removes it if value is nil.

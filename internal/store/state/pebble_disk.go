@@ -21,17 +21,17 @@ import (
 
 // pebbleDisk gives Pebble one directory of a [vfs.FS], under the name ".".
 //
-// No write ever fails in Pebble's eyes. The first error is recorded as the
+// Pebble never sees a write fail. The first error is recorded as the
 // failure, and from then on writes are dropped and called a success. The disk
 // thus stays as if the process had died at that call, which Pebble knows how to
-// recover from, and Pebble itself stays sound enough to be closed. Reads cannot
+// recover from, and Pebble itself stays consistent enough to be closed. Reads cannot
 // be faked, and Pebble handles their errors.
 type pebbleDisk struct {
-	fs      vfs.FS
-	dir     string
-	lock    io.Closer
-	failure *failure
-	witness *witness
+	fs           vfs.FS
+	dir          string
+	lock         io.Closer
+	failure      *failure
+	syncManifest *syncManifest
 
 	mu   sync.Mutex // guards the maps
 	open map[*pebbleFile]bool
@@ -49,7 +49,8 @@ func openPebbleDisk(fsys vfs.FS, dir string, readOnly bool, f *failure) (*pebble
 	var err error
 	if readOnly {
 		var names []string
-		if names, err = fsys.List(dir); errors.Is(err, fs.ErrNotExist) || err == nil && len(names) == 0 {
+		names, err = fsys.List(dir)
+		if errors.Is(err, fs.ErrNotExist) || err == nil && len(names) == 0 {
 			err = wire.ErrNotFound
 		}
 	} else {
@@ -58,10 +59,12 @@ func openPebbleDisk(fsys vfs.FS, dir string, readOnly bool, f *failure) (*pebble
 	if err != nil {
 		return nil, err
 	}
-	if d.lock, err = fsys.Lock(d.path("LOCK")); err != nil {
+	d.lock, err = fsys.Lock(d.path("LOCK"))
+	if err != nil {
 		return nil, err
 	}
-	if d.witness, err = openWitness(fsys, dir, readOnly); err != nil {
+	d.syncManifest, err = openSyncManifest(fsys, dir, readOnly)
+	if err != nil {
 		return nil, errors.Join(err, d.lock.Close())
 	}
 	return d, nil
@@ -80,8 +83,8 @@ func (d *pebbleDisk) close() {
 	for _, name := range unfinished {
 		_ = d.fs.Remove(d.path(name))
 	}
-	d.write(d.witness.sync)
-	d.failure.record(d.witness.close())
+	d.write(d.syncManifest.sync)
+	d.failure.record(d.syncManifest.close())
 	d.failure.record(d.lock.Close())
 }
 
@@ -94,7 +97,8 @@ func (d *pebbleDisk) write(call func() error) {
 	}
 }
 
-// readError records err, unless it is an answer rather than a fault.
+// readError returns err, and records it as the failure unless it only says that a file
+// is missing or has ended.
 func (d *pebbleDisk) readError(err error) error {
 	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, io.EOF) {
 		d.failure.record(err)
@@ -117,24 +121,24 @@ func (d *pebbleDisk) setUnfinished(name string, unfinished bool) {
 func (d *pebbleDisk) Create(name string, _ pebblevfs.DiskWriteCategory) (pebblevfs.File, error) {
 	f := &pebbleFile{disk: d, name: name}
 	d.write(func() error {
-		if err := d.witness.forget(name); err != nil {
+		if err := d.syncManifest.remove(name); err != nil {
 			return err
 		}
 		if err := f.open(os.O_RDWR | os.O_CREATE | os.O_TRUNC); err != nil {
 			return err
 		}
 		d.setUnfinished(name, isPebbleTable(name))
-		if !isWitnessed(name) {
+		if !isTracked(name) {
 			return nil
 		}
-		// Besides letting the witness speak of the file, this orders what Pebble
-		// expects a file system to keep in order: a manifest before its marker, and a
-		// marker before the removal of the previous one.
+		// The file's name must be durable before the sync manifest lists it. The sync also
+		// orders what Pebble expects a file system to keep in order: a MANIFEST before its
+		// marker, and a marker before the removal of the previous one.
 		if err := d.syncDir(); err != nil {
 			return err
 		}
 		f.digest = xxhash.New()
-		return f.testify()
+		return f.recordSynced()
 	})
 	return f, nil
 }
@@ -156,9 +160,10 @@ func (d *pebbleDisk) OpenDir(name string) (pebblevfs.File, error) {
 
 func (d *pebbleDisk) Remove(name string) error {
 	d.write(func() error {
-		err := d.witness.forget(name)
+		err := d.syncManifest.remove(name)
 		if err == nil {
-			if err = d.fs.Remove(d.path(name)); errors.Is(err, fs.ErrNotExist) {
+			err = d.fs.Remove(d.path(name))
+			if errors.Is(err, fs.ErrNotExist) {
 				return nil
 			}
 		}
@@ -172,8 +177,9 @@ func (d *pebbleDisk) Rename(from, to string) error {
 	return nil
 }
 
-// List gives nothing for an error, since Open lists the directory again at a
-// point where it can no longer stop what it has started.
+// List records an error as the failure, and shows Pebble an empty directory. Pebble's
+// Open lists the directory at a point where it cannot stop the goroutines that it has
+// started.
 func (d *pebbleDisk) List(dir string) ([]string, error) {
 	names, err := d.fs.List(d.path(dir))
 	d.failure.record(err)
@@ -198,7 +204,7 @@ func (d *pebbleDisk) GetDiskUsage(string) (pebblevfs.DiskUsage, error) {
 	return pebblevfs.DiskUsage{TotalBytes: total, AvailBytes: free, UsedBytes: total - free}, nil
 }
 
-// The directory has been made and locked already.
+// MkdirAll and Lock have nothing to do, since openPebbleDisk has done both.
 
 func (d *pebbleDisk) MkdirAll(string, os.FileMode) error { return nil }
 func (d *pebbleDisk) Lock(string) (io.Closer, error)     { return io.NopCloser(nil), nil }

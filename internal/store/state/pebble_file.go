@@ -16,11 +16,12 @@ type pebbleFile struct {
 	name   string
 	file   vfs.File       // nil if it was created after a failure
 	at     int64          // where Read or Write goes on
-	digest *xxhash.Digest // of all that was written, if the file is witnessed
+	digest *xxhash.Digest // of all that was written, if the sync manifest tracks the file
 }
 
 func (f *pebbleFile) open(flag int) (err error) {
-	if f.file, err = f.disk.fs.OpenFile(f.disk.path(f.name), flag); err != nil {
+	f.file, err = f.disk.fs.OpenFile(f.disk.path(f.name), flag)
+	if err != nil {
 		return err
 	}
 	f.disk.mu.Lock()
@@ -74,7 +75,7 @@ func (f *pebbleFile) Sync() error {
 			return err
 		}
 		if f.digest != nil {
-			return f.testify()
+			return f.recordSynced()
 		}
 		f.disk.setUnfinished(f.name, false)
 		return nil
@@ -82,9 +83,9 @@ func (f *pebbleFile) Sync() error {
 	return nil
 }
 
-// testify tells the witness that all that was written is durable.
-func (f *pebbleFile) testify() error {
-	return f.disk.witness.note(f.name, syncedPrefix{size: f.at, sum: f.digest.Sum64()})
+// recordSynced tells the sync manifest that all that was written so far is durable.
+func (f *pebbleFile) recordSynced() error {
+	return f.disk.syncManifest.record(f.name, syncedPrefix{size: f.at, sum: f.digest.Sum64()})
 }
 
 func (f *pebbleFile) SyncData() error                   { return f.Sync() }

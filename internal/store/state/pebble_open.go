@@ -28,7 +28,8 @@ func (db *DB) openPebble(o Options) error {
 	db.options = db.pebbleOptions(o, space.TotalBytes)
 	var opened *pebble.DB
 	err = db.failure.await(func() (err error) {
-		if err = prepareFormat(db.disk, o.ReadOnly); err == nil {
+		err = prepareFormat(db.disk, o.ReadOnly)
+		if err == nil {
 			opened, err = pebble.Open(".", db.options)
 		}
 		return err
@@ -64,7 +65,7 @@ func (db *DB) pebbleOptions(o Options, volumeBytes int64) *pebble.Options {
 		// A writer that Pebble had stalled could not be woken after a failure, so
 		// compactionThrottle does that job.
 		L0StopWritesThreshold: math.MaxInt32,
-		// Their loader retries an unreadable table in a loop that nothing can stop.
+		// The loader of table statistics retries an unreadable table in a loop that nothing can stop.
 		DisableTableStats: true,
 
 		EventListener: &pebble.EventListener{
@@ -109,6 +110,8 @@ func prepareFormat(disk *pebbleDisk, readOnly bool) (err error) {
 	return nil
 }
 
+// pebbleLogger passes Pebble's messages to slog, and turns a fatal one into the
+// failure.
 type pebbleLogger struct {
 	log     *slog.Logger
 	failure *failure
@@ -127,7 +130,7 @@ func (l pebbleLogger) logf(level slog.Level, format string, args []any) {
 // failed commit as a success, and a panic on one of Pebble's goroutines would
 // end the process.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
-	l.failure.wedge(fmt.Sprintf(format, args...))
+	l.failure.abandon(fmt.Sprintf(format, args...))
 	select {}
 }
 
@@ -140,5 +143,5 @@ type noRecycling struct {
 
 type (
 	deleting  = pebble.DeleteCleaner
-	archiving struct{ pebble.ArchiveCleaner } // a level deeper, so that Clean is deleting's
+	archiving struct{ pebble.ArchiveCleaner } // a level deeper, so that the Clean of DeleteCleaner wins
 )

@@ -1,8 +1,6 @@
 package state
 
 import (
-	"bytes"
-
 	"github.com/cockroachdb/pebble/v2"
 )
 
@@ -12,11 +10,11 @@ func (c *Change) SetReplica(value []byte) { c.put(key{rowReplica}, value) }
 // Replica reads what SetReplica saved.
 func (t Topic) Replica() ([]byte, error) {
 	value, err := t.get(key{rowReplica})
-	return value, required(err)
+	return value, missingAsCorrupt(err)
 }
 
-// Apply is Commit without the wait. A crash may undo it, with all that followed,
-// until a later commit has returned.
+// Apply is Commit without waiting for a sync. Until a later Commit has returned, a
+// crash may undo this change and all that followed it.
 func (t Topic) Apply(c *Change) error { return t.db.writeChange(t.prefix, c, pebble.NoSync) }
 
 // Export calls f with changes that together make all of the topic's rows, as they
@@ -24,12 +22,13 @@ func (t Topic) Apply(c *Change) error { return t.db.writeChange(t.prefix, c, peb
 func (t Topic) Export(f func(*Change) error) error {
 	const chunkBytes = 256 << 10
 	var c Change
-	err := t.db.scan(t.prefix, t.prefix.limit(), func(k, sealed []byte) (bool, error) {
+	err := t.db.scan(t.prefix, t.prefix.limit(), func(k, stored []byte) (bool, error) {
 		k = k[len(t.prefix):]
-		if _, err := unseal(k, sealed); err != nil {
+		if _, err := verifyRow(k, stored); err != nil {
 			return false, err
 		}
-		if c.set(k, sealed); len(c.buf) < chunkBytes {
+		c.set(k, stored)
+		if len(c.buf) < chunkBytes {
 			return true, nil
 		}
 		defer c.Reset()
@@ -72,7 +71,7 @@ func (c *NodeChange) Include(id TopicID, rows *Change) error {
 	})
 }
 
-// Discard lists an id as Deleted. Its rows go when it is forgotten.
+// Discard lists an id in [Directory.Deleted]. Its rows stay until [DB.ForgetTopic].
 func (c *NodeChange) Discard(id TopicID) { c.all.put(key{rowTombstone}.number(uint64(id)), nil) }
 
 // Keep undoes Discard.
@@ -81,7 +80,7 @@ func (c *NodeChange) Keep(id TopicID) { c.all.delete(key{rowTombstone}.number(ui
 // Unlist takes a topic's name out of the directory, and leaves its rows.
 func (c *NodeChange) Unlist(name string) { c.all.delete(key{rowTopicID}.name(name)) }
 
-// SetNextID uses up the ids below next.
+// SetNextID makes sure that no id below next is given out.
 func (c *NodeChange) SetNextID(next TopicID) { c.all.put(key{rowNextID}, numbers(uint64(next))) }
 
 // CommitNode applies c, atomically and durably.
@@ -89,9 +88,5 @@ func (db *DB) CommitNode(c *NodeChange) error { return db.commit(nil, &c.all) }
 
 // NodeRows returns the node's rows whose names start with prefix.
 func (db *DB) NodeRows(prefix string) (map[string][]byte, error) {
-	found := make(map[string][]byte)
-	return found, rows{db: db}.all(key{rowNode}.name(prefix), func(rest, value []byte) error {
-		found[prefix+string(rest)] = bytes.Clone(value)
-		return nil
-	})
+	return db.namedRows(rowNode, prefix)
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -54,7 +55,8 @@ const (
 
 const checksumBytes = 4
 
-// key is a key, or the start of some. Its methods leave it as it is.
+// key is a key, or a prefix of keys. Its methods return a new key, and never change the
+// receiver's bytes.
 type key []byte
 
 func (k key) tag(t byte) key      { return append(k[:len(k):len(k)], t) }
@@ -71,18 +73,22 @@ func (k key) limit() key {
 
 func checksum(k key, value []byte) uint32 { return uint32(xxhash.Sum64(k)*31 + xxhash.Sum64(value)) }
 
+// put sets a row, with its checksum:
+//
+//	value | low 32 bits of xxhash64(key)*31 + xxhash64(value), big-endian
 func (c *Change) put(k key, value []byte) {
 	c.set(k, binary.BigEndian.AppendUint32(value[:len(value):len(value)], checksum(k, value)))
 }
 
 func (c *Change) deleteAll(prefix key) { c.deleteRange(prefix, prefix.limit()) }
 
-func unseal(k key, sealed []byte) ([]byte, error) {
-	n := len(sealed) - checksumBytes
-	if n < 0 || binary.BigEndian.Uint32(sealed[n:]) != checksum(k, sealed[:n]) {
+// verifyRow checks the checksum that put added, and returns the value without it.
+func verifyRow(k key, stored []byte) ([]byte, error) {
+	n := len(stored) - checksumBytes
+	if n < 0 || binary.BigEndian.Uint32(stored[n:]) != checksum(k, stored[:n]) {
 		return nil, fmt.Errorf("%w: saved row %q fails its checksum", wire.ErrCorrupt, []byte(k))
 	}
-	return sealed[:n:n], nil
+	return stored[:n:n], nil
 }
 
 // rows reads the rows under a prefix, by their keys without it.
@@ -92,24 +98,26 @@ type rows struct {
 }
 
 func (r rows) get(k key) ([]byte, error) {
-	sealed, err := r.db.get(r.prefix.name(string(k)))
+	stored, err := r.db.get(r.prefix.name(string(k)))
 	if err != nil {
 		return nil, err
 	}
-	return unseal(k, sealed)
+	return verifyRow(k, stored)
 }
 
-// each calls f, until it returns false, for the rows that start with prefix,
-// from prefix+from on. It passes the rest of the key, and the value or why there is none.
+// each calls f, until it returns false, for the rows that start with prefix, from
+// prefix+from on. f gets the rest of the key, and either the value or the error of a
+// damaged row.
 func (r rows) each(prefix, from key, f func(rest, value []byte, err error) (bool, error)) error {
 	whole := r.prefix.name(string(prefix))
-	return r.db.scan(whole.name(string(from)), whole.limit(), func(k, sealed []byte) (bool, error) {
-		value, err := unseal(k[len(r.prefix):], sealed)
+	return r.db.scan(whole.name(string(from)), whole.limit(), func(k, stored []byte) (bool, error) {
+		value, err := verifyRow(k[len(r.prefix):], stored)
 		return f(k[len(whole):], value, err)
 	})
 }
 
-// all is each, for rows of which any damaged one is an error.
+// all calls f for every row that starts with prefix, and stops with an error at a
+// damaged one.
 func (r rows) all(prefix key, f func(rest, value []byte) error) error {
 	return r.each(prefix, nil, func(rest, value []byte, err error) (bool, error) {
 		if err == nil {
@@ -119,7 +127,16 @@ func (r rows) all(prefix key, f func(rest, value []byte) error) error {
 	})
 }
 
-// numbers encodes values that are all numbers.
+// namedRows returns, by name, the top-level rows of one kind whose names start with prefix.
+func (db *DB) namedRows(kind byte, prefix string) (map[string][]byte, error) {
+	found := make(map[string][]byte)
+	return found, rows{db: db}.all(key{kind}.name(prefix), func(rest, value []byte) error {
+		found[prefix+string(rest)] = bytes.Clone(value)
+		return nil
+	})
+}
+
+// numbers encodes a value that is a list of numbers, each in 8 bytes, big-endian.
 func numbers(ns ...uint64) []byte {
 	p := make([]byte, 0, 8*len(ns))
 	for _, n := range ns {
@@ -128,7 +145,8 @@ func numbers(ns ...uint64) []byte {
 	return p
 }
 
-// parseNumbers reads what numbers wrote, which must be at least n.
+// parseNumbers decodes what numbers wrote, and gives [wire.ErrCorrupt] if there are
+// fewer than n.
 func parseNumbers(p []byte, n int) ([]uint64, error) {
 	if len(p) < 8*n || len(p)%8 != 0 {
 		return nil, fmt.Errorf("%w: saved row has the wrong length, %d", wire.ErrCorrupt, len(p))

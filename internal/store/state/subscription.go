@@ -43,9 +43,9 @@ func (c *Change) DeleteSubscription(name string, id SubscriptionID) {
 
 // Subscriptions reads the records of the topic's subscriptions. Those that are
 // damaged are given apart, each with its error.
-func (t Topic) Subscriptions() (sound map[string]SubscriptionRecord, damaged map[string]error, _ error) {
-	sound, damaged = make(map[string]SubscriptionRecord), make(map[string]error)
-	return sound, damaged, t.each(key{rowSubscription}, nil, func(name, value []byte, err error) (bool, error) {
+func (t Topic) Subscriptions() (intact map[string]SubscriptionRecord, damaged map[string]error, _ error) {
+	intact, damaged = make(map[string]SubscriptionRecord), make(map[string]error)
+	return intact, damaged, t.each(key{rowSubscription}, nil, func(name, value []byte, err error) (bool, error) {
 		var r SubscriptionRecord
 		if err == nil {
 			r, err = parseRecord[SubscriptionRecord](value)
@@ -56,7 +56,7 @@ func (t Topic) Subscriptions() (sound map[string]SubscriptionRecord, damaged map
 		if err != nil {
 			damaged[string(name)] = err
 		} else {
-			sound[string(name)] = r
+			intact[string(name)] = r
 		}
 		return true, nil
 	})
@@ -66,7 +66,9 @@ func progressKey(id SubscriptionID, e wire.Epoch) key {
 	return key{rowProgress}.number(uint64(id)).number(uint64(e))
 }
 
-// SaveProgress saves the head of p, and the chunks that have changed.
+// SaveProgress saves the head of p, and the chunks that have changed. The head's row is
+//
+//	floor | reach | first evicted offset | end of the evicted offsets
 func (c *Change) SaveProgress(id SubscriptionID, e wire.Epoch, p *dispatch.Progress) {
 	k, h := progressKey(id, e), p.Head()
 	c.put(k.tag(partHead), numbers(uint64(h.Floor), uint64(h.Reach), uint64(h.Evicted.First), uint64(h.Evicted.End)))
@@ -75,7 +77,8 @@ func (c *Change) SaveProgress(id SubscriptionID, e wire.Epoch, p *dispatch.Progr
 	}
 }
 
-// EndEpoch keeps of epoch e only what an undo needs, and nothing of the one before.
+// EndEpoch is for a seek that ends epoch e. It keeps that epoch's head and acks, which
+// undoing the seek needs, and deletes its other rows and all of the epoch before.
 func (c *Change) EndEpoch(id SubscriptionID, e wire.Epoch) {
 	c.deleteAll(progressKey(id, e-1))
 	c.deleteRange(progressKey(id, e).tag(partChunk).tag(dispatch.SetAcked+1), progressKey(id, e+1))
@@ -86,7 +89,7 @@ func (t Topic) Progress(id SubscriptionID, e wire.Epoch) (*dispatch.Progress, er
 	k := progressKey(id, e)
 	n, err := t.getNumbers(k.tag(partHead), 4)
 	if err != nil {
-		return nil, required(err)
+		return nil, missingAsCorrupt(err)
 	}
 	head := dispatch.Head{
 		Floor: wire.Offset(n[0]), Reach: wire.Offset(n[1]),

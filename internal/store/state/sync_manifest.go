@@ -18,155 +18,169 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-const witnessName = "SYNCED"
+// Pebble takes damage anywhere in its own MANIFEST, or in the last 32 KiB of a log, for
+// a torn tail. It opens without what follows, and deletes the tables that it then does
+// not know. To tell damage from a torn tail before Pebble looks, a DB keeps a file of
+// its own, the sync manifest, which says how much of each of those files is durable and
+// what those bytes hash to.
+//
+// That costs a commit no second sync. The file is rewritten after each sync and lists
+// only what is durable already, so whichever version survives a crash is true, if
+// perhaps behind. It is synced only before a file that it names goes away, and at Open
+// and Close. One that fails its own checksum is ignored, and removing it is how to
+// accept a loss that it reports.
 
-// witness keeps a file that says how much of Pebble's logs and manifests is
-// durable, and what those bytes hash to.
-//
-// Pebble takes damage anywhere in a manifest, or in the last 32 KiB of a log, for
-// a torn tail. It opens without what follows, and deletes the tables that it no
-// longer knows. The witness tells the two apart before Pebble looks.
-//
-// It costs a commit no second sync. The file is rewritten after each sync and
-// claims only what is durable already, so whichever version survives a crash is
-// true, if perhaps behind. It is synced only before a file that it names goes
-// away, and at Open and Close. One that fails its own checksum is ignored, and
-// removing it is how to accept a loss that it reports.
-//
-//	file   xxhash of the rest, 8 | length of the entries, 4 | entries | stale bytes
-//	entry  size, 8 | xxhash, 8 | length of the name, 1 | name
-type witness struct {
+const syncManifestName = "SYNCED"
+
+// syncManifest is the sync manifest in memory, and its open file. It is safe for
+// concurrent use.
+type syncManifest struct {
 	fs  vfs.FS
 	dir string
 
-	// turn is a lock on the rest. It is held across disk calls, and a channel lets
-	// testing/synctest see that its waiters are blocked.
-	turn   chan struct{}
-	file   vfs.File // nil when read-only
-	claims map[string]syncedPrefix
-	buf    []byte
+	// sem is a lock on the fields below. It is held across disk calls, so it is a channel,
+	// which lets testing/synctest see that its waiters are blocked.
+	sem     chan struct{}
+	file    vfs.File // nil when read-only
+	entries map[string]syncedPrefix
+	buf     []byte
 }
 
-// syncedPrefix describes the start of a file.
+// syncedPrefix is the length and the hash of the durable start of a file.
 type syncedPrefix struct {
 	size int64
 	sum  uint64
 }
 
 const (
-	witnessHeaderBytes = 8 + 4
-	witnessEntryBytes  = 8 + 8 + 1
+	syncManifestHeaderBytes = 8 + 4
+	syncManifestEntryBytes  = 8 + 8 + 1
 )
 
-// isWitnessed includes the empty files that mark the format and the manifest in
-// use. Tables need no witness: the manifest names them, and they have checksums.
-func isWitnessed(name string) bool {
+// isTracked reports whether the sync manifest covers a file: Pebble's logs, its
+// MANIFESTs, and the empty files that mark the format and the MANIFEST in use. Tables
+// are left out, since the MANIFEST names them and they have checksums.
+func isTracked(name string) bool {
 	return isPebbleLog(name) || strings.HasPrefix(name, "MANIFEST-") || strings.HasPrefix(name, "marker.")
 }
 
-// openWitness gives [wire.ErrCorrupt] if dir has lost something that was synced.
-func openWitness(fsys vfs.FS, dir string, readOnly bool) (*witness, error) {
-	path := filepath.Join(dir, witnessName)
+// openSyncManifest gives [wire.ErrCorrupt] if dir has lost something that was synced.
+func openSyncManifest(fsys vfs.FS, dir string, readOnly bool) (*syncManifest, error) {
+	path := filepath.Join(dir, syncManifestName)
 	saved, err := vfs.ReadFile(fsys, path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	w := &witness{fs: fsys, dir: dir, turn: make(chan struct{}, 1), claims: decodeClaims(saved)}
-	if err := w.verify(); err != nil {
+	m := &syncManifest{fs: fsys, dir: dir, sem: make(chan struct{}, 1), entries: decodeSyncManifest(saved)}
+	if err := m.verify(); err != nil {
 		return nil, err
 	}
 	if readOnly {
-		return w, nil
+		return m, nil
 	}
-	if w.file, err = fsys.OpenFile(path, os.O_RDWR|os.O_CREATE); err != nil {
+	m.file, err = fsys.OpenFile(path, os.O_RDWR|os.O_CREATE)
+	if err != nil {
 		return nil, err
 	}
 	// What was read may not be on the disk, where an older version could still
 	// name a file that is about to be removed.
-	if err := w.sync(); err != nil {
-		return nil, errors.Join(err, w.close())
+	if err := m.sync(); err != nil {
+		return nil, errors.Join(err, m.close())
 	}
-	return w, nil
+	return m, nil
 }
 
-func (w *witness) lock()   { w.turn <- struct{}{} }
-func (w *witness) unlock() { <-w.turn }
+func (m *syncManifest) lock()   { m.sem <- struct{}{} }
+func (m *syncManifest) unlock() { <-m.sem }
 
-func (w *witness) close() error {
-	if w.file == nil {
+func (m *syncManifest) close() error {
+	if m.file == nil {
 		return nil
 	}
-	return w.file.Close()
+	return m.file.Close()
 }
 
-func (w *witness) note(name string, p syncedPrefix) error {
-	w.lock()
-	defer w.unlock()
-	w.claims[name] = p
-	return w.save(false)
+// record notes that p is durable in the named file. It does not sync the sync manifest.
+func (m *syncManifest) record(name string, p syncedPrefix) error {
+	m.lock()
+	defer m.unlock()
+	m.entries[name] = p
+	return m.save(false)
 }
 
-// forget must come before a file is removed or rewritten.
-func (w *witness) forget(name string) error {
-	w.lock()
-	defer w.unlock()
-	if _, ok := w.claims[name]; !ok {
+// remove durably drops a file's entry. It must come before the file is removed or
+// rewritten, or a crash in between would look like damage.
+func (m *syncManifest) remove(name string) error {
+	m.lock()
+	defer m.unlock()
+	if _, ok := m.entries[name]; !ok {
 		return nil
 	}
-	delete(w.claims, name)
-	return w.save(true)
+	delete(m.entries, name)
+	return m.save(true)
 }
 
-func (w *witness) sync() error {
-	if w.file == nil {
+func (m *syncManifest) sync() error {
+	if m.file == nil {
 		return nil
 	}
-	w.lock()
-	defer w.unlock()
-	return w.save(true)
+	m.lock()
+	defer m.unlock()
+	return m.save(true)
 }
 
-func (w *witness) save(durably bool) error {
-	b := append(w.buf[:0], make([]byte, witnessHeaderBytes)...)
-	for _, name := range slices.Sorted(maps.Keys(w.claims)) {
-		b = binary.LittleEndian.AppendUint64(b, uint64(w.claims[name].size))
-		b = binary.LittleEndian.AppendUint64(b, w.claims[name].sum)
+// save overwrites the file in place. The caller holds the lock. Integers are
+// little-endian, and sizes are in bytes:
+//
+//	file   checksum, 8 | length of the entries, 4 | entries | stale bytes
+//	entry  synced size, 8 | xxhash64 of those bytes, 8 | length of the name, 1 | name
+//
+// The checksum is the xxhash64 of the length and the entries. Stale bytes are what is
+// left of a longer, earlier version.
+func (m *syncManifest) save(durably bool) error {
+	b := append(m.buf[:0], make([]byte, syncManifestHeaderBytes)...)
+	for _, name := range slices.Sorted(maps.Keys(m.entries)) {
+		b = binary.LittleEndian.AppendUint64(b, uint64(m.entries[name].size))
+		b = binary.LittleEndian.AppendUint64(b, m.entries[name].sum)
 		b = append(append(b, byte(len(name))), name...)
 	}
-	binary.LittleEndian.PutUint32(b[8:], uint32(len(b)-witnessHeaderBytes))
+	binary.LittleEndian.PutUint32(b[8:], uint32(len(b)-syncManifestHeaderBytes))
 	binary.LittleEndian.PutUint64(b, xxhash.Sum64(b[8:]))
-	w.buf = b
-	if _, err := w.file.WriteAt(b, 0); err != nil || !durably {
+	m.buf = b
+	if _, err := m.file.WriteAt(b, 0); err != nil || !durably {
 		return err
 	}
-	return w.file.Sync()
+	return m.file.Sync()
 }
 
-func decodeClaims(b []byte) map[string]syncedPrefix {
-	claims := map[string]syncedPrefix{}
-	if len(b) < witnessHeaderBytes {
-		return claims
+// decodeSyncManifest parses what save wrote. A file that is torn or damaged gives no
+// entries.
+func decodeSyncManifest(b []byte) map[string]syncedPrefix {
+	entries := map[string]syncedPrefix{}
+	if len(b) < syncManifestHeaderBytes {
+		return entries
 	}
-	end := witnessHeaderBytes + int64(binary.LittleEndian.Uint32(b[8:]))
+	end := syncManifestHeaderBytes + int64(binary.LittleEndian.Uint32(b[8:]))
 	if end > int64(len(b)) || xxhash.Sum64(b[8:end]) != binary.LittleEndian.Uint64(b) {
-		return claims
+		return entries
 	}
-	for b = b[witnessHeaderBytes:end]; len(b) >= witnessEntryBytes; {
-		next := min(len(b), witnessEntryBytes+int(b[witnessEntryBytes-1]))
-		if name := string(b[witnessEntryBytes:next]); isWitnessed(name) && name == filepath.Base(name) {
-			claims[name] = syncedPrefix{size: int64(binary.LittleEndian.Uint64(b)), sum: binary.LittleEndian.Uint64(b[8:])}
+	for b = b[syncManifestHeaderBytes:end]; len(b) >= syncManifestEntryBytes; {
+		next := min(len(b), syncManifestEntryBytes+int(b[syncManifestEntryBytes-1]))
+		if name := string(b[syncManifestEntryBytes:next]); isTracked(name) && name == filepath.Base(name) {
+			entries[name] = syncedPrefix{size: int64(binary.LittleEndian.Uint64(b)), sum: binary.LittleEndian.Uint64(b[8:])}
 		}
 		b = b[next:]
 	}
-	return claims
+	return entries
 }
 
-// verify checks every claim against the disk.
-func (w *witness) verify() error {
-	w.lock()
-	defer w.unlock()
-	for _, name := range slices.Sorted(maps.Keys(w.claims)) {
-		if err := w.claims[name].verify(w.fs, filepath.Join(w.dir, name)); err != nil {
+// verify checks every entry against the disk, and gives [wire.ErrCorrupt] for one that
+// does not hold.
+func (m *syncManifest) verify() error {
+	m.lock()
+	defer m.unlock()
+	for _, name := range slices.Sorted(maps.Keys(m.entries)) {
+		if err := m.entries[name].verify(m.fs, filepath.Join(m.dir, name)); err != nil {
 			return err
 		}
 	}
@@ -183,7 +197,8 @@ func (p syncedPrefix) verify(fsys vfs.FS, path string) error {
 	}
 	digest := xxhash.New()
 	n, err := io.Copy(digest, io.NewSectionReader(f, 0, p.size))
-	switch err = errors.Join(err, f.Close()); {
+	err = errors.Join(err, f.Close())
+	switch {
 	case err != nil:
 		return err
 	case n < p.size:

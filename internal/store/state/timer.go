@@ -25,15 +25,16 @@ func (t Timer) key(prefix key) key {
 // Timers names a list of timers among a topic's rows.
 type Timers struct{ prefix key }
 
-// Delays is the timers for NotBefore, which all subscriptions share.
+// Delays names the timers of messages with a NotBefore, which all subscriptions share.
 func Delays() Timers { return Timers{key{rowDue}} }
 
-// Retries is the timers of one subscription in one epoch.
+// Retries names the retry timers of one subscription in one epoch.
 func Retries(id SubscriptionID, e wire.Epoch) Timers {
 	return Timers{progressKey(id, e).tag(partRetry)}
 }
 
-// AddTimer saves t in list.
+// AddTimer saves t in list. The key ends in the due time and the first offset, so that
+// timers sort by them, and the value is the number of offsets.
 func (c *Change) AddTimer(list Timers, t Timer) { c.put(t.key(list.prefix), numbers(t.Offsets.Len())) }
 
 // DeleteTimer removes t from list.

@@ -39,13 +39,14 @@ func (c *Change) SetTopic(r TopicRecord) { putRecord(c, key{rowOptions}, r) }
 func (t Topic) Record() (TopicRecord, error) {
 	value, err := t.get(key{rowOptions})
 	if err != nil {
-		return TopicRecord{}, required(err)
+		return TopicRecord{}, missingAsCorrupt(err)
 	}
 	return parseRecord[TopicRecord](value)
 }
 
-// required turns the absence of a row that must be there into damage.
-func required(err error) error {
+// missingAsCorrupt turns the absence of a row that must be there into
+// [wire.ErrCorrupt].
+func missingAsCorrupt(err error) error {
 	if errors.Is(err, wire.ErrNotFound) {
 		return fmt.Errorf("%w: a saved row is missing", wire.ErrCorrupt)
 	}
@@ -62,7 +63,9 @@ type Mark struct {
 	Time int64
 }
 
-// SetMark saves m.
+// SetMark saves m, as the numbers
+//
+//	start | synced | applied | time
 func (c *Change) SetMark(m Mark) {
 	c.put(key{rowMark}, numbers(uint64(m.Start), uint64(m.Synced), uint64(m.Applied), uint64(m.Time)))
 }
@@ -78,6 +81,7 @@ func (t Topic) Mark() (Mark, error) {
 	return Mark{wire.Offset(n[0]), wire.Offset(n[1]), wire.Offset(n[2]), int64(n[3])}, nil
 }
 
+// setChunk saves one chunk of a set of offsets. An empty chunk has no row.
 func (c *Change) setChunk(k key, data []byte) {
 	if len(data) == 0 {
 		c.delete(k)
@@ -104,7 +108,8 @@ func (t Topic) LoadWaiting(s *cursor.Set) error {
 	})
 }
 
-// Producer is what a topic remembers of one that numbers its batches.
+// Producer is what a topic remembers of a producer that numbers its batches, to
+// recognize one that is sent twice.
 type Producer struct {
 	// Time is that of its last append, in Unix nanoseconds.
 	Time int64
@@ -118,7 +123,9 @@ type Stored struct {
 	First    wire.Offset
 }
 
-// SetProducer saves p, or forgets the producer if p is nil.
+// SetProducer saves p, or forgets the producer if p is nil. The row is the numbers
+//
+//	time | sequence | first offset | sequence | first offset | ...
 func (c *Change) SetProducer(name string, p *Producer) {
 	k := key{rowProducer}.name(name)
 	if p == nil {
