@@ -1,5 +1,3 @@
-// Package frameio moves the native protocol's frames over a connection, for
-// both the client and the broker. An idle connection holds one small buffer.
 package frameio
 
 import (
@@ -8,23 +6,26 @@ import (
 	"sync/atomic"
 )
 
-// Block is pooled memory.
+// Block is a buffer from a pool. Its owner gives it back with Free.
 type Block struct {
 	B []byte
-	// loan is set if B is somebody else's.
+	// loan is set if B is a caller's memory, lent through [Outbox.Lend], and not the
+	// pool's.
 	loan *Loan
 }
 
-// Loan counts the frames that refer to some bytes, and have yet to be written.
+// Loan tracks bytes that were given to [Outbox.Lend], by counting the queued frames
+// that refer to them. The zero Loan is ready for use.
 type Loan struct{ frames atomic.Int32 }
 
-// Out reports whether the bytes must still be left alone. That may be for ever, if
-// a connection has failed.
+// Out reports whether a queued frame still refers to the bytes, so that they must not
+// change. If a connection has failed, that may stay true for ever.
 func (l *Loan) Out() bool { return l.frames.Load() > 0 }
 
 const (
 	minBlockBits = 8
-	// Larger blocks are left to the collector, lest one rare frame be kept for long.
+	// Larger blocks are left to the garbage collector, so that one rare frame does not
+	// hold much memory for long.
 	maxBlockBits = 22
 )
 

@@ -102,7 +102,7 @@ func TestLentBytesAreNeitherWrittenToNorReturnedEarly(t *testing.T) {
 		t.Fatalf("before the write, the loan is out: %t, and the room after it begins %q", loan.Out(), spare[:16])
 	}
 	near, far := net.Pipe()
-	defer near.Close() //nolint:errcheck // a pipe's cannot fail
+	defer near.Close() //nolint:errcheck // closing a pipe cannot fail
 	go func() { _, _ = io.Copy(io.Discard, far) }()
 	if err := out.Run(near, 0, nil); err != nil || loan.Out() {
 		t.Errorf("after the write: %v, and the loan is out: %t", err, loan.Out())

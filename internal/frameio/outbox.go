@@ -44,7 +44,7 @@ func (o *Outbox) Put(size int, encode func(dst []byte) []byte) {
 	if o.closed {
 		return
 	}
-	b := o.room(size + wire.FrameHeaderBytes)
+	b := o.blockWithRoom(size + wire.FrameHeaderBytes)
 	before := len(b.B)
 	b.B = encode(b.B)
 	o.queued.Add(int64(len(b.B) - before))
@@ -56,7 +56,8 @@ func (o *Outbox) Send(kind wire.FrameKind, id uint32, body []byte) {
 	o.Put(len(body), func(dst []byte) []byte { return wire.AppendFrame(dst, kind, id, body) })
 }
 
-// Lend is Send, but does not copy a large body. That must not change while loan is out.
+// Lend is like Send, but does not copy a large body. The caller must not change the
+// body while loan.Out is true.
 func (o *Outbox) Lend(kind wire.FrameKind, id uint32, body []byte, loan *Loan) {
 	if len(body) < minLentBytes {
 		o.Send(kind, id, body)
@@ -67,7 +68,7 @@ func (o *Outbox) Lend(kind wire.FrameKind, id uint32, body []byte, loan *Loan) {
 	if o.closed {
 		return
 	}
-	b := o.room(wire.FrameHeaderBytes)
+	b := o.blockWithRoom(wire.FrameHeaderBytes)
 	b.B = wire.FrameHeader{Kind: kind, ID: id, Length: len(body)}.Append(b.B)
 	loan.frames.Add(1)
 	o.blocks = append(o.blocks, &Block{B: body, loan: loan})
@@ -75,8 +76,9 @@ func (o *Outbox) Lend(kind wire.FrameKind, id uint32, body []byte, loan *Loan) {
 	o.wake.Signal()
 }
 
-// room returns the last block, with space for size more bytes.
-func (o *Outbox) room(size int) *Block {
+// blockWithRoom returns the last block of the queue, after growing it or adding one so
+// that it has space for size more bytes. The caller holds o.mu.
+func (o *Outbox) blockWithRoom(size int) *Block {
 	if n := len(o.blocks); n > 0 && o.blocks[n-1].loan == nil {
 		last := o.blocks[n-1]
 		need := len(last.B) + size
@@ -114,7 +116,8 @@ func (o *Outbox) Run(conn net.Conn, timeout time.Duration, wrote func()) error {
 	defer o.Close()
 	var blocks []*Block
 	for {
-		if blocks = o.take(blocks[:0]); len(blocks) == 0 {
+		blocks = o.take(blocks[:0])
+		if len(blocks) == 0 {
 			return nil
 		}
 		for i, b := range blocks {
@@ -135,7 +138,8 @@ func (o *Outbox) Run(conn net.Conn, timeout time.Duration, wrote func()) error {
 	}
 }
 
-// take waits for blocks, and leaves spare in their place.
+// take waits for queued blocks and returns them all, leaving the empty slice spare as
+// the queue. It returns none once the Outbox is closed and drained.
 func (o *Outbox) take(spare []*Block) []*Block {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -65,7 +65,7 @@ func (r *Reader) Body() (body []byte, err error) {
 	r.block = NewBlock(r.header.Length)
 	r.body = r.block.B
 	_, err = io.ReadFull(r.in, r.body)
-	return r.body, r.explain(err)
+	return r.body, r.midFrameError(err)
 }
 
 // Keep returns the body just read, in a block that is the caller's to free.
@@ -94,12 +94,15 @@ func (r *Reader) take(n int) ([]byte, error) {
 	}
 	p, err := r.in.Peek(n)
 	if err != nil {
-		return nil, r.explain(err)
+		return nil, r.midFrameError(err)
 	}
 	_, err = r.in.Discard(n)
 	return p, err
 }
 
+// startTimer sets the deadline for the present frame, if that is not done yet. It is
+// called only before a read that may block, so a frame that is buffered already costs
+// no deadline.
 func (r *Reader) startTimer() {
 	if r.timeout > 0 && !r.timed {
 		r.timed = true
@@ -107,7 +110,9 @@ func (r *Reader) startTimer() {
 	}
 }
 
-func (r *Reader) explain(err error) error {
+// midFrameError translates the error of a read inside a frame, where a timeout or the
+// end of the connection means that the frame is incomplete.
+func (r *Reader) midFrameError(err error) error {
 	switch {
 	case err == nil:
 		return nil

@@ -29,7 +29,8 @@ func MkdirAll(fsys FS, dir string) error {
 	}
 	info, err := fsys.Stat(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = fsys.Mkdir(dir); err == nil {
+		err = fsys.Mkdir(dir)
+		if err == nil {
 			return fsys.SyncDir(parent)
 		}
 		if errors.Is(err, fs.ErrExist) {
@@ -58,7 +59,8 @@ func RemoveAll(fsys FS, name string) error {
 	err := fsys.Remove(name)
 	if errors.Is(err, fs.ErrExist) { // ENOTEMPTY
 		var children []string
-		if children, err = fsys.List(name); err != nil {
+		children, err = fsys.List(name)
+		if err != nil {
 			return err
 		}
 		for _, child := range children {
@@ -105,10 +107,12 @@ func WriteFile(fsys FS, name string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err = f.WriteAt(data, 0); err == nil {
+	_, err = f.WriteAt(data, 0)
+	if err == nil {
 		err = f.Sync()
 	}
-	if err = errors.Join(err, f.Close()); err == nil {
+	err = errors.Join(err, f.Close())
+	if err == nil {
 		err = fsys.Rename(temp, name)
 	}
 	if err != nil {

@@ -7,6 +7,9 @@ import (
 	"runtime/debug"
 )
 
+// Touching a mapped page raises a signal if its file was truncated or its disk fails,
+// and Go ends the process for that. A library must return an error instead.
+
 // ErrFault means that a mapped page could not be read or written.
 var ErrFault = errors.New("fault in a mapped file: it was truncated, or its disk is full or failing")
 
@@ -33,6 +36,8 @@ type fault interface {
 	Addr() uintptr
 }
 
+// faultError returns the error for a recovered fault, and panics again with anything
+// else.
 func faultError(recovered any) error {
 	switch r := recovered.(type) {
 	case nil: // runtime.Goexit, which goes on by itself

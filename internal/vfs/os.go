@@ -57,7 +57,8 @@ func (osFS) Lock(name string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = control(f, "lock", lock); err != nil {
+	err = control(f, "lock", lock)
+	if err != nil {
 		if errors.Is(err, errLockHeld) {
 			err = fmt.Errorf("%w: %q is locked", wire.ErrLocked, name)
 		}
@@ -72,9 +73,9 @@ type osLock struct{ f *os.File }
 // shares the descriptor and would keep the lock alive.
 func (l osLock) Close() error { return errors.Join(control(l.f, "unlock", unlock), l.f.Close()) }
 
-// StartWriteback has the system begin to write a range of f to its disk, if it
-// can, and does not wait. It makes nothing durable, but leaves a Sync less to do.
-// An error is as one from Sync.
+// StartWriteback has the system begin to write a range of f to its disk, if it can, and
+// does not wait. It makes nothing durable, but leaves a Sync less to do. The caller
+// must treat an error as it would a failed Sync.
 func StartWriteback(f File, off, n int64) error {
 	if f, ok := f.(*osFile); ok {
 		return f.startWriteback(off, n)
@@ -88,13 +89,14 @@ func control(f *os.File, op string, call func(fd uintptr) error) error {
 	if err != nil {
 		return pathError(op, f.Name(), err)
 	}
-	if conn.Control(func(fd uintptr) { err = uninterrupted(func() error { return call(fd) }) }) != nil {
+	if conn.Control(func(fd uintptr) { err = ignoringEINTR(func() error { return call(fd) }) }) != nil {
 		err = fs.ErrClosed
 	}
 	return pathError(op, f.Name(), err)
 }
 
-func uninterrupted(call func() error) error {
+// ignoringEINTR repeats a system call for as long as a signal interrupts it.
+func ignoringEINTR(call func() error) error {
 	for {
 		if err := call(); !errors.Is(err, syscall.EINTR) {
 			return err
@@ -154,7 +156,7 @@ func (f *osFile) growWithZeros(end int64) error {
 }
 
 func (f *osFile) Sync() error {
-	if err := flushViews(f.Name()); err != nil {
+	if err := flushMappings(f.Name()); err != nil {
 		return pathError("sync", f.Name(), err)
 	}
 	return f.sync()

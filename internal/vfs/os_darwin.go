@@ -25,7 +25,7 @@ func (f *osFile) allocate(off, n int64) error {
 	return f.Truncate(off + n)
 }
 
-func flushView(data []byte) error { return unix.Msync(data, unix.MS_SYNC) }
+func flushMapping(data []byte) error { return unix.Msync(data, unix.MS_SYNC) }
 
 func populate([]byte, bool) error { return errors.ErrUnsupported }
 

@@ -15,8 +15,8 @@ func (f *osFile) sync() error {
 	return control(f.File, "sync", func(fd uintptr) error { return unix.Fdatasync(int(fd)) })
 }
 
-// startWriteback must not ask to wait, or it would take the report of a failed
-// write that the next sync is owed.
+// startWriteback must not ask the kernel to wait. Linux reports a failed write only
+// once, and a call that waited would consume the report that the next sync has to get.
 func (f *osFile) startWriteback(off, n int64) error {
 	err := control(f.File, "write back", func(fd uintptr) error {
 		return unix.SyncFileRange(int(fd), off, n, unix.SYNC_FILE_RANGE_WRITE)
@@ -31,15 +31,15 @@ func (f *osFile) allocate(off, n int64) error {
 	return control(f.File, "allocate", func(fd uintptr) error { return unix.Fallocate(int(fd), 0, off, n) })
 }
 
-// flushView has nothing to do: fdatasync finds pages dirtied through a mapping.
-func flushView([]byte) error { return nil }
+// flushMapping has nothing to do: fdatasync finds pages dirtied through a mapping.
+func flushMapping([]byte) error { return nil }
 
 func populate(pages []byte, writable bool) error {
 	advice := unix.MADV_POPULATE_READ
 	if writable {
 		advice = unix.MADV_POPULATE_WRITE
 	}
-	err := uninterrupted(func() error { return unix.Madvise(pages, advice) })
+	err := ignoringEINTR(func() error { return unix.Madvise(pages, advice) })
 	switch {
 	case errors.Is(err, unix.EINVAL): // before Linux 5.14
 		return errors.ErrUnsupported

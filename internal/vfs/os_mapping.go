@@ -10,6 +10,10 @@ import (
 	"syscall"
 )
 
+// [File.Sync] promises to cover what was written through mappings. Linux does that by
+// itself, but macOS and Windows must be told to write each mapping back first. So this
+// file keeps a table of the writable mappings, beside the code that maps and populates.
+
 var pageSize = os.Getpagesize()
 
 type osMapping struct {
@@ -20,18 +24,18 @@ type osMapping struct {
 	data []byte     // nil once closed
 }
 
-// views holds the open writable mappings, which some systems must be told to
-// write back. They are kept by the file's name, since a mapping outlives its
-// descriptor and a Sync through any other must cover it.
-var views = struct {
+// writableMappings holds the open writable mappings. They are kept by the file's name,
+// since a mapping outlives its descriptor and a Sync through any other must cover it.
+var writableMappings = struct {
 	sync.Mutex
 	byName map[string][]*osMapping
 }{byName: map[string][]*osMapping{}}
 
-func flushViews(name string) error {
-	views.Lock()
-	mappings := views.byName[name]
-	views.Unlock()
+// flushMappings writes back every writable mapping of the named file.
+func flushMappings(name string) error {
+	writableMappings.Lock()
+	mappings := writableMappings.byName[name]
+	writableMappings.Unlock()
 	for _, m := range mappings {
 		if err := m.flush(); err != nil {
 			return err
@@ -46,23 +50,24 @@ func (m *osMapping) flush() error {
 	if m.data == nil {
 		return nil
 	}
-	return flushView(m.data)
+	return flushMapping(m.data)
 }
 
-func (m *osMapping) list() {
-	views.Lock()
-	defer views.Unlock()
-	views.byName[m.file.Name()] = append(views.byName[m.file.Name()], m)
+func (m *osMapping) register() {
+	writableMappings.Lock()
+	defer writableMappings.Unlock()
+	writableMappings.byName[m.file.Name()] = append(writableMappings.byName[m.file.Name()], m)
 }
 
-func (m *osMapping) unlist() {
-	views.Lock()
-	defer views.Unlock()
+func (m *osMapping) unregister() {
+	writableMappings.Lock()
+	defer writableMappings.Unlock()
 	name := m.file.Name()
-	// A copy, because flushViews may be reading the slice.
-	rest := slices.DeleteFunc(slices.Clone(views.byName[name]), func(other *osMapping) bool { return other == m })
-	if views.byName[name] = rest; len(rest) == 0 {
-		delete(views.byName, name)
+	// A copy, because flushMappings may be reading the slice.
+	rest := slices.DeleteFunc(slices.Clone(writableMappings.byName[name]), func(other *osMapping) bool { return other == m })
+	writableMappings.byName[name] = rest
+	if len(rest) == 0 {
+		delete(writableMappings.byName, name)
 	}
 }
 
@@ -79,13 +84,14 @@ func (f *osFile) Map(n int, writable bool) (Mapping, error) {
 	}
 	m := &osMapping{file: f, data: data, writable: writable}
 	if writable {
-		m.list()
+		m.register()
 	}
 	return m, nil
 }
 
 func (m *osMapping) Bytes() []byte { return m.data }
 
+// check returns an error unless the mapping is open and holds the range.
 func (m *osMapping) check(off, n int) error {
 	switch {
 	case m.data == nil:
@@ -100,7 +106,8 @@ func (m *osMapping) Populate(off, n int) error {
 	err := m.check(off, n)
 	if err == nil && n > 0 {
 		pages := m.data[off&^(pageSize-1) : off+n]
-		if err = populate(pages, m.writable); errors.Is(err, errors.ErrUnsupported) {
+		err = populate(pages, m.writable)
+		if errors.Is(err, errors.ErrUnsupported) {
 			err = populateByLocking(pages)
 		}
 	}
@@ -152,8 +159,8 @@ func (m *osMapping) Close() error {
 	}
 	var err error
 	if m.writable {
-		err = flushView(data)
-		m.unlist()
+		err = flushMapping(data)
+		m.unregister()
 	}
 	return pathError("unmap", m.file.Name(), errors.Join(err, munmap(data)))
 }

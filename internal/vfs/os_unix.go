@@ -29,11 +29,11 @@ func (osFS) SyncDir(dir string) error {
 
 func (osFS) Space(dir string) (Space, error) {
 	var st unix.Statfs_t
-	if err := uninterrupted(func() error { return unix.Statfs(dir, &st) }); err != nil {
+	if err := ignoringEINTR(func() error { return unix.Statfs(dir, &st) }); err != nil {
 		return Space{}, pathError("statfs", dir, err)
 	}
 	if st.Blocks == 0 { // ramfs, a tmpfs with no limit and many FUSE volumes keep no count
-		const plenty = 1 << 50 // and yet Pebble can multiply it by 100
+		const plenty = 1 << 50 // huge, but small enough for Pebble to multiply by 100
 		return Space{TotalBytes: plenty, FreeBytes: plenty}, nil
 	}
 	block := blockSize(&st)

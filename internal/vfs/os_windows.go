@@ -11,7 +11,7 @@ import (
 
 var fullErrors = []error{
 	windows.ERROR_DISK_FULL, windows.ERROR_HANDLE_DISK_FULL, windows.ERROR_DISK_QUOTA_EXCEEDED,
-	syscall.ENOSPC, syscall.EDQUOT, // the twin's
+	syscall.ENOSPC, syscall.EDQUOT, // what memfs returns
 }
 
 const errLockHeld = windows.ERROR_LOCK_VIOLATION
@@ -141,7 +141,9 @@ func munmap(data []byte) error {
 	return windows.UnmapViewOfFile(address(data))
 }
 
-func flushView(data []byte) error { return windows.FlushViewOfFile(address(data), uintptr(len(data))) }
+func flushMapping(data []byte) error {
+	return windows.FlushViewOfFile(address(data), uintptr(len(data)))
+}
 
 func populate([]byte, bool) error { return errors.ErrUnsupported }
 

@@ -1,6 +1,32 @@
-// Package vfs is the only way in which Reel reaches a disk. It has two
-// implementations: the operating system's, and a twin in memory that can fail
-// any call and show what a power cut would leave.
+// Package vfs is the only way in which Reel reaches a disk. It has two implementations:
+// [OS], and package memfs, a file system in memory that can fail any call and show what
+// a power cut would leave.
+//
+// # Main types
+//
+// An [FS] opens a [File], which can be mapped as a [Mapping]. The comments on those
+// interfaces are the whole contract: they promise no more than every supported system
+// does, and conformance_test.go holds both implementations to them. os.go and
+// os_mapping.go have what all systems share, and the other os_*.go files have their
+// system calls.
+//
+// # One durable write
+//
+// [WriteFile] shows the steps. It writes a temporary file, syncs it to make the
+// contents durable, renames it into place, and syncs the directory to make the name
+// durable.
+//
+// # Invariants
+//
+//   - Contents are durable only after [File.Sync], and names only after [FS.SyncDir].
+//   - A failed sync may lose data for good, even if a later one succeeds.
+//   - Mapped bytes are touched only under [Guard], so a fault is an error and not a
+//     crash.
+//
+// # Lock order
+//
+// A mapping's lock may be held while taking that of the table of writable mappings,
+// never the other way round. No lock is held while a caller's function runs.
 package vfs
 
 import (
@@ -66,7 +92,7 @@ type Mapping interface {
 	// stall the Go scheduler. A writable mapping is made ready for writing.
 	Populate(off, n int) error
 	// Write copies p to off in a writable mapping, and reports a fault as an
-	// error. It is the only way to change a mapping, so that the twin sees it.
+	// error. It is the only way to change a mapping, so that memfs sees it.
 	Write(off int, p []byte) error
 	Close() error
 }

@@ -31,8 +31,8 @@ func (m *FS) Kill() *FS {
 // hook. m itself goes on unchanged.
 func (m *FS) Crash(rng *rand.Rand) *FS {
 	after := m.Kill()
-	luck := drawLuck(rng)
-	kept, _ := choose(after.pending, func(dirOp) bool { return luck.keeps() })
+	survival := randomSurvival(rng)
+	kept, _ := choose(after.pending, func(dirOp) bool { return survival.keeps() })
 	for _, b := range slices.Concat(kept...) {
 		b.applyTo(b.dir.syncedEntries)
 	}
@@ -42,9 +42,10 @@ func (m *FS) Crash(rng *rand.Rand) *FS {
 	return after
 }
 
-// count works out the references and the space of what a copy can reach.
+// count recomputes the reference counts and the used space of a copied FS, from n down.
 func (m *FS) count(n *node) {
-	if n.refs++; n.refs > 1 {
+	n.refs++
+	if n.refs > 1 {
 		return
 	}
 	m.used += roundUp(n.size)
@@ -80,31 +81,32 @@ func (c copier) copy(n *node) *node {
 	return dup
 }
 
-// luck decides the fate of a group of changes. Tossing a coin for each would
-// almost never keep or lose a whole group, which disks often do.
-type luck struct {
-	coin *rand.Rand // if nil, all says it
+// survival decides which of a group of unsynced changes outlive a power cut. Tossing a
+// coin for each would almost never keep or lose a whole group, which disks often do, so
+// some groups are decided as one.
+type survival struct {
+	coin *rand.Rand // tossed for each change; if nil, all decides for the whole group
 	all  bool
 }
 
-func drawLuck(rng *rand.Rand) luck {
+func randomSurvival(rng *rand.Rand) survival {
 	if rng == nil {
-		return luck{}
+		return survival{}
 	}
 	if rng.IntN(3) == 0 {
-		return luck{all: rng.IntN(2) == 0}
+		return survival{all: rng.IntN(2) == 0}
 	}
-	return luck{coin: rng}
+	return survival{coin: rng}
 }
 
-func (l luck) keeps() bool {
+func (l survival) keeps() bool {
 	if l.coin == nil {
 		return l.all
 	}
 	return l.coin.IntN(2) == 0
 }
 
-func (l luck) tears() bool { return l.coin != nil && l.coin.IntN(3) == 0 }
+func (l survival) tears() bool { return l.coin != nil && l.coin.IntN(3) == 0 }
 
 // cutPower leaves n, and all below it, with only what is on the disk. It goes in
 // sorted order so that a seed replays.
@@ -120,20 +122,20 @@ func (n *node) cutPower(rng *rand.Rand, seen map[*node]bool) {
 		}
 		return
 	}
-	luck := drawLuck(rng)
+	survival := randomSurvival(rng)
 	for _, i := range slices.Sorted(maps.Keys(n.dirty)) {
 		switch {
-		case luck.tears():
-			n.syncedPages[i] = tear(n.syncedPages[i], n.pages[i], luck)
-		case luck.keeps():
+		case survival.tears():
+			n.syncedPages[i] = tear(n.syncedPages[i], n.pages[i], survival)
+		case survival.keeps():
 			n.syncedPages[i] = n.pages[i]
 		}
 	}
 	switch {
-	case n.size > n.syncedSize && luck.tears():
+	case n.size > n.syncedSize && survival.tears():
 		between := n.syncedSize + rng.Int64N(n.size-n.syncedSize)
 		n.size = max(n.syncedSize, between/sectorSize*sectorSize)
-	case !luck.keeps():
+	case !survival.keeps():
 		n.size = n.syncedSize
 	}
 	clear(n.dirty)
@@ -142,7 +144,7 @@ func (n *node) cutPower(rng *rand.Rand, seen map[*node]bool) {
 	n.sync()
 }
 
-func tear(old, written *page, l luck) *page {
+func tear(old, written *page, l survival) *page {
 	torn := old.clone()
 	for at := 0; at < pageSize; at += sectorSize {
 		if l.keeps() {

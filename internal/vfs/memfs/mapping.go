@@ -44,7 +44,7 @@ func (h *handle) Map(n int, writable bool) (mapped vfs.Mapping, err error) {
 	return mapped, err
 }
 
-// show passes a write to the file on to the mapping.
+// show copies a write to the file into the mapping, as a shared mapping would see it.
 func (m *mapping) show(p []byte, off int64) {
 	if end := min(int64(len(m.region.data)), m.node.size); off < end {
 		copy(m.region.data[off:end], p)

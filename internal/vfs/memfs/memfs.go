@@ -10,6 +10,14 @@
 // The root always exists, and relative names start from it. Files take space
 // for their whole size, but memory only for what was written. The package starts
 // no goroutine and reads no clock.
+//
+// # How it works
+//
+// An [FS] is a tree of nodes, each a file or a directory. A node has two states: what
+// calls see, and what is synced. Every call is described as an [Op], shown to the hook,
+// and then run under the FS's lock. A write changes only the first state, and a sync
+// copies it to the second. [FS.Crash] copies the tree, and decides at random what is
+// left of each difference between the two. The hook runs with no lock held.
 package memfs
 
 import (
@@ -45,7 +53,7 @@ type FS struct {
 
 var _ vfs.FS = (*FS)(nil)
 
-// Stats counts from the making of an FS.
+// Stats holds counters, which start when the FS is made.
 type Stats struct {
 	// BytesRead counts ReadAt and Populate, and BytesWritten counts WriteAt and
 	// writes to mappings.
@@ -87,7 +95,8 @@ func (m *FS) walk(parts []string) (*node, error) {
 		if !n.isDir() {
 			return nil, syscall.ENOTDIR
 		}
-		if n = n.entries[part]; n == nil {
+		n = n.entries[part]
+		if n == nil {
 			return nil, syscall.ENOENT
 		}
 	}
@@ -144,7 +153,8 @@ func (m *FS) change(op ...binding) {
 }
 
 func (m *FS) release(n *node) {
-	if n.refs--; n.refs == 0 {
+	n.refs--
+	if n.refs == 0 {
 		m.used -= roundUp(n.size)
 	}
 }

@@ -56,7 +56,8 @@ func newFile() *node {
 
 func (n *node) isDir() bool { return n.entries != nil }
 
-// read and write stay within the size.
+// read copies the file's bytes at off into p. Here and in write, the range must lie
+// within the file's size.
 func (n *node) read(p []byte, off int64) {
 	for len(p) > 0 {
 		done := copy(p, n.pages[off/pageSize].bytes()[off%pageSize:])
@@ -118,8 +119,9 @@ func (n *node) sync() {
 	n.syncedSize = n.size
 }
 
-// failSync forgets that pages need writing. Those that a truncate has freed stay
-// listed, since freeing them is no write that could fail.
+// failSync marks the dirty pages clean without saving them, as Linux does after a
+// failed sync. Pages that a truncate has freed stay listed, since freeing them is not a
+// write that could fail.
 func (n *node) failSync() {
 	for i := range n.dirty {
 		if n.pages[i] != nil {
