@@ -13,9 +13,9 @@ import (
 
 func TestAckHolesSurviveACrashAndCostLittle(t *testing.T) {
 	n := scaled(100_000, 2_000_000)
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(n, 10_000, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.eachBatch(c, func(ms []engine.Message) {
 			var even []engine.Message
 			for _, m := range ms {
@@ -28,11 +28,12 @@ func TestAckHolesSurviveACrashAndCostLittle(t *testing.T) {
 		r.sync()
 		r.crash()
 
-		c = r.greedy()
+		c = r.attachUnlimited()
 		next, middle := engine.Offset(1), engine.Receipt{}
 		r.eachBatch(c, func(ms []engine.Message) {
 			for _, m := range ms {
-				if equal(r, m.Offset, next); int(next) == n/2+1 {
+				equal(r, m.Offset, next)
+				if int(next) == n/2+1 {
 					middle = m.Receipt
 				}
 				next += 2
@@ -52,35 +53,35 @@ func TestAckHolesSurviveACrashAndCostLittle(t *testing.T) {
 func TestNoCursorIsAheadOfTheLogAfterAPowerCut(t *testing.T) {
 	for name, wait := range map[string]time.Duration{"before the save": time.Second, "after it": 2 * time.Minute} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.Options{SyncInterval: time.Minute}, func(r *rig) {
+			withHarness(t, engine.Options{SyncInterval: time.Minute}, func(r *harness) {
 				r.create(engine.TopicOptions{}, engine.SubscriptionOptions{})
 				r.fill(80, 10, nil)
 				r.sync()
 				r.fill(20, 10, nil)
-				r.want(r.consume(r.greedy()), "0-99")
+				r.want(r.consume(r.attachUnlimited()), "0-99")
 				r.sleep(wait)
 				r.crash()
 				r.fill(5, 5, nil)
-				r.want(r.drain(r.greedy()), map[bool]string{true: "0-84", false: "100-104"}[wait < time.Minute])
+				r.want(r.drain(r.attachUnlimited()), map[bool]string{true: "0-84", false: "100-104"}[wait < time.Minute])
 			})
 		})
 	}
 }
 
 func TestAcksAreSavedWithinATenthOfASecond(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(10, 10, nil)
 		r.sleep(time.Hour)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.ack(c, r.take(c, 4)...)
 		r.sleep(100 * time.Millisecond)
 		r.crash()
-		r.want(r.drain(r.greedy()), "4-9")
+		r.want(r.drain(r.attachUnlimited()), "4-9")
 	})
 }
 
 func TestADamagedCursorIsReportedAndNeverGuessed(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{SegmentBytes: 500}, engine.SubscriptionOptions{})
 		r.fill(1000, 100, nil)
 		r.seek(900)
@@ -88,7 +89,7 @@ func TestADamagedCursorIsReportedAndNeverGuessed(t *testing.T) {
 		r.ok(r.e.Close())
 
 		// Save the cursor again, with one bit flipped on its way to Pebble.
-		db, err := state.Open(r.fs, rigDir+"/state", state.Options{})
+		db, err := state.Open(r.fs, dataDir+"/state", state.Options{})
 		r.ok(err)
 		progress, err := db.Topic(1).Progress(1, 2)
 		r.ok(err)
@@ -116,12 +117,12 @@ func TestADamagedCursorIsReportedAndNeverGuessed(t *testing.T) {
 
 		r.seek(995)
 		r.restart()
-		r.want(r.drain(r.greedy()), "995-1000")
+		r.want(r.drain(r.attachUnlimited()), "995-1000")
 	})
 }
 
 func TestBacklogFiguresAddUp(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *harness) {
 		r.fill(1000, 100, func(i int, rec *engine.Record) {
 			if i >= 800 {
 				rec.Meta.NotBefore = time.Now().Add(time.Hour)
@@ -141,16 +142,16 @@ func TestBacklogFiguresAddUp(t *testing.T) {
 }
 
 func TestFailoverNeverHasTwoConsumersAtWork(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Failover}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Failover}, func(r *harness) {
 		r.fill(20, 4, nil)
 		b := r.attach(engine.ConsumerOptions{Name: "B", Priority: 1})
 		held := r.want(r.take(b, 10), "0-9")
-		a := r.tap(engine.FeedOptions{Name: "A", Window: 100})
+		a := r.attachFeed(engine.FeedOptions{Name: "A", Window: 100})
 		r.want(a.got(), "")
-		equal(r, a.told(), "active false")
+		equal(r, a.notified(), "active false")
 		r.ack(b, held[:5]...)
 		r.ok(b.Close())
-		equal(r, a.told(), "active true")
+		equal(r, a.notified(), "active true")
 		equal(r, r.want(a.got(), "5-19")[0].Attempt, 1)
 
 		r.fails(b.Ack(held[5].Receipt), engine.ErrClosed)
@@ -161,7 +162,7 @@ func TestFailoverNeverHasTwoConsumersAtWork(t *testing.T) {
 }
 
 func TestExclusiveAdmitsOneConsumer(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		first := r.attach(engine.ConsumerOptions{Name: "first"})
 		_, err := r.sub.Attach(r.ctx, engine.ConsumerOptions{})
 		r.fails(err, engine.ErrBusy, `"first"`)
@@ -172,9 +173,9 @@ func TestExclusiveAdmitsOneConsumer(t *testing.T) {
 }
 
 func TestAckThroughGoesByOrderOfHandOver(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *harness) {
 		r.fill(10, 10, nil)
-		c, other := r.greedy(), r.greedy()
+		c, other := r.attachUnlimited(), r.attachUnlimited()
 		ms := r.want(r.take(c, 4), "0-3")
 		r.want(r.take(other, 1), "4")
 		later := r.want(r.take(c, 2), "5-6")
@@ -187,12 +188,12 @@ func TestAckThroughGoesByOrderOfHandOver(t *testing.T) {
 		r.ok(c.AckThrough(again[0].Receipt))
 		r.fails(other.Ack(again[1].Receipt), engine.ErrInvalid)
 		r.restart()
-		r.want(r.drain(r.greedy()), "4 7-9")
+		r.want(r.drain(r.attachUnlimited()), "4 7-9")
 	})
 }
 
 func TestInFlightCapsHoldAndAcksReopenThem(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(10, 10, nil)
 		c := r.attach(engine.ConsumerOptions{MaxInFlight: 3})
 		ms := r.want(r.drain(c), "0-2")
@@ -215,12 +216,12 @@ func TestInFlightCapsHoldAndAcksReopenThem(t *testing.T) {
 }
 
 func TestWaitingWorkersEachGetAMessageOnce(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *harness) {
 		var mu sync.Mutex
 		var got []engine.Message
 		var workers sync.WaitGroup
 		for range 5 {
-			c := r.greedy()
+			c := r.attachUnlimited()
 			for range 4 {
 				workers.Go(func() {
 					m := must(c.Receive(r.ctx))
@@ -243,8 +244,8 @@ func TestWaitingWorkersEachGetAMessageOnce(t *testing.T) {
 }
 
 func TestBetterPriorityIsServedFirst(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *rig) {
-		low, high := r.tap(engine.FeedOptions{Window: 100, Priority: 1}), r.tap(engine.FeedOptions{Window: 5})
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *harness) {
+		low, high := r.attachFeed(engine.FeedOptions{Window: 100, Priority: 1}), r.attachFeed(engine.FeedOptions{Window: 5})
 		synctest.Wait()
 		r.fill(8, 1, nil)
 		r.want(high.got(), "0-4")
@@ -253,8 +254,8 @@ func TestBetterPriorityIsServedFirst(t *testing.T) {
 }
 
 func TestFeedWithAnUnlimitedWindowNeverRunsOutOfPermits(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
-		a := r.tap(engine.FeedOptions{Window: engine.Unlimited})
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
+		a := r.attachFeed(engine.FeedOptions{Window: engine.Unlimited})
 		a.Grant(1, -engine.Unlimited) // as two billion deliveries would
 		r.fill(8, 1, nil)
 		r.want(a.got(), "0-7")

@@ -19,12 +19,12 @@ func TestTheHotPathAllocatesNothingPerMessage(t *testing.T) {
 		allowed = batch / 10
 	}
 	for name, interval := range map[string]time.Duration{"durable": 0, "relaxed": time.Hour} {
-		r := &rig{T: t, ctx: t.Context(), e: must(engine.Open(t.TempDir(), engine.Options{SyncInterval: interval}))}
+		r := &harness{T: t, ctx: t.Context(), e: must(engine.Open(t.TempDir(), engine.Options{SyncInterval: interval}))}
 		r.create(engine.TopicOptions{}, engine.SubscriptionOptions{})
 		records := numbered(0, batch, func(_ int, rec *engine.Record) {
 			rec.Key, rec.Meta.App, rec.Headers = []byte("key"), "app", []engine.Header{{Key: "name", Value: []byte("value")}}
 		})
-		c, buf, held := r.greedy(), &engine.Buffer{Max: batch}, make([]engine.Receipt, batch)
+		c, buf, held := r.attachUnlimited(), &engine.Buffer{Max: batch}, make([]engine.Receipt, batch)
 		ack := func(ms []engine.Message) error {
 			for i := range ms {
 				held[i] = ms[i].Receipt
@@ -49,7 +49,7 @@ func TestTheHotPathAllocatesNothingPerMessage(t *testing.T) {
 }
 
 func TestAnIdleTopicDoesNotKeepDeletedSubscriptions(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.createTopic(engine.TopicOptions{})
 		gone := func() weak.Pointer[engine.Subscription] {
 			s := r.subscribe("reader", engine.SubscriptionOptions{})

@@ -76,7 +76,7 @@ func TestARelativeDirectorySurvivesAChdir(t *testing.T) {
 }
 
 func TestInputPastALimitStoresNothing(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		good, large := engine.Record{Value: []byte("v")}, engine.Record{Value: make([]byte, wire.MaxRecordBytes)}
 		for _, c := range []struct {
 			records []engine.Record
@@ -115,7 +115,7 @@ func TestInputPastALimitStoresNothing(t *testing.T) {
 }
 
 func TestOptionsApplyAtCreationAndByConfigure(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{MaxAge: time.Hour}, engine.SubscriptionOptions{Mode: engine.Shared, MaxAttempts: 3})
 		r.restart()
 		equal(r, must(r.e.Topic(r.ctx, "t", engine.TopicOptions{})), r.topic)
@@ -136,9 +136,9 @@ func TestOptionsApplyAtCreationAndByConfigure(t *testing.T) {
 }
 
 func TestWhatIsDeletedComesBackEmpty(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(5, 5, nil)
-		c, old := r.greedy(), r.sub
+		c, old := r.attachUnlimited(), r.sub
 		r.consume(c)
 		waiting := make(chan error)
 		go func() { _, err := c.Receive(r.ctx); waiting <- err }()
@@ -147,19 +147,19 @@ func TestWhatIsDeletedComesBackEmpty(t *testing.T) {
 		r.fails(<-waiting, engine.ErrNotFound, "deleted")
 		r.sub = r.subscribe("s", engine.SubscriptionOptions{})
 		equal(r, r.sub.Incarnation() == old.Incarnation(), false)
-		p := r.tap(engine.FeedOptions{Window: 10})
+		p := r.attachFeed(engine.FeedOptions{Window: 10})
 		r.want(p.got(), "0-4")
 
 		topic := r.topic
 		disks := r.powerCuts(func() { r.ok(r.e.DeleteTopic(r.ctx, "t")) })
-		equal(r, p.told(), `detached: topic "t" not found: it has been deleted`)
+		equal(r, p.notified(), `detached: topic "t" not found: it has been deleted`)
 		_, err := topic.Append(r.ctx, engine.Record{})
 		r.fails(err, engine.ErrNotFound)
 		for _, disk := range disks {
 			r.topic, r.sub = nil, nil
 			r.moveTo(disk)
 			kept := len(r.e.Topics())
-			equal(r, len(must(r.fs.List(rigDir+"/topics"))), kept)
+			equal(r, len(must(r.fs.List(dataDir+"/topics"))), kept)
 			r.createTopic(engine.TopicOptions{})
 			equal(r, len(r.readAll(r.topic)), 5*kept)
 		}
@@ -167,9 +167,9 @@ func TestWhatIsDeletedComesBackEmpty(t *testing.T) {
 }
 
 func TestCloseEndsWaitingAndLaterCalls(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{MaxAttempts: 1}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{MaxAttempts: 1}, func(r *harness) {
 		r.fill(2, 2, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		ms := r.drain(c)
 		r.ack(c, ms[0])
 		var waiters sync.WaitGroup
@@ -193,7 +193,7 @@ func TestCloseEndsWaitingAndLaterCalls(t *testing.T) {
 		stats := r.fs.Stats()
 		equal(r, stats.OpenFiles+stats.Mappings, 0)
 		r.open()
-		equal(r, r.want(r.drain(r.greedy()), "1")[0].Attempt, 1)
+		equal(r, r.want(r.drain(r.attachUnlimited()), "1")[0].Attempt, 1)
 	})
 }
 
@@ -206,7 +206,7 @@ func richRecords() []engine.Record {
 
 func TestRecordsComeBackAsTheyWereAppended(t *testing.T) {
 	for _, compression := range []engine.Compression{engine.Uncompressed, engine.Zstd, engine.S2} {
-		withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+		withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 			want, shared := richRecords(), []engine.Header{{Key: "batch", Value: []byte("1")}}
 			for range 2 {
 				must(r.topic.AppendWith(r.ctx, engine.AppendOptions{Compression: compression, Headers: shared}, want...))
@@ -215,13 +215,14 @@ func TestRecordsComeBackAsTheyWereAppended(t *testing.T) {
 				equal(r, len(ms), 100)
 				for i, m := range ms {
 					expect := want[i%50]
-					if expect.Headers = slices.Concat(shared, expect.Headers); !reflect.DeepEqual(m.Record, expect) {
+					expect.Headers = slices.Concat(shared, expect.Headers)
+					if !reflect.DeepEqual(m.Record, expect) {
 						r.Fatalf("%v: got %+v, want %+v", compression, m.Record, expect)
 					}
 				}
 				return nil
 			}
-			c := r.greedy()
+			c := r.attachUnlimited()
 			r.ok(same(r.readAll(r.topic)))
 			r.ok(same(r.drain(c)))
 			r.seek(0)
@@ -229,13 +230,13 @@ func TestRecordsComeBackAsTheyWereAppended(t *testing.T) {
 			r.seek(0)
 			r.ok(c.View(r.ctx, new(engine.Buffer), same))
 			r.ok(c.Close())
-			r.ok(same(r.tap(engine.FeedOptions{Window: 100, Avoid: wire.FlagZstd}).got()))
+			r.ok(same(r.attachFeed(engine.FeedOptions{Window: 100, Avoid: wire.FlagZstd}).got()))
 		})
 	}
 }
 
 func TestASinkGetsStoredBytesWhenItCanUseThem(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		var builder wire.Builder
 		r.ok(builder.Reset(wire.BatchOptions{Compression: wire.S2}))
 		for _, record := range richRecords() {
@@ -258,7 +259,7 @@ func TestASinkGetsStoredBytesWhenItCanUseThem(t *testing.T) {
 			{engine.FeedOptions{Window: 50, Avoid: wire.FlagS2}, "0-49", false},
 			{engine.FeedOptions{Window: 1, WholeBatches: true}, "0-49", true},
 		} {
-			p := r.tap(c.options)
+			p := r.attachFeed(c.options)
 			r.want(p.got(), c.want)
 			equal(r, string(p.last.Batches) == stored, c.verbatim)
 			r.ok(p.Close())
@@ -270,7 +271,7 @@ func TestASinkGetsStoredBytesWhenItCanUseThem(t *testing.T) {
 }
 
 func TestAFeedAcksOnlyWhatItWasGivenAndObeysBackPressure(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		deliveries := make(chan int, 10)
 		f := must(r.sub.Feed(r.ctx, engine.FeedOptions{Window: 100}, engine.Sink{Deliver: func(d *engine.Delivery) bool {
 			deliveries <- d.Count()
@@ -294,7 +295,7 @@ func TestAFeedAcksOnlyWhatItWasGivenAndObeysBackPressure(t *testing.T) {
 }
 
 func TestFollowWaitsForMore(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(5, 5, nil)
 		ctx, cancel := context.WithTimeout(r.ctx, time.Minute)
 		defer cancel()

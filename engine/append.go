@@ -6,13 +6,20 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
-// appender is the scratch memory of one append.
+// An append is the hottest path. All that can be done without a lock is done first:
+// encoding the batch, and finding what it adds to the derived state. Topic.mu is then
+// held only to give the batch its offsets, and the wait for the commit comes after
+// that, so concurrent appends share one sync.
+
+// appender is the scratch memory of one append. It is pooled, so that an append
+// allocates nothing.
 type appender struct {
 	builder wire.Builder
-	deriver
+	batchInspector
 	forms wire.FormCounts
 }
 
@@ -47,7 +54,8 @@ func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (
 	var end Offset
 	err := a.build(o, rs, t.record.Load().Options.Format)
 	if err == nil {
-		// The clock first: hashing bytes that have only just been stored would stall.
+		// Read the clock before Unstamped checksums the batch. The processor stalls if it
+		// hashes bytes that it has only just written.
 		now := t.engine.now()
 		appended, end, err = t.write(ctx, a, a.builder.Unstamped(), now)
 	}
@@ -63,6 +71,7 @@ func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (
 
 func unknownOutcome(err error) error { return fmt.Errorf("%w: %w", ErrUnknownOutcome, err) }
 
+// build encodes rs as one batch in a.builder.
 func (a *appender) build(o AppendOptions, rs []Record, format Format) error {
 	err := a.builder.Reset(wire.BatchOptions{
 		Producer: o.Producer, Sequence: o.Sequence, Headers: o.Headers, Compression: o.Compression,
@@ -83,6 +92,8 @@ func (a *appender) build(o AppendOptions, rs []Record, format Format) error {
 	return nil
 }
 
+// addLifted adds a record of a Decaton topic, with the metadata in its envelope or
+// headers moved ("lifted") into r.Meta, where routing can read it.
 func (a *appender) addLifted(r Record) error {
 	form, err := wire.LiftDecaton(&r)
 	if err != nil {
@@ -128,11 +139,12 @@ func (t *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
 	return nil
 }
 
-// liftBatch encodes a valid batch anew, with its metadata lifted. Its shared
-// headers stay shared.
+// liftBatch encodes a valid batch again, with each record's metadata lifted as by
+// addLifted. The batch's shared headers stay shared.
 func (a *appender) liftBatch(b wire.Batch) (wire.Batch, error) {
 	x, err := b.Extensions()
-	if err = errors.Join(err, a.decoder.Reset(b)); err != nil {
+	err = errors.Join(err, a.decoder.Reset(b))
+	if err != nil {
 		return b, err
 	}
 	shared := a.decoder.SharedHeaders()
@@ -140,7 +152,8 @@ func (a *appender) liftBatch(b wire.Batch) (wire.Batch, error) {
 		Producer: string(x.Producer), Sequence: x.Sequence, Headers: shared, Compression: b.Compression(),
 	})
 	for i := 1; err == nil && a.decoder.More(); i++ {
-		if err = a.decoder.Next(&a.record); err == nil {
+		err = a.decoder.Next(&a.record)
+		if err == nil {
 			r := a.record
 			r.Headers = r.Headers[len(shared):]
 			err = a.addLifted(r)
@@ -152,8 +165,9 @@ func (a *appender) liftBatch(b wire.Batch) (wire.Batch, error) {
 	return a.builder.Batch(), err
 }
 
-// write queues a valid batch, and returns how far the log must be committed
-// before the result holds.
+// write queues a valid batch, and returns how far the log must be committed before the
+// result holds. If the topic must first be trimmed or saved, write does that with
+// Topic.mu released, and tries again.
 func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
 	if err := a.inspect(b, now); err != nil {
 		return Appended{}, 0, err
@@ -162,17 +176,19 @@ func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch, now int64)
 		appended, end, err := t.writeInOrder(a, b, now)
 		switch {
 		case err == nil:
-			t.touch()
-			if t.relaxed || t.storage.Committed() >= end { // a commit that came so soon saw nothing new
-				t.watchers.announce()
+			t.saver.markDirty()
+			// A relaxed log makes no call on a commit. Another may have made its call while
+			// the batch was still withheld, when the watchers could not see it.
+			if t.relaxed || t.storage.Committed() >= end {
+				t.watchers.notify()
 			}
 			return appended, end, nil
 		case errors.Is(err, errMakeRoom):
-			err = t.makeRoom(ctx, int64(len(b.Bytes())))
+			err = t.retention.makeRoom(ctx, int64(len(b.Bytes())))
 		case errors.Is(err, errSaveFirst):
-			err = t.sync(ctx)
+			err = t.saver.sync(ctx)
 		case errors.Is(err, ErrFull):
-			err = t.explainFull(err)
+			err = t.retention.explainFull(err)
 		}
 		if err != nil {
 			return Appended{}, 0, err
@@ -180,54 +196,75 @@ func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch, now int64)
 	}
 }
 
-// What must be done, without t.mu, before an append can go on.
+// With these errors, writeInOrder asks for work that cannot be done under Topic.mu.
 var (
 	errMakeRoom  = errors.New("the topic is at its size limit")
 	errSaveFirst = errors.New("too many delays are in memory")
 )
 
-// lacksRoom reports whether a batch would take the log past a size. A replica's
-// log has entries beside its messages, which trimming can never be rid of, so one
-// with no messages counts as empty.
-func (t *Topic) lacksRoom(size, most int64) bool {
+// wouldExceed reports whether a batch of size bytes would take the log past most. A
+// replica's log has Raft entries beside its messages, which trimming can never remove
+// entirely, so a log with no messages counts as empty.
+func (t *Topic) wouldExceed(size, most int64) bool {
 	return t.storage.Bytes()+size > most && (size > most || t.storage.Start() < t.storage.Written())
 }
 
+// writeInOrder is the part of write that runs under t.mu. For a duplicate it returns
+// the end of all earlier writes, since the original may not be committed yet.
 func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.fault.get(); err != nil {
+	if err := t.ended.get(); err != nil {
 		return Appended{}, 0, err
 	}
-	written := t.derived
+	written := t.derived.end
 	if len(a.producer) > 0 {
-		if first, stored, err := t.producers.find(a.producer, a.sequence); stored || err != nil {
+		if first, stored, err := t.derived.producers.find(a.producer, a.sequence); stored || err != nil {
 			return Appended{First: first, Duplicate: true}, written, err
 		}
 	}
 	if b.Count() == 0 {
 		return Appended{First: written}, written, nil
 	}
-	if most := t.record.Load().Options.MaxBytes; most > 0 && t.lacksRoom(int64(len(b.Bytes())), most) {
+	if most := t.record.Load().Options.MaxBytes; most > 0 && t.wouldExceed(int64(len(b.Bytes())), most) {
 		return Appended{}, 0, errMakeRoom
 	}
-	if len(a.timers) > 0 && t.delays.crowded() {
+	if len(a.timers) > 0 && t.derived.delays.full() {
 		return Appended{}, 0, errSaveFirst
 	}
-	if len(a.timers) > 0 || a.laned {
-		t.withhold()
-		defer t.reveal()
+	if len(a.timers) > 0 || a.hasLanes {
+		t.derived.withhold()
+		defer t.derived.reveal()
 	}
 	first, err := t.storage.Write(b, now)
 	if err != nil {
 		return Appended{}, 0, err
 	}
 	end := first + Offset(b.Count())
-	t.derive(&a.deriver, Range{First: first, End: end}, now)
+	t.derived.add(&a.batchInspector, Range{First: first, End: end}, now)
 	if a.forms != (wire.FormCounts{}) {
 		t.forms.Native += a.forms.Native
 		t.forms.Envelope += a.forms.Envelope
 		t.forms.Header += a.forms.Header
 	}
 	return Appended{First: first}, end, nil
+}
+
+// reappend queues a record that was read from a log, and so needs no lifting. Unless
+// address is zero, only the subscription with that id delivers it.
+func (t *Topic) reappend(ctx context.Context, r Record, address store.SubscriptionID) error {
+	a := appenders.Get().(*appender)
+	defer a.release()
+	if err := a.rebuild(r, address); err != nil {
+		return err
+	}
+	_, _, err := t.write(ctx, a, a.builder.Unstamped(), t.engine.now())
+	return err
+}
+
+// rebuild encodes a record that was read from a log as a batch of its own.
+func (a *appender) rebuild(r Record, address store.SubscriptionID) error {
+	o := wire.BatchOptions{Address: uint64(address)}
+	o.Headers, r.Headers = wire.FitHeaders(r.Headers, &r.Meta)
+	return errors.Join(a.builder.Reset(o), a.builder.Add(&r))
 }

@@ -8,22 +8,27 @@ import (
 	"github.com/reel/reel/internal/store"
 )
 
-// attach adds a consumer to the dispatcher, and has bind, which runs under s.mu,
-// make the attachment for it.
+// attach adds a consumer that last ran in epoch last to the dispatcher. It calls bind,
+// under s.mu, to make the attachment for it.
+//
+// Two things need a save, which cannot be made under s.mu: the first consumer of a
+// lane must be recorded, and a change of settings that is under way must finish. In
+// either case attach waits for the save and tries again.
 func (s *Subscription) attach(ctx context.Context, cc dispatch.ConsumerConfig, last Epoch, bind func(*dispatch.Consumer) attachment) error {
 	serve := func(r *store.SubscriptionRecord) (changed bool, err error) {
 		r.Lanes, changed, err = r.Lanes.Serve(cc.Lane, cc.Standing, s.dispatcher.Vacant)
 		return changed, err
 	}
 	for ctx.Err() == nil {
-		if err := s.lockSound(); err != nil {
+		if err := s.lockIntact(); err != nil {
 			return err
 		}
 		record := *s.record.Load()
 		firstOfLane, err := serve(&record)
 		if err == nil && !firstOfLane && !s.updating {
 			var c *dispatch.Consumer
-			if c, err = s.dispatcher.Attach(cc, s.missed(last), s.topic.engine.instant()); err == nil {
+			c, err = s.dispatcher.Attach(cc, s.missedReset(last), s.topic.engine.instant())
+			if err == nil {
 				s.attachments[c] = bind(c)
 				s.unlock()
 				return nil
@@ -33,14 +38,16 @@ func (s *Subscription) attach(ctx context.Context, cc dispatch.ConsumerConfig, l
 		switch {
 		case err != nil:
 			return s.topic.subscriptionError(s.name, err)
-		case firstOfLane: // which must be remembered, or the lane would fall back at once after a restart
+		case firstOfLane:
+			// Unless this is saved, the lane's messages would fall back at once after a restart.
 			err = s.update(ctx, func(r *store.SubscriptionRecord) error {
 				_, err := serve(r)
 				return err
 			})
-		default:
-			if err = s.enter(ctx); err == nil {
-				s.topic.saving.release()
+		default: // wait for the update that is being saved
+			err = s.lockSaver(ctx)
+			if err == nil {
+				s.topic.saver.unlock()
 			}
 		}
 		if err != nil {
@@ -50,8 +57,9 @@ func (s *Subscription) attach(ctx context.Context, cc dispatch.ConsumerConfig, l
 	return ctx.Err()
 }
 
-// missed returns the reset that a consumer is owed if it last ran in epoch last.
-func (s *Subscription) missed(last Epoch) Reset {
+// missedReset returns the reset that a consumer is owed if it last ran in epoch last,
+// or the zero Reset if it has missed no seek.
+func (s *Subscription) missedReset(last Epoch) Reset {
 	record := s.record.Load()
 	if last == 0 || last == record.Epoch {
 		return Reset{}
@@ -70,14 +78,17 @@ func (s *Subscription) missed(last Epoch) Reset {
 	return r
 }
 
-// forget follows a consumer's removal from the dispatcher. s.mu is held.
+// forget drops the attachment of a consumer that the dispatcher has removed. s.mu is
+// held.
 func (s *Subscription) forget(c *dispatch.Consumer) {
-	if delete(s.attachments, c); len(s.attachments) == 0 {
-		s.windows.clear()
+	delete(s.attachments, c)
+	if len(s.attachments) == 0 {
+		s.reader.cache.clear()
 	}
 	s.confirmationChanged()
 }
 
+// detach removes a consumer, at no cost to the messages that it held. s.mu is held.
 func (s *Subscription) detach(c *dispatch.Consumer) {
 	s.dispatcher.Detach(c, s.topic.engine.instant())
 	s.forget(c)

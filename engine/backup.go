@@ -30,15 +30,15 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 	if err := e.Sync(ctx); err != nil {
 		return err
 	}
-	if err := e.enter(ctx, e.copying); err != nil {
+	if err := e.backupMu.lockUnless(ctx, &e.ended); err != nil {
 		return err
 	}
-	defer e.copying.release()
+	defer e.backupMu.unlock()
 	if err := e.dir.CheckStandalone(); err != nil {
 		return err
 	}
-	e.keepAll.Store(true)
-	defer e.keepAll.Store(false)
+	e.backingUp.Store(true)
+	defer e.backingUp.Store(false)
 
 	topics, err := e.checkpoint(ctx, b)
 	if err != nil {
@@ -57,19 +57,20 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 	return b.Finish()
 }
 
-// checkpoint copies the saved state, and returns all the topics that are in it.
+// checkpoint copies the saved state to b, and returns all the topics that are in it.
+// It loads those that are not loaded yet, since their logs are copied next.
 func (e *Engine) checkpoint(ctx context.Context, b *store.Backup) ([]*Topic, error) {
-	if err := e.enter(ctx, e.admin); err != nil {
+	if err := e.adminMu.lockUnless(ctx, &e.ended); err != nil {
 		return nil, err
 	}
-	defer e.admin.release()
+	defer e.adminMu.unlock()
 	for _, name := range e.Topics() {
 		id, t, err := e.find(name)
 		if err == nil && t == nil {
 			t, err = e.loadTopic(ctx, name, id)
 		}
 		if err == nil {
-			err = t.sync(ctx) // which waits for a trim that began before the backup
+			err = t.saver.sync(ctx) // this also waits for a trim that began before the backup
 		}
 		if err != nil {
 			return nil, fmt.Errorf("topic %q: %w", name, err)

@@ -8,7 +8,7 @@ import (
 )
 
 func TestNextCanaryLeavesTheLastOnesMessagesInOrder(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: true}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: true}, func(r *harness) {
 		old := r.inLane("c")
 		r.fill(6, 6, inLanes("c"))
 		held := r.want(r.drain(old), "0-2")
@@ -25,7 +25,7 @@ func TestNextCanaryLeavesTheLastOnesMessagesInOrder(t *testing.T) {
 }
 
 func TestCanaryWhoseConsumerCameFirstHasAGracePeriod(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.ok(r.sub.RetireLane(r.ctx, "c", engine.ToBase))
 		early := r.inLane("c")
 		r.ok(r.sub.SetLane(r.ctx, "c", engine.LaneOptions{}))
@@ -35,7 +35,7 @@ func TestCanaryWhoseConsumerCameFirstHasAGracePeriod(t *testing.T) {
 }
 
 func TestActiveConsumerKeepsItsRoleWhenPromoted(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Failover}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Failover}, func(r *harness) {
 		first := r.inLane("c")
 		standby := r.attach(engine.ConsumerOptions{Lane: "c", Priority: 1})
 		active := r.inLane("c")
@@ -49,7 +49,7 @@ func TestActiveConsumerKeepsItsRoleWhenPromoted(t *testing.T) {
 
 func TestCanaryOutlastsASeekAndARestartDownToItsDeadLetters(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode engine.Mode) {
-		withSub(t, engine.SubscriptionOptions{Mode: mode, MaxAttempts: 1}, func(r *rig) {
+		withSub(t, engine.SubscriptionOptions{Mode: mode, MaxAttempts: 1}, func(r *harness) {
 			base, canary := r.inLane(""), r.inLane("c")
 			r.fill(4, 4, inLanes(".c"))
 			r.want(r.consume(base), "0 2")

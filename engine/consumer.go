@@ -9,7 +9,6 @@ import (
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/env"
-	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -22,18 +21,18 @@ type Consumer struct {
 	id      uint64
 	form    Form
 	onReset func(Reset) error
-	// awake wakes one waiting call, and each call that returns wakes the next.
-	awake chan struct{}
+	// wakeup wakes one waiting call, and each call that returns wakes the next.
+	wakeup chan struct{}
 
 	// Subscription.mu guards these.
 	ended     error
-	waiting   int
+	waiting   int     // how many calls are waiting for wakeup
 	resetting bool    // OnReset is running, and the other calls wait for it
-	acks      []Range // scratch
+	acks      []Range // scratch memory of Ack
 }
 
-// attachments numbers consumers, so that a receipt fits only its own.
-var attachments atomic.Uint64
+// consumerIDs numbers consumers, so that a receipt fits only its own.
+var consumerIDs atomic.Uint64
 
 // Attach adds a consumer, which lasts until it or the engine is closed. It gives
 // ErrBusy if the subscription is Exclusive and the lane has a consumer.
@@ -42,7 +41,7 @@ func (s *Subscription) Attach(ctx context.Context, o ConsumerOptions) (*Consumer
 	if err != nil {
 		return nil, err
 	}
-	c := &Consumer{sub: s, id: attachments.Add(1), form: o.Form, onReset: o.OnReset, awake: make(chan struct{}, 1)}
+	c := &Consumer{sub: s, id: consumerIDs.Add(1), form: o.Form, onReset: o.OnReset, wakeup: make(chan struct{}, 1)}
 	err = s.attach(ctx, config, o.LastEpoch, func(state *dispatch.Consumer) attachment {
 		c.state = state
 		return c
@@ -63,7 +62,7 @@ func (c *Consumer) Epoch() Epoch { return c.sub.epoch() }
 // attempt. Calls that are waiting, and later ones, get ErrClosed. Closing again
 // does nothing.
 func (c *Consumer) Close() error {
-	if c.lock() == nil {
+	if err := c.lock(); err == nil {
 		defer c.sub.unlock()
 		c.sub.detach(c.state)
 		c.end(fmt.Errorf("consumer %w", ErrClosed))
@@ -74,7 +73,7 @@ func (c *Consumer) Close() error {
 func (c *Consumer) wake() {
 	if c.waiting > 0 {
 		select {
-		case c.awake <- struct{}{}:
+		case c.wakeup <- struct{}{}:
 		default:
 		}
 	}
@@ -85,6 +84,7 @@ func (c *Consumer) end(err error) {
 	c.wake()
 }
 
+// lock is Subscription.lock, but also fails if the consumer has ended.
 func (c *Consumer) lock() error {
 	if err := c.sub.lock(); err != nil {
 		return err
@@ -127,7 +127,7 @@ func (c *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Message, er
 }
 
 // View is ReceiveBatch without the copy. It calls f on this goroutine, and
-// returns what f does. The messages' bytes may be the log's own mapping: they
+// returns what f does. The messages' bytes may be the log's own memory: they
 // are read-only, and touching them on another goroutine or after f has returned
 // can crash the process. Receipts stay valid, and what f does not ack stays in flight.
 func (c *Consumer) View(ctx context.Context, buf *Buffer, f func([]Message) error) error {
@@ -136,7 +136,8 @@ func (c *Consumer) View(ctx context.Context, buf *Buffer, f func([]Message) erro
 
 var spanLists = sync.Pool{New: func() any { return new(make([]Span, 0, 1024)) }}
 
-// fill receives into buf. With a view it borrows the bytes, for the length of that call.
+// fill receives into buf. If view is not nil, the messages point into the log instead
+// of being copied, and fill calls view while that is safe.
 func (c *Consumer) fill(ctx context.Context, buf *Buffer, view func() error) error {
 	spans := spanLists.Get().(*[]Span)
 	defer spanLists.Put(spans)
@@ -154,27 +155,29 @@ func (c *Consumer) fill(ctx context.Context, buf *Buffer, view func() error) err
 	}, view)
 }
 
-// receive takes up to most messages and has unpack decode them, again if a seek
-// comes in between. It then calls view, if there is one, with the log still pinned.
+// receive takes up to most messages and has unpack decode them. If a seek comes in
+// between, it drops them and starts again. It then calls view, if there is one, while
+// their bytes are still pinned.
 func (c *Consumer) receive(ctx context.Context, most int, spans []Span,
 	unpack func(*wire.Unpacker, wire.Ticket, []Span) error, view func() error,
 ) error {
 	for {
-		h, err := c.await(ctx, most, spans)
+		taken, err := c.await(ctx, most, spans)
 		if err != nil {
 			return err
 		}
-		if err = c.sub.saveFirst(&h); err == nil {
-			ticket := wire.Ticket{Attachment: c.id, Epoch: h.Epoch, Pass: h.Pass}
-			err = h.window.decode(func(u *wire.Unpacker) error { return unpack(u, ticket, h.Spans) })
+		err = c.sub.saveFirst(&taken)
+		if err == nil {
+			ticket := wire.Ticket{Attachment: c.id, Epoch: taken.Epoch, Pass: taken.Pass}
+			err = taken.window.decode(func(u *wire.Unpacker) error { return unpack(u, ticket, taken.Spans) })
 		}
-		current := h.Epoch == c.sub.epoch()
+		current := taken.Epoch == c.sub.epoch()
 		if err == nil && current && view != nil {
-			return h.window.lend(view)
+			return taken.window.view(view)
 		}
-		h.window.release()
+		taken.window.release()
 		if err != nil {
-			c.sub.putBack(c.state, &h, err)
+			c.sub.putBack(c.state, &taken, err)
 		}
 		if current {
 			return err
@@ -182,20 +185,15 @@ func (c *Consumer) receive(ctx context.Context, most int, spans []Span,
 	}
 }
 
-// lend calls f, which may touch the window's bytes, and then releases the window.
-func (w *window) lend(f func() error) error {
-	defer w.release()
-	return store.Guard(f)
-}
-
-// await passes on what the consumer must be told, and waits for messages.
-func (c *Consumer) await(ctx context.Context, most int, spans []Span) (h haul, err error) {
+// await waits until it has taken some messages. A reset or an eviction that the
+// consumer has not been told of comes first.
+func (c *Consumer) await(ctx context.Context, most int, spans []Span) (taken takenBatch, err error) {
 	s := c.sub
 	if err := c.lock(); err != nil {
-		return h, err
+		return taken, err
 	}
 	defer func() {
-		if h.window == nil && c.ended == nil {
+		if taken.window == nil && c.ended == nil {
 			s.dispatcher.Leave(c.state)
 		}
 		c.wake()
@@ -203,22 +201,23 @@ func (c *Consumer) await(ctx context.Context, most int, spans []Span) (h haul, e
 	}()
 	for {
 		if c.ended != nil {
-			return h, c.ended
+			return taken, c.ended
 		} else if err := ctx.Err(); err != nil {
-			return h, err
+			return taken, err
 		}
 		if !c.resetting {
-			if h, err = c.step(ctx, most, spans); errors.Is(err, errAgain) {
+			taken, err = c.step(ctx, most, spans)
+			if errors.Is(err, errAgain) {
 				continue
-			} else if h.window != nil || err != nil {
-				return h, err
+			} else if taken.window != nil || err != nil {
+				return taken, err
 			}
 		}
 		gate := s.topic.tasks.gates.New(env.Delivery)
 		c.waiting++
 		s.unlock()
 		select {
-		case <-c.awake:
+		case <-c.wakeup:
 		case <-ctx.Done():
 		}
 		gate.Pass()
@@ -227,24 +226,27 @@ func (c *Consumer) await(ctx context.Context, most int, spans []Span) (h haul, e
 	}
 }
 
-// step does the next thing that a receive call should. It is as Subscription.take.
-func (c *Consumer) step(ctx context.Context, most int, spans []Span) (haul, error) {
+// step does the next thing that a receive call should: run OnReset, report an
+// eviction, or take messages. Its results, and its use of s.mu, are as for
+// Subscription.take.
+func (c *Consumer) step(ctx context.Context, most int, spans []Span) (takenBatch, error) {
 	d := c.sub.dispatcher
 	if r, ok := d.TakeReset(c.state); ok && c.onReset != nil {
-		return haul{}, c.reset(r)
+		return takenBatch{}, c.reset(r)
 	}
 	if lost, ok := d.TakeEviction(c.state); ok {
-		return haul{}, &EvictionError{Lost: lost}
+		return takenBatch{}, &EvictionError{Lost: lost}
 	}
-	h, err := c.sub.take(ctx, c.state, most, spans, func() bool { return c.ended == nil })
-	if h.window != nil && !h.window.begun {
-		h.window.begun = true
-		c.sub.readAhead(h.window)
+	taken, err := c.sub.take(ctx, c.state, most, spans, func() bool { return c.ended == nil })
+	if taken.window != nil && !taken.window.started {
+		taken.window.started = true
+		c.sub.reader.startReadAhead(taken.window)
 	}
-	return h, err
+	return taken, err
 }
 
-// reset runs OnReset without the lock. Unless that succeeds, r is still owed.
+// reset runs OnReset with s.mu released. If OnReset fails or panics, the dispatcher
+// gets r back, so that the next receive call runs it again.
 func (c *Consumer) reset(r Reset) error {
 	s, told := c.sub, false
 	c.resetting = true
@@ -252,7 +254,8 @@ func (c *Consumer) reset(r Reset) error {
 	s.unlock()
 	defer func() {
 		s.mu.Lock()
-		if c.resetting = false; !told {
+		c.resetting = false
+		if !told {
 			s.dispatcher.ReturnReset(c.state, r)
 		}
 	}()

@@ -11,34 +11,36 @@ import (
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/store"
-	"github.com/reel/reel/wire"
 )
 
-// A dead letter is the original record with these headers before its own.
+// A message that has used up its attempts, or been rejected, moves to another topic.
+// No write spans two topics, so the move has two steps: append the dead letter and
+// sync it, and only then ack the original. A crash in between leaves a second copy,
+// and never loses the message.
+
+// originHeaders are the keys of the headers that a dead letter has before its own.
 var originHeaders = [...]string{
 	"reel-origin-topic", "reel-origin-subscription", "reel-origin-offset", "reel-attempts", "reel-reason",
 }
 
-// moveAtOnce is about how many messages share one sync on their way to or from
+// deadLettersPerSync is about how many messages share one sync on their way to or from
 // a dead-letter topic.
-const moveAtOnce = 1024
+const deadLettersPerSync = 1024
 
-// letters is a dead-letter topic: a Topic, or in a cluster one on any node.
-type letters interface {
-	store(ctx context.Context, r Record, address store.SubscriptionID) error
-	// flush commits what has been stored.
-	flush(ctx context.Context) error
-	extent() (offsets Range, incarnation uint64)
-	scan(ctx context.Context, r Range, f func(Message) bool) error
+// deadLetterMover moves one subscription's messages to its dead-letter topic, and back.
+type deadLetterMover struct {
+	sub *Subscription
+	// mu is held for a whole move in either direction, so that no message moves twice.
+	mu        ctxMutex
+	timer     taskTimer // runs moveAll
+	scheduled bool      // the timer is set, or its moveAll is not done; guarded by Subscription.mu
 }
 
-func (t *Topic) flush(context.Context) error { return t.storage.Sync() }
-func (t *Topic) extent() (Range, uint64)     { return t.Offsets(), t.record.Load().Incarnation }
-
-// deadLetters opens the topic that the subscription's exhausted messages go to.
-func (s *Subscription) deadLetters(ctx context.Context, create bool) (letters, error) {
+// openTopic opens the subscription's dead-letter topic.
+func (dl *deadLetterMover) openTopic(ctx context.Context, create bool) (deadLetterTopic, error) {
+	s := dl.sub
 	t := s.topic
-	name := t.inForce(s.name, s.Options()).DeadLetter
+	name := t.effectiveOptions(s.name, s.Options()).DeadLetter
 	var o *TopicOptions
 	if create {
 		o = &TopicOptions{Format: t.Options().Format}
@@ -46,67 +48,63 @@ func (s *Subscription) deadLetters(ctx context.Context, create bool) (letters, e
 	return t.openDeadLetters(ctx, name, o)
 }
 
-// deadLetterOpener opens a dead-letter topic. If that is missing, it creates it with
-// the options, or gives ErrNotFound if they are nil.
-type deadLetterOpener func(ctx context.Context, name string, create *TopicOptions) (letters, error)
-
-// openDeadLetterTopic is the deadLetterOpener of local topics.
-func (e *Engine) openDeadLetterTopic(ctx context.Context, name string, create *TopicOptions) (letters, error) {
-	dead, err := e.LookupTopic(ctx, name)
-	if errors.Is(err, ErrNotFound) && create != nil {
-		return e.Topic(ctx, name, *create)
-	}
-	return dead, err
-}
-
-// awaitBurials is buryAll, but if there is nothing to move it does not wait for
-// its turn, which a long redrive may have.
-func (s *Subscription) awaitBurials(ctx context.Context) {
+// flush is moveAll, but if there is nothing to move it does not wait for dl.mu, which
+// a long redrive may be holding.
+func (dl *deadLetterMover) flush(ctx context.Context) {
+	s := dl.sub
 	s.mu.Lock()
-	dying := s.dispatcher.Dying()
+	pending := s.dispatcher.Dying()
 	s.mu.Unlock()
-	if dying {
-		s.buryAll(ctx)
+	if pending {
+		dl.moveAll(ctx)
 	}
 }
 
-// buryAll moves exhausted messages to the dead-letter topic. Those that it
+// moveAll moves exhausted messages to the dead-letter topic. Those that it
 // cannot move stay pending, and are tried again.
-func (s *Subscription) buryAll(ctx context.Context) {
-	if s.moving.take(ctx) != nil {
+func (dl *deadLetterMover) moveAll(ctx context.Context) {
+	s := dl.sub
+	if err := dl.mu.lock(ctx); err != nil {
 		return
 	}
-	defer s.moving.release()
+	defer dl.mu.unlock()
 	var dead []dispatch.Dead
-	var buried []Offset
+	var written []Offset
 	var epoch Epoch
 	var err error
-	for s.lock() == nil {
-		for _, o := range buried {
+	for {
+		if err := s.lock(); err != nil {
+			return
+		}
+		for _, o := range written {
 			s.dispatcher.Buried(epoch, o)
 		}
 		if err != nil {
-			s.trouble = fmt.Errorf("cannot dead-letter: %w", err)
-			s.burySoon.set(retryInterval)
-		} else if epoch, dead = s.dispatcher.Epoch(), s.dispatcher.NextDead(dead[:0], moveAtOnce); len(dead) == 0 {
-			s.burying = false
-			if len(buried) > 0 {
-				s.trouble = nil
-			}
-		}
-		if s.unlock(); err != nil || len(dead) == 0 {
+			s.lastError = fmt.Errorf("cannot dead-letter: %w", err)
+			dl.timer.set(retryInterval)
+			s.unlock()
 			return
 		}
-		buried, err = s.bury(ctx, dead)
+		epoch, dead = s.dispatcher.Epoch(), s.dispatcher.NextDead(dead[:0], deadLettersPerSync)
+		if len(dead) == 0 {
+			dl.scheduled = false
+			if len(written) > 0 {
+				s.lastError = nil
+			}
+			s.unlock()
+			return
+		}
+		s.unlock()
+		written, err = dl.write(ctx, dead)
 	}
 }
 
-// bury appends dead letters, and returns the offsets of those that are durable.
+// write appends dead letters, and returns the offsets of those that are durable.
 // One that is refused does not hold back the others.
-func (s *Subscription) bury(ctx context.Context, dead []dispatch.Dead) (buried []Offset, first error) {
-	ctx, cancel := s.topic.whileOpen(ctx)
+func (dl *deadLetterMover) write(ctx context.Context, dead []dispatch.Dead) (written []Offset, first error) {
+	ctx, cancel := dl.sub.topic.whileOpen(ctx)
 	defer cancel()
-	to, err := s.deadLetters(ctx, true)
+	to, err := dl.openTopic(ctx, true)
 	if err != nil {
 		return nil, err
 	}
@@ -115,10 +113,11 @@ func (s *Subscription) bury(ctx context.Context, dead []dispatch.Dead) (buried [
 		for int(run.Len()) < len(dead) && dead[run.Len()].Offset == run.End {
 			run.End++
 		}
-		err := s.topic.scan(ctx, run, func(m Message) bool {
-			err := to.store(ctx, s.deadLetter(m, dead[m.Offset-run.First]), 0)
-			if first = cmp.Or(first, err); err == nil {
-				buried = append(buried, m.Offset)
+		err := dl.sub.topic.scan(ctx, run, func(m Message) bool {
+			err := to.store(ctx, dl.wrap(m, dead[m.Offset-run.First]))
+			first = cmp.Or(first, err)
+			if err == nil {
+				written = append(written, m.Offset)
 			}
 			return true
 		})
@@ -127,23 +126,14 @@ func (s *Subscription) bury(ctx context.Context, dead []dispatch.Dead) (buried [
 	if err := to.flush(ctx); err != nil {
 		return nil, err
 	}
-	return buried, first
+	return written, first
 }
 
-// whileOpen returns a context that also ends when the topic does, for a task of
-// the topic's that waits on something else.
-func (t *Topic) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(t.life, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
-	}
-}
-
-func (s *Subscription) deadLetter(m Message, d dispatch.Dead) Record {
+// wrap returns the dead letter for m: its record with the origin headers, and no
+// delay.
+func (dl *deadLetterMover) wrap(m Message, d dispatch.Dead) Record {
 	values := [len(originHeaders)]string{
-		s.topic.name, s.name, strconv.FormatUint(uint64(m.Offset), 10), strconv.Itoa(d.Attempts), d.Reason,
+		dl.sub.topic.name, dl.sub.name, strconv.FormatUint(uint64(m.Offset), 10), strconv.Itoa(d.Attempts), d.Reason,
 	}
 	headers := make([]Header, len(originHeaders), len(originHeaders)+len(m.Headers))
 	for i, key := range originHeaders {
@@ -153,41 +143,29 @@ func (s *Subscription) deadLetter(m Message, d dispatch.Dead) Record {
 	return m.Record
 }
 
-// store queues a record that has been stored before, and so needs no lifting.
-// With an address, only that subscription delivers it.
-func (t *Topic) store(ctx context.Context, r Record, address store.SubscriptionID) error {
-	a := appenders.Get().(*appender)
-	defer a.release()
-	if err := a.rebuild(r, address); err != nil {
-		return err
-	}
-	_, _, err := t.write(ctx, a, a.builder.Unstamped(), t.engine.now())
-	return err
-}
-
-// rebuild makes a batch of a record that has been stored before.
-func (a *appender) rebuild(r Record, address store.SubscriptionID) error {
-	o := wire.BatchOptions{Address: uint64(address)}
-	o.Headers, r.Headers = wire.FitHeaders(r.Headers, &r.Meta)
-	return errors.Join(a.builder.Reset(o), a.builder.Add(&r))
-}
-
 // Redrive appends the subscription's dead letters to its topic again, as they
 // first were and with no attempts used, and returns how many. No other
 // subscription delivers these copies, though Read shows them. Each dead letter
 // is sent back once, unless a crash comes in the middle; the dead-letter topic
 // keeps it either way.
 func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
-	s.buryAll(ctx)
-	if err := s.moving.take(ctx); err != nil {
+	return s.deadLetters.redrive(ctx)
+}
+
+// redrive sends the dead letters back in parts. After each part it saves how far it
+// has got, so that a later call sends none of them again.
+func (dl *deadLetterMover) redrive(ctx context.Context) (moved int, err error) {
+	s := dl.sub
+	dl.moveAll(ctx)
+	if err := dl.mu.lock(ctx); err != nil {
 		return 0, err
 	}
-	defer s.moving.release()
-	if err := s.lockSound(); err != nil {
+	defer dl.mu.unlock()
+	if err := s.lockIntact(); err != nil {
 		return 0, err
 	}
 	s.unlock()
-	from, err := s.deadLetters(ctx, false)
+	from, err := dl.openTopic(ctx, false)
 	if errors.Is(err, ErrNotFound) {
 		return 0, nil
 	} else if err != nil {
@@ -200,10 +178,11 @@ func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
 	}
 	for done.End = max(done.End, all.First); done.End < all.End && err == nil; {
 		var storeErr error
-		part := Range{First: done.End, End: min(done.End+moveAtOnce, all.End)}
+		part := Range{First: done.End, End: min(done.End+deadLettersPerSync, all.End)}
 		scanErr := from.scan(ctx, part, func(m Message) bool {
-			if r, mine := s.original(m.Record); mine {
-				if storeErr = s.topic.store(ctx, r, s.id); storeErr != nil {
+			if r, mine := dl.unwrap(m.Record); mine {
+				storeErr = s.topic.reappend(ctx, r, s.id)
+				if storeErr != nil {
 					return false
 				}
 				moved++
@@ -211,7 +190,8 @@ func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
 			done.End = m.Offset + 1
 			return true
 		})
-		if err = cmp.Or(storeErr, scanErr); err == nil {
+		err = cmp.Or(storeErr, scanErr)
+		if err == nil {
 			done.End = part.End
 		}
 		// Whatever stopped it, what has been sent back must be remembered.
@@ -223,10 +203,11 @@ func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
 	return moved, err
 }
 
-// original undoes deadLetter, if r is one of this subscription's.
-func (s *Subscription) original(r Record) (Record, bool) {
+// unwrap undoes wrap, and reports whether r came from this subscription. Several
+// subscriptions may share a dead-letter topic.
+func (dl *deadLetterMover) unwrap(r Record) (Record, bool) {
 	n := len(originHeaders)
-	if len(r.Headers) < n || string(r.Headers[0].Value) != s.topic.name || string(r.Headers[1].Value) != s.name ||
+	if len(r.Headers) < n || string(r.Headers[0].Value) != dl.sub.topic.name || string(r.Headers[1].Value) != dl.sub.name ||
 		!slices.EqualFunc(r.Headers[:n], originHeaders[:], func(h Header, key string) bool { return h.Key == key }) {
 		return r, false
 	}

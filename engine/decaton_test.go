@@ -39,7 +39,7 @@ func permutations(items []int) iter.Seq[[]int] {
 
 func TestProducersAndConsumersUpgradeInAnyOrder(t *testing.T) {
 	for order := range permutations([]int{0, 1, 2, 3}) {
-		withRig(t, engine.Options{}, func(r *rig) {
+		withHarness(t, engine.Options{}, func(r *harness) {
 			r.create(engine.TopicOptions{Format: engine.Decaton}, engine.SubscriptionOptions{Mode: engine.Shared})
 			upgradeInOrder(r, order)
 		})
@@ -49,7 +49,7 @@ func TestProducersAndConsumersUpgradeInAnyOrder(t *testing.T) {
 // upgradeInOrder moves two producers (0, 1) and two consumers (2, 3) from
 // envelopes to headers. Each task is retried twice: once as Decaton does it, by
 // appending it again, and once by a nack.
-func upgradeInOrder(r *rig, order []int) {
+func upgradeInOrder(r *harness, order []int) {
 	forms := [4]engine.Form{engine.FormEnvelope, engine.FormEnvelope, engine.FormEnvelope, engine.FormEnvelope}
 	consumers := make([]*engine.Consumer, 4)
 	for i := 2; i < 4; i++ {
@@ -81,7 +81,8 @@ func upgradeInOrder(r *rig, order []int) {
 			sent++
 			work(2 + producer)
 		}
-		if forms[next] = engine.FormHeader; next >= 2 {
+		forms[next] = engine.FormHeader
+		if next >= 2 {
 			r.ok(consumers[next].Close())
 			consumers[next] = r.attach(engine.ConsumerOptions{Form: forms[next]})
 		}
@@ -98,7 +99,7 @@ func upgradeInOrder(r *rig, order []int) {
 }
 
 func TestADecatonTopicLiftsMetadataAndRefusesWhatDoesNotParse(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{Format: engine.Decaton}, engine.SubscriptionOptions{})
 		// {retry 2, scheduled 1700000005000} around "hello"
 		scheduled := must(hex.DecodeString("0a1a0880d095ffbc3112036170701a03692d3120022888f795ffbc31120568656c6c6f"))
@@ -116,7 +117,7 @@ func TestADecatonTopicLiftsMetadataAndRefusesWhatDoesNotParse(t *testing.T) {
 		_, numberedProducer := r.topic.LastSequence("p")
 		equal(r, numberedProducer, true)
 
-		c, began := r.greedy(), time.Now()
+		c, began := r.attachUnlimited(), time.Now()
 		equal(r, string(must(c.Receive(r.ctx)).Value), "now")
 		m := must(c.Receive(r.ctx))
 		equal(r, fmt.Sprintf("%s %d %v", m.Value, m.Meta.Retries, time.Since(began)), "hello 2 1m0s")

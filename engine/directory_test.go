@@ -9,7 +9,7 @@ import (
 	"github.com/reel/reel/engine"
 )
 
-func TestLitterDoesNotKeepADirectoryFromUse(t *testing.T) {
+func TestStrayFilesDoNotKeepADirectoryFromUse(t *testing.T) {
 	dir, dest := t.TempDir(), t.TempDir()
 	for _, name := range []string{"lost+found", ".DS_Store", ".gitkeep"} {
 		equal(t, errors.Join(os.Mkdir(filepath.Join(dir, name), 0o700), os.Mkdir(filepath.Join(dest, name), 0o700)), nil)

@@ -11,10 +11,80 @@
 // Delivery is at least once. Every type is safe for concurrent use, except
 // [Buffer]. Bad input and bad disks give errors; the package never prints,
 // exits or panics for either.
-package engine
-
-// Locks are taken in this order, and none is held while a caller's function runs,
-// but for Feed.out around those of a Sink:
 //
-//	Subscription.moving, Engine.copying, Engine.admin, Topic.saving, Feed.out,
-//	Topic.mu, Subscription.mu, and last any other.
+// # Reading the source
+//
+// The rest of this comment is for those who change the package.
+//
+// The engine owns the locks, the goroutines and the clock. Who gets which message
+// is decided by package dispatch, which does no I/O. The disk is reached only
+// through store.Topic, which commits either locally or through a cluster's Raft
+// group; a Topic does not know which.
+//
+// A Topic and a Subscription each hand their side jobs to a part:
+//
+//	Topic         saver            commits cursors and settings (save.go)
+//	              retention        decides what may be trimmed (retention.go)
+//	              derivedState     delays and producers' sequences (derived.go)
+//	              watchers         those who wait for the next commit (watch.go)
+//	Subscription  windowReader     reads and caches stretches of the log (window.go)
+//	              delayQueue       retries that wait for their time (delayqueue.go)
+//	              deadLetterMover  moves failed messages away and back (deadletter.go)
+//
+// # An append, end to end
+//
+//  1. Topic.AppendWith encodes the records as one batch, with no lock held.
+//  2. Topic.writeInOrder takes Topic.mu, checks for a duplicate and for the size
+//     limit, queues the batch with the store, and updates the derived state.
+//  3. The store commits the batch and calls Topic.committed, which notifies the
+//     watchers. The append, which has been waiting for that commit, returns.
+//  4. Each watching Subscription tells its dispatcher of the new end, and wakes the
+//     consumers that the dispatcher names.
+//  5. A woken receive call, or a feed's deliverLoop, calls Subscription.take. That
+//     reads a window of the log, and has the dispatcher put its messages in flight.
+//  6. An ack changes the cursor in memory. The saver commits it a little later.
+//
+// # A seek, end to end
+//
+//  1. Subscription.applySeek takes saver.mu, which keeps out saves, trims and other
+//     seeks. It resolves the target and pauses the dispatcher.
+//  2. It saves the next epoch and the new cursor in one write.
+//  3. Subscription.beginEpoch gives both to the dispatcher, which forgets what was
+//     in flight and owes every consumer a reset.
+//  4. Each Feed's reset goes to Sink.Reset at once, and a broker sends it down the
+//     same connection as the deliveries. A Consumer takes its reset in its next
+//     receive call. Dispatch then resumes, and saver.mu is released.
+//  5. Subscription.awaitConfirmations waits until each remote consumer has emptied
+//     its queue, which its broker reports with Feed.Confirm.
+//
+// # Invariants
+//
+//   - Consumers see only committed messages that the derived state accounts for.
+//   - Nothing that is saved refers past the synced end of the log.
+//   - The log's start moves only in the same save as the cursors that allow it.
+//   - An epoch is durable before any consumer hears of it. Whoever releases
+//     Subscription.mu in the middle of a delivery checks the epoch again afterwards.
+//   - A failed save ends the topic, since memory and disk may then differ.
+//   - An idle topic has no goroutine.
+//
+// # Lock order
+//
+// A goroutine that holds one of these locks takes only those below it.
+//
+//	deadLetterMover.mu  one move to or from a dead-letter topic
+//	Engine.backupMu     a backup, or a deletion that must not overlap one
+//	Engine.adminMu      creating, loading or deleting a topic
+//	saver.mu            one save of a topic, and so a seek or a trim
+//	Feed.sinkMu         calls of one Sink
+//	Topic.mu            the order of appends, and the derived state
+//	Subscription.mu     the dispatcher and the consumers
+//
+// Engine.mu, and the locks of watchers, windowCache, window, taskGroup and
+// taskTimer, come last, and no other lock of the engine's is taken under one of
+// them. The first four in the list are held across disk I/O, so a wait for them can
+// be cancelled. Topic.mu is held while the store queues a write or seals the log.
+//
+// A Sink's functions run under Feed.sinkMu, and during a seek under saver.mu too,
+// so they must not call anything that saves. No lock is held around OnReset, or
+// around the functions that are given to View and ViewBatches.
+package engine

@@ -41,7 +41,7 @@ func overwrite(fs vfs.FS, path string, at int64, p []byte) {
 }
 
 func TestConfirmedAppendsSurviveAPowerCutAtAnyStep(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.createTopic(engine.TopicOptions{SegmentBytes: 20_000})
 		type cut struct {
 			disk      *memfs.FS
@@ -60,7 +60,7 @@ func TestConfirmedAppendsSurviveAPowerCutAtAnyStep(t *testing.T) {
 			r.fill(batch, batch, func(_ int, rec *engine.Record) { rec.Key = make([]byte, 70) })
 			confirmed.Add(uint64(batch))
 		}
-		if segments := len(logFiles(r.fs, rigDir, ".log")); segments < 4 {
+		if segments := len(logFiles(r.fs, dataDir, ".log")); segments < 4 {
 			r.Fatalf("only %d segments", segments)
 		}
 		r.fs.SetHook(nil)
@@ -78,13 +78,13 @@ func TestConfirmedAppendsSurviveAPowerCutAtAnyStep(t *testing.T) {
 
 func TestATornTailIsCutAndHidesNoLaterWrite(t *testing.T) {
 	for _, size := range []int{10, 6000} {
-		withRig(t, engine.Options{}, func(r *rig) {
+		withHarness(t, engine.Options{}, func(r *harness) {
 			r.createTopic(engine.TopicOptions{})
 			r.fill(10, 1, nil)
 			r.sync()
 			synced, at := r.fs.Crash(nil), r.topic.Stats().Bytes
 			r.append(engine.Record{Value: []byte(strings.Repeat("x", size))})
-			path := logFiles(r.fs, rigDir, ".log")[0]
+			path := logFiles(r.fs, dataDir, ".log")[0]
 			batch := must(vfs.ReadFile(r.fs, path))[at:r.topic.Stats().Bytes]
 
 			keep := func(from, to int) {
@@ -109,7 +109,7 @@ func TestATornTailIsCutAndHidesNoLaterWrite(t *testing.T) {
 
 func TestDamageIsReportedAndNeverCut(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
-	r := &rig{T: t, ctx: ctx}
+	r := &harness{T: t, ctx: ctx}
 	open := func() {
 		r.e = must(engine.Open(dir, engine.Options{SyncInterval: time.Second}))
 		r.create(engine.TopicOptions{}, engine.SubscriptionOptions{})
@@ -131,7 +131,7 @@ func TestDamageIsReportedAndNeverCut(t *testing.T) {
 	open()
 	_, err := engine.Verify(ctx, dir)
 	r.fails(err, engine.ErrLocked)
-	c := r.greedy()
+	c := r.attachUnlimited()
 	receive := func(n int) (ms []engine.Message) {
 		for range n {
 			ms = append(ms, must(c.Receive(ctx)))
@@ -160,17 +160,17 @@ func TestDamageIsReportedAndNeverCut(t *testing.T) {
 }
 
 func TestAFeedStalledOnDamageGoesOnAfterASkip(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(5, 1, nil)
 		at := r.topic.Stats().Bytes
 		r.fill(5, 1, nil)
 		r.ok(r.e.Close())
-		overwrite(r.fs, logFiles(r.fs, rigDir, ".log")[0], at+65, []byte("x"))
+		overwrite(r.fs, logFiles(r.fs, dataDir, ".log")[0], at+65, []byte("x"))
 		r.open()
-		p := r.tap(engine.FeedOptions{Window: 100})
+		p := r.attachFeed(engine.FeedOptions{Window: 100})
 		r.want(p.got(), "0-4")
 		r.sleep(time.Minute)
-		equal(r, p.told(), "stalled")
+		equal(r, p.notified(), "stalled")
 		r.ok(r.sub.Skip(r.ctx, engine.Range{First: 5, End: 6}))
 		r.want(p.got(), "6-9")
 	})
@@ -185,7 +185,7 @@ func TestABadIndexHidesNothing(t *testing.T) {
 	}
 	for name, spoil := range spoilers {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, engine.Options{}, func(r *rig) {
+			withHarness(t, engine.Options{}, func(r *harness) {
 				r.createTopic(engine.TopicOptions{SegmentBytes: 1 << 20})
 				base := time.Now()
 				for range 1000 {
@@ -193,7 +193,7 @@ func TestABadIndexHidesNothing(t *testing.T) {
 					r.skew.Add(int64(time.Second))
 				}
 				r.ok(r.e.Close())
-				indexes := logFiles(r.fs, rigDir, ".idx")
+				indexes := logFiles(r.fs, dataDir, ".idx")
 				if len(indexes) < 3 {
 					r.Fatalf("only %d indexes", len(indexes))
 				}
@@ -221,7 +221,7 @@ func TestABadIndexHidesNothing(t *testing.T) {
 
 func TestAFailedSyncStopsTheLogAndARetryIsStoredOnce(t *testing.T) {
 	for _, next := range []func(*memfs.FS) *memfs.FS{(*memfs.FS).Kill, func(fs *memfs.FS) *memfs.FS { return fs.Crash(nil) }} {
-		withRig(t, engine.Options{}, func(r *rig) {
+		withHarness(t, engine.Options{}, func(r *harness) {
 			r.createTopic(engine.TopicOptions{})
 			other := must(r.e.Topic(r.ctx, "other", engine.TopicOptions{}))
 			send := func(n engine.Offset) (engine.Appended, error) {
@@ -253,7 +253,7 @@ func TestAFailedSyncStopsTheLogAndARetryIsStoredOnce(t *testing.T) {
 }
 
 func TestProducerSequencesAreRememberedAndGapsRefused(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.createTopic(engine.TopicOptions{MaxAge: time.Hour})
 		send := func(sequence uint64) (engine.Appended, error) {
 			return r.topic.AppendWith(r.ctx, engine.AppendOptions{Producer: "p", Sequence: sequence}, engine.Record{})
@@ -277,9 +277,9 @@ func TestProducerSequencesAreRememberedAndGapsRefused(t *testing.T) {
 }
 
 func TestACancelledAppendSaysThatItsOutcomeIsUnknown(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(1, 1, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		release := r.stall(func(op memfs.Op) bool { return op.Kind == memfs.OpSync && inLog(op) })
 		ctx, cancel := context.WithTimeout(r.ctx, time.Millisecond)
 		defer cancel()
@@ -295,8 +295,8 @@ func TestACancelledAppendSaysThatItsOutcomeIsUnknown(t *testing.T) {
 }
 
 func TestAFailureOfTheSavedStateWakesEveryWaiter(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
-		c := r.greedy()
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
+		c := r.attachUnlimited()
 		var waiters sync.WaitGroup
 		var errs [2]error
 		waiters.Go(func() { _, errs[0] = c.Receive(r.ctx) })
@@ -316,11 +316,11 @@ func TestAFailureOfTheSavedStateWakesEveryWaiter(t *testing.T) {
 
 func TestATruncatedSegmentGivesAnErrorAndNoSignal(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
-	r := &rig{T: t, ctx: ctx, e: must(engine.Open(dir, engine.Options{}))}
+	r := &harness{T: t, ctx: ctx, e: must(engine.Open(dir, engine.Options{}))}
 	defer func() { _ = r.e.Close() }() // which may notice too
 	r.create(engine.TopicOptions{}, engine.SubscriptionOptions{})
 	r.fill(100, 100, func(_ int, rec *engine.Record) { rec.Key = make([]byte, 1000) })
-	c := r.greedy()
+	c := r.attachUnlimited()
 	must(c.Receive(ctx))
 	err := c.View(ctx, new(engine.Buffer), func(ms []engine.Message) error {
 		check(os.Truncate(logFiles(vfs.OS(), dir, ".log")[0], 0))
@@ -339,7 +339,7 @@ func TestATruncatedSegmentGivesAnErrorAndNoSignal(t *testing.T) {
 func TestOpeningReadsTheTailAndNotTheLog(t *testing.T) {
 	var read [2]int64
 	for i, segments := range []int{100, 1000} {
-		withRig(t, engine.Options{SyncInterval: time.Hour}, func(r *rig) {
+		withHarness(t, engine.Options{SyncInterval: time.Hour}, func(r *harness) {
 			r.createTopic(engine.TopicOptions{SegmentBytes: 4096})
 			r.fill(segments, 1, func(_ int, rec *engine.Record) { rec.Key = make([]byte, 4000) })
 			r.restart()
@@ -356,7 +356,7 @@ func TestOpeningReadsTheTailAndNotTheLog(t *testing.T) {
 
 func TestManyTopicsStayWithinTheirDescriptorsAndIdleForFree(t *testing.T) {
 	topics := scaled(200, 10_000)
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.fs.SetHook(func(op memfs.Op) error {
 			if (op.Kind == memfs.OpOpen || op.Kind == memfs.OpCreate) && r.fs.Stats().OpenFiles >= 256 {
 				return syscall.EMFILE
@@ -401,7 +401,7 @@ func TestManyTopicsStayWithinTheirDescriptorsAndIdleForFree(t *testing.T) {
 }
 
 func TestColdSegmentsAreFaultedInBySystemCall(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{SegmentBytes: 1 << 20}, engine.SubscriptionOptions{Mode: engine.Shared})
 		r.fill(4000, 100, func(_ int, rec *engine.Record) { rec.Key = make([]byte, 1000) })
 		r.restart()
@@ -409,7 +409,7 @@ func TestColdSegmentsAreFaultedInBySystemCall(t *testing.T) {
 
 		// A replay that waits for the disk does so in a system call, holding up nobody.
 		release := r.stall(func(op memfs.Op) bool { return op.Kind == memfs.OpPopulate })
-		replay := r.tap(engine.FeedOptions{Window: 4000, MaxInFlight: 4000})
+		replay := r.attachFeed(engine.FeedOptions{Window: 4000, MaxInFlight: 4000})
 		r.want(replay.got(), "")
 		r.fill(1, 1, nil)
 		r.want(r.drain(tail), "4000")
@@ -422,11 +422,11 @@ func TestColdSegmentsAreFaultedInBySystemCall(t *testing.T) {
 }
 
 func TestABackupOfARunningEngineIsConsistent(t *testing.T) {
-	withRig(t, engine.Options{SyncInterval: time.Second}, func(r *rig) {
+	withHarness(t, engine.Options{SyncInterval: time.Second}, func(r *harness) {
 		r.create(engine.TopicOptions{SegmentBytes: 2000, MaxAge: time.Millisecond}, engine.SubscriptionOptions{})
 		r.ok(r.e.SetProperty(r.ctx, "catalog/a", []byte("1")))
 		r.fill(1000, 100, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.ack(c, r.take(c, 100)...)
 		incarnation := r.sub.Incarnation()
 
@@ -474,15 +474,16 @@ func TestALongGapCostsAKeyedSubscriptionNoMemory(t *testing.T) {
 	runtime.ReadMemStats(&before)
 	equal(t, must(c.Receive(ctx)).Offset, 0)
 	equal(t, must(c.Receive(ctx)).Offset, 1+lost)
-	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 4*lost {
+	runtime.ReadMemStats(&after)
+	if after.TotalAlloc-before.TotalAlloc > 4*lost {
 		t.Fatalf("passing the gap took %d bytes", after.TotalAlloc-before.TotalAlloc)
 	}
 }
 
 func TestAReadErrorIsNotShownOnceTheReadHasSucceeded(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(3, 3, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.fs.SetHook(func(op memfs.Op) error {
 			if op.Kind == memfs.OpMap {
 				return syscall.ENOMEM

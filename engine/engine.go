@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/internal/store/replica"
@@ -37,29 +36,29 @@ type Options struct {
 	// MaxOpenFiles caps the descriptors held for logs. The default is about 100.
 	MaxOpenFiles int
 
-	slot
+	envOverride
 }
 
-type slot = env.Slot
+type envOverride = env.Override
 
 // Engine is an open directory of topics.
 type Engine struct {
 	replicaAccessor
 
 	options Options
-	host    env.Env
+	env     env.Env
 	opened  time.Time
 	dir     *store.Dir
 
-	fault     fault // ErrClosed, or the failure of the saved state
+	ended     stickyError // ErrClosed, or the failure of the saved state
 	closeOnce sync.Once
 
-	copying turn        // held by a backup, which nothing may be removed under
-	keepAll atomic.Bool // a backup is running
-	admin   turn        // held to create, load or delete a topic
+	backupMu  ctxMutex    // held for a backup, and to delete a topic
+	backingUp atomic.Bool // a backup is running, so nothing may be trimmed
+	adminMu   ctxMutex    // held to create, load or delete a topic
 
 	mu     sync.Mutex
-	loaded map[string]*Topic
+	loaded map[string]*Topic // guarded by mu
 }
 
 // Open opens the engine in dir, which it creates if need be. It gives ErrLocked
@@ -72,8 +71,8 @@ func Open(dir string, o Options) (*Engine, error) {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
 	e := &Engine{
-		options: o, host: env.Get(o.slot), opened: time.Now(),
-		copying: newTurn(), admin: newTurn(), loaded: make(map[string]*Topic),
+		options: o, env: env.Get(o.envOverride), opened: time.Now(),
+		backupMu: newCtxMutex(), adminMu: newCtxMutex(), loaded: make(map[string]*Topic),
 	}
 	if err := e.open(dir); err != nil {
 		return nil, fmt.Errorf("open %q: %w", dir, err)
@@ -84,15 +83,15 @@ func Open(dir string, o Options) (*Engine, error) {
 func (e *Engine) open(dir string) (err error) {
 	o := e.options
 	e.dir, err = store.Open(dir, store.Options{
-		Env: e.host, Logger: o.Logger, MustExist: o.MustExist, Relaxed: o.SyncInterval > 0,
+		Env: e.env, Logger: o.Logger, MustExist: o.MustExist, Relaxed: o.SyncInterval > 0,
 		ReserveBytes: o.ReserveBytes, MaxOpenFiles: o.MaxOpenFiles, OnFailure: e.fail,
 	})
 	if err != nil {
-		e.fault.set(err)
+		e.ended.set(err)
 		return err
 	}
 	e.replicaAccessor = replica.NewAccessor(e.dir, replicaHost{e})
-	e.loadAging()
+	e.loadExpiring()
 	if err := e.Err(); err != nil {
 		_ = e.shutDown() // it could only repeat err
 		return err
@@ -100,16 +99,15 @@ func (e *Engine) open(dir string) (err error) {
 	return nil
 }
 
-// now returns the time on the wall clock, and instant that on a monotonic one.
-func (e *Engine) now() int64                { return nanos(e.host.Now()) }
-func (e *Engine) instant() dispatch.Instant { return dispatch.Instant(time.Since(e.opened)) }
-
 // Err returns nil while the engine works, and then ErrClosed, or ErrFailed with
 // the disk error that stopped it. An error in one topic's log stops only that topic.
-func (e *Engine) Err() error { return e.fault.get() }
+func (e *Engine) Err() error { return e.ended.get() }
 
+// fail ends the engine and all its topics after a disk error in the saved state, which
+// they share.
 func (e *Engine) fail(err error) {
-	if e.fault.set(err) {
+	first := e.ended.set(err)
+	if first {
 		e.options.Logger.Error("engine failed", "error", err)
 	}
 	for _, t := range e.loadedTopics() {
@@ -129,7 +127,7 @@ func (e *Engine) eachTopic(f func(*Topic) error) error {
 	errs := make([]error, len(topics))
 	var group errgroup.Group
 	group.SetLimit(32)
-	if e.host.Inline {
+	if e.env.Inline {
 		group.SetLimit(1)
 	}
 	for i, t := range topics {
@@ -151,9 +149,9 @@ func (e *Engine) Sync(ctx context.Context) error {
 	}
 	return e.eachTopic(func(t *Topic) error {
 		for _, s := range t.subscriptions() {
-			s.awaitBurials(ctx)
+			s.deadLetters.flush(ctx)
 		}
-		if err := t.sync(ctx); !errors.Is(err, ErrNotFound) { // deleted meanwhile
+		if err := t.saver.sync(ctx); !errors.Is(err, ErrNotFound) { // deleted meanwhile
 			return err
 		}
 		return nil
@@ -169,37 +167,27 @@ func (e *Engine) Close() error {
 	e.closeOnce.Do(func() {
 		for _, t := range e.loadedTopics() {
 			for _, s := range t.subscriptions() {
-				s.awaitBurials(context.Background())
+				s.deadLetters.flush(context.Background())
 			}
 		}
 		failure := e.Err()
-		e.fault.set(fmt.Errorf("engine %w", ErrClosed))
-		if err = e.shutDown(); failure != nil {
+		e.ended.set(fmt.Errorf("engine %w", ErrClosed))
+		err = e.shutDown()
+		if failure != nil {
 			err = failure
 		}
 	})
 	return err
 }
 
-// shutDown closes whatever has been opened. The fault has been set.
+// shutDown closes the topics and the directory. e.ended has been set.
 func (e *Engine) shutDown() error {
-	// Whoever has a turn now saw no fault, and must finish. Whoever is next will see it.
-	for _, t := range []turn{e.copying, e.admin} {
-		t.wait()
-		t.release()
+	// Wait for whoever took one of these locks before e.ended was set. Whoever takes
+	// one later sees e.ended, and gives up.
+	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
+		mu.lockBlocking()
+		mu.unlock()
 	}
 	err := e.eachTopic(func(t *Topic) error { return t.close(e.Err(), true) })
 	return errors.Join(err, e.dir.Close())
-}
-
-// enter takes one of the engine's turns, unless it is closed or has failed.
-func (e *Engine) enter(ctx context.Context, t turn) error {
-	if err := t.take(ctx); err != nil {
-		return err
-	}
-	err := e.Err()
-	if err != nil {
-		t.release()
-	}
-	return err
 }

@@ -66,22 +66,24 @@ type Feed struct {
 	sink     Sink
 	epoch    Epoch
 	standing Standing
-	retry    alarm
+	retry    taskTimer // wakes the feed after a failed read
 
-	// out is held for calls of the sink, and guards the rest of this group.
-	out       sync.Mutex
-	silent    bool // the sink is not to be called again
-	toldRole  bool
-	active    bool
-	lastStall string
+	// sinkMu is held for calls of the sink, and guards the rest of this group.
+	sinkMu     sync.Mutex
+	sinkClosed bool   // the sink is not to be called again
+	roleSent   bool   // Sink.Active has been called
+	active     bool   // what it was last told
+	lastStall  string // the error that Sink.Stalled was last told
 
 	// Subscription.mu guards these.
-	started, pumping bool
-	woken, resumed   bool
-	ended            error
-	ghost            *dispatch.Ghost
+	started    bool // Start has been called
+	delivering bool // deliverLoop is running
+	woken      bool // deliverLoop has more to look at
+	resumed    bool // Resume has been called since the sink last was
+	ended      error
+	lost       *dispatch.Ghost // the lease that Lose began
 
-	// These belong to the pump.
+	// These belong to deliverLoop.
 	delivery Delivery
 	repacked []byte
 }
@@ -102,7 +104,7 @@ func (s *Subscription) Feed(ctx context.Context, o FeedOptions, sink Sink) (*Fee
 	config.Standing, config.Pushed, config.Window = o.Standing, true, min(o.Window, Unlimited)
 	config.Prefetches, config.WholeBatches = o.Prefetches, o.WholeBatches
 	f := &Feed{sub: s, options: o, sink: sink}
-	f.retry = alarm{tasks: &s.topic.tasks, ring: func() { f.note(func(*dispatch.Dispatcher) { f.wake() }) }}
+	f.retry = taskTimer{tasks: &s.topic.tasks, run: func() { f.update(func(*dispatch.Dispatcher) { f.wake() }) }}
 	err = s.attach(ctx, config, o.LastEpoch, func(state *dispatch.Consumer) attachment {
 		f.state, f.epoch, f.standing = state, s.epoch(), state.Standing()
 		return f
@@ -129,11 +131,11 @@ func (f *Feed) Start() {
 	f.sub.mu.Lock()
 	f.started = true
 	f.sub.mu.Unlock()
-	f.tell()
+	f.notify()
 	f.Resume()
 }
 
-// do runs op under the lock, unless the feed has ended.
+// do runs op under Subscription.mu, unless the feed has ended.
 func (f *Feed) do(op func(*dispatch.Dispatcher) error) error {
 	if err := f.sub.lock(); err != nil {
 		return err
@@ -145,8 +147,8 @@ func (f *Feed) do(op func(*dispatch.Dispatcher) error) error {
 	return op(f.sub.dispatcher)
 }
 
-// note is do, for what needs no answer.
-func (f *Feed) note(op func(*dispatch.Dispatcher)) {
+// update is do for an op that cannot fail, and whose caller needs no answer.
+func (f *Feed) update(op func(*dispatch.Dispatcher)) {
 	_ = f.do(func(d *dispatch.Dispatcher) error { // the sink is told if the feed has ended
 		op(d)
 		return nil
@@ -156,7 +158,7 @@ func (f *Feed) note(op func(*dispatch.Dispatcher)) {
 // Resume lets deliveries go on after Deliver returned false. It may be called
 // before that call has returned.
 func (f *Feed) Resume() {
-	f.note(func(d *dispatch.Dispatcher) {
+	f.update(func(d *dispatch.Dispatcher) {
 		f.resumed = true
 		d.Throttle(f.state, false)
 		f.wake()
@@ -166,12 +168,12 @@ func (f *Feed) Resume() {
 // Grant adds permits, or takes them away. It carries the epoch of the deliveries
 // that it pays for, and is ignored if that is stale.
 func (f *Feed) Grant(e Epoch, permits int) {
-	f.note(func(d *dispatch.Dispatcher) { d.Grant(f.state, e, permits) })
+	f.update(func(d *dispatch.Dispatcher) { d.Grant(f.state, e, permits) })
 }
 
 // Confirm says that the consumer will hand out nothing from before epoch e.
 func (f *Feed) Confirm(e Epoch) {
-	f.note(func(d *dispatch.Dispatcher) {
+	f.update(func(d *dispatch.Dispatcher) {
 		d.Confirm(f.state, e)
 		f.sub.confirmationChanged()
 	})
@@ -260,7 +262,7 @@ func (f *Feed) Release(e Epoch, p Pass, rs ...Range) error {
 // Reject is [Consumer.Reject] by offset.
 func (f *Feed) Reject(e Epoch, p Pass, reason string, rs ...Range) error {
 	return f.settle(e, rs, func(d *dispatch.Dispatcher, r Range) error {
-		d.Reject(f.state, p, r, clip(reason))
+		d.Reject(f.state, p, r, truncateReason(reason))
 		return nil
 	})
 }
@@ -269,10 +271,11 @@ func (f *Feed) Reject(e Epoch, p Pass, reason string, rs ...Range) error {
 // feed held comes again, and costs no attempt. After Lose it ends the lease early.
 func (f *Feed) Close() error {
 	f.leave(func(s *Subscription) { s.detach(f.state) })
-	if s := f.sub; s.lock() == nil {
+	s := f.sub
+	if err := s.lock(); err == nil {
 		defer s.unlock()
-		if f.ghost != nil {
-			f.ghost.Dismiss()
+		if f.lost != nil {
+			f.lost.Dismiss()
 			s.confirmationChanged()
 		}
 	}
@@ -284,17 +287,19 @@ func (f *Feed) Close() error {
 // length of lease, and until then seeks wait for it or name it as unconfirmed.
 func (f *Feed) Lose(lease time.Duration) {
 	f.leave(func(s *Subscription) {
-		f.ghost = s.dispatcher.Lose(f.state, lease, s.topic.engine.instant())
+		f.lost = s.dispatcher.Lose(f.state, lease, s.topic.engine.instant())
 		s.forget(f.state)
 	})
 }
 
+// leave ends the feed at its owner's request. It waits for a call of the sink that is
+// under way, and runs detach under Subscription.mu.
 func (f *Feed) leave(detach func(*Subscription)) {
-	f.out.Lock()
-	defer f.out.Unlock()
-	f.silent = true
+	f.sinkMu.Lock()
+	defer f.sinkMu.Unlock()
+	f.sinkClosed = true
 	f.retry.stop()
-	f.note(func(*dispatch.Dispatcher) {
+	f.update(func(*dispatch.Dispatcher) {
 		detach(f.sub)
 		f.ended = fmt.Errorf("feed %w", ErrClosed)
 	})

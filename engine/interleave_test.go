@@ -22,12 +22,12 @@ func meanwhile(call func() error) (result func() error) {
 }
 
 func TestATopicCanBeDeletedUnderARedrive(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(2, 2, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.ok(c.Reject("", r.take(c, 1)[0].Receipt))
 		r.restart() // so that the dead-letter topic has to be loaded
-		c = r.greedy()
+		c = r.attachUnlimited()
 		m := r.take(c, 1)[0]
 
 		release := r.stall(func(op memfs.Op) bool { return op.Kind == memfs.OpSync })
@@ -41,7 +41,7 @@ func TestATopicCanBeDeletedUnderARedrive(t *testing.T) {
 			return err
 		})
 		r.ok(c.Reject("", m.Receipt))
-		r.sleep(patience)
+		r.sleep(receiveTimeout)
 		release()
 		r.ok(errors.Join(created(), deleted()))
 		r.fails(redriven(), engine.ErrNotFound)
@@ -49,12 +49,12 @@ func TestATopicCanBeDeletedUnderARedrive(t *testing.T) {
 }
 
 func TestAnAckDuringATrimIsNotOverlooked(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{MaxAge: time.Minute}, engine.SubscriptionOptions{})
 		r.fill(10, 10, nil)
 		r.sleep(time.Hour)
 		r.restart()
-		c := r.greedy()
+		c := r.attachUnlimited()
 		ms := r.drain(c)
 		release := r.stall(readsLog)
 		r.sleep(time.Second)
@@ -66,7 +66,7 @@ func TestAnAckDuringATrimIsNotOverlooked(t *testing.T) {
 }
 
 func TestAnEvictionIsToldThoughCloseCameDuringIt(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{SegmentBytes: smallSegment}, engine.SubscriptionOptions{})
 		r.fill(500, 100, nil)
 		r.restart()
@@ -79,7 +79,7 @@ func TestAnEvictionIsToldThoughCloseCameDuringIt(t *testing.T) {
 		r.ok(errors.Join(configured(), closed()))
 
 		r.open()
-		c := r.greedy()
+		c := r.attachUnlimited()
 		_, err := r.tryReceive(c)
 		if lost, ok := errors.AsType[*engine.EvictionError](err); !ok || lost.Lost.String() != "0-299" {
 			r.Fatalf("got %v, want to be told of 0-299", err)
@@ -89,7 +89,7 @@ func TestAnEvictionIsToldThoughCloseCameDuringIt(t *testing.T) {
 }
 
 func TestAnEvictingTopicIsNotFullWhenOthersTakeTheRoom(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		o := engine.TopicOptions{MaxBytes: 3 * smallSegment, SegmentBytes: smallSegment, MaxAge: time.Minute, Evict: true}
 		r.create(o, engine.SubscriptionOptions{})
 		r.fill(300, 100, nil)
@@ -106,11 +106,11 @@ func TestAnEvictingTopicIsNotFullWhenOthersTakeTheRoom(t *testing.T) {
 	})
 }
 
-func TestALogRestsThoughAcksOutlastItsAppends(t *testing.T) {
-	withRig(t, engine.Options{SyncInterval: 70 * time.Millisecond}, func(r *rig) {
+func TestALogReleasesItsBuffersThoughAcksOutlastItsAppends(t *testing.T) {
+	withHarness(t, engine.Options{SyncInterval: 70 * time.Millisecond}, func(r *harness) {
 		r.create(engine.TopicOptions{}, engine.SubscriptionOptions{})
 		r.fill(300, 300, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		ms := r.drain(c)
 		var unmapped atomic.Int32
 		r.fs.SetHook(func(op memfs.Op) error {

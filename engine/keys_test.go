@@ -16,7 +16,7 @@ func TestAKeyMovesOnlyOnceItsHolderIsDone(t *testing.T) {
 	const keys = 40
 	for _, leaves := range []bool{false, true} {
 		t.Run(fmt.Sprint("holder leaves=", leaves), func(t *testing.T) {
-			withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
+			withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *harness) {
 				r.fill(2*keys, 25, byKeys(keys))
 				a := r.attach(engine.ConsumerOptions{Name: "A"})
 				held := r.want(r.drain(a), "0-79")
@@ -56,9 +56,9 @@ func heapInUse() int64 {
 
 func TestASlowConsumerCostsLittleAndHoldsUpNobody(t *testing.T) {
 	n := scaled(100_000, 1_000_000)
-	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *harness) {
 		r.fill(n, 1000, byKeys(1000))
-		slow, quick := r.tap(engine.FeedOptions{MaxInFlight: engine.Unlimited}), r.greedy()
+		slow, quick := r.attachFeed(engine.FeedOptions{MaxInFlight: engine.Unlimited}), r.attachUnlimited()
 		before, got := heapInUse(), 0
 		r.eachBatch(quick, func(ms []engine.Message) {
 			got += len(ms)
@@ -81,12 +81,12 @@ func withOwnKey(i int, rec *engine.Record) {
 	rec.Key, rec.Value = fmt.Append(nil, i), make([]byte, 80)
 }
 
-func TestACrowdGetsItsKeysInWorthwhileShares(t *testing.T) {
-	const crowd, n = 256, 10_000
-	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
-		consumers := make([]*engine.Consumer, crowd)
+func TestManyConsumersGetTheirKeysInWorthwhileShares(t *testing.T) {
+	const consumerCount, n = 256, 10_000
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *harness) {
+		consumers := make([]*engine.Consumer, consumerCount)
 		for i := range consumers {
-			consumers[i] = r.greedy()
+			consumers[i] = r.attachUnlimited()
 		}
 		r.fill(n, 100, withOwnKey)
 		var buf engine.Buffer
@@ -99,9 +99,9 @@ func TestACrowdGetsItsKeysInWorthwhileShares(t *testing.T) {
 }
 
 func TestWholeBatchesAreNotSentForAllOfAWideWindow(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared}, func(r *harness) {
 		for range 255 {
-			r.greedy()
+			r.attachUnlimited()
 		}
 		r.fill(10_000, 100, withOwnKey)
 		var sizes []int
@@ -118,7 +118,7 @@ func TestWholeBatchesAreNotSentForAllOfAWideWindow(t *testing.T) {
 }
 
 func TestStatsNameTheLookAheadLimit(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: true}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: true}, func(r *harness) {
 		stuck := make([]engine.Record, 1<<16)
 		for i := range stuck {
 			stuck[i].Key = []byte("stuck")
@@ -127,7 +127,7 @@ func TestStatsNameTheLookAheadLimit(t *testing.T) {
 			r.append(stuck...)
 		}
 		r.append(engine.Record{Key: []byte("free")})
-		c := r.greedy()
+		c := r.attachUnlimited()
 		first := r.drain(c)
 		equal(r, listOffsets(offsetsOf(first)), "0")
 		if limit := r.sub.Stats().Limit; !strings.Contains(limit, "look-ahead") {
@@ -141,9 +141,9 @@ func TestStatsNameTheLookAheadLimit(t *testing.T) {
 func TestStrictOrderHoldsAKeyAcrossANack(t *testing.T) {
 	for _, strict := range []bool{false, true} {
 		t.Run(fmt.Sprint("strict=", strict), func(t *testing.T) {
-			withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: strict, MaxAttempts: 2}, func(r *rig) {
+			withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: strict, MaxAttempts: 2}, func(r *harness) {
 				r.fill(5, 5, func(i int, rec *engine.Record) { rec.Key = []byte{"aaabb"[i]} })
-				c := r.greedy()
+				c := r.attachUnlimited()
 				r.ok(c.Nack(5*time.Second, r.want(r.take(c, 1), "0")[0].Receipt))
 				if !strict {
 					r.want(r.consume(c), "1-4")
@@ -151,7 +151,7 @@ func TestStrictOrderHoldsAKeyAcrossANack(t *testing.T) {
 				}
 				r.want(r.consume(c), "3-4")
 				r.restart()
-				p := r.tap(engine.FeedOptions{Window: 100, Prefetches: true})
+				p := r.attachFeed(engine.FeedOptions{Window: 100, Prefetches: true})
 				r.want(p.got(), "")
 				r.sleep(5 * time.Second)
 				r.want(p.got(), "0")

@@ -53,7 +53,7 @@ func (s *Subscription) RetireLane(ctx context.Context, lane string, to Disposal)
 		return err
 	}
 	// There may be no consumer to come across them.
-	if err := s.sortAll(ctx); err != nil {
+	if err := s.sortIntoLanes(ctx); err != nil {
 		return err
 	}
 	return s.Sync(ctx)

@@ -23,12 +23,12 @@ func inLanes(pattern string) func(int, *engine.Record) {
 	}
 }
 
-func (r *rig) inLane(lane string) *engine.Consumer {
+func (r *harness) inLane(lane string) *engine.Consumer {
 	r.Helper()
 	return r.attach(engine.ConsumerOptions{Lane: lane})
 }
 
-func (r *rig) lanes() string {
+func (r *harness) lanes() string {
 	var parts []string
 	for _, l := range r.describe().Lanes {
 		parts = append(parts, fmt.Sprintf("%q %s %d", l.Name, l.State, l.Backlog))
@@ -41,7 +41,7 @@ func TestEveryMixOfProducersAndConsumersUnderEachPolicy(t *testing.T) {
 		for _, policy := range []engine.LanePolicy{engine.Fallback, engine.Hold} {
 			for _, producers := range []string{".", "c", ".c"} {
 				for _, consumers := range []string{".", "c", ".c"} {
-					withSub(t, engine.SubscriptionOptions{Mode: mode, LanePolicy: policy}, func(r *rig) {
+					withSub(t, engine.SubscriptionOptions{Mode: mode, LanePolicy: policy}, func(r *harness) {
 						mixLanes(r, policy, producers, consumers)
 					})
 				}
@@ -50,7 +50,7 @@ func TestEveryMixOfProducersAndConsumersUnderEachPolicy(t *testing.T) {
 	})
 }
 
-func mixLanes(r *rig, policy engine.LanePolicy, producers, consumers string) {
+func mixLanes(r *harness, policy engine.LanePolicy, producers, consumers string) {
 	const n = 200
 	r.fill(n, 30, inLanes(producers)) // before any consumer has started
 	attached, want := map[byte]*engine.Consumer{}, map[byte][]engine.Offset{}
@@ -75,8 +75,8 @@ func mixLanes(r *rig, policy engine.LanePolicy, producers, consumers string) {
 
 func TestACrashedCanaryFallsBackOnlyAfterItsGrace(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode engine.Mode) {
-		withSub(t, engine.SubscriptionOptions{Mode: mode, LaneGrace: time.Minute}, func(r *rig) {
-			canary := r.tap(engine.FeedOptions{Lane: "c", Window: 2})
+		withSub(t, engine.SubscriptionOptions{Mode: mode, LaneGrace: time.Minute}, func(r *harness) {
+			canary := r.attachFeed(engine.FeedOptions{Lane: "c", Window: 2})
 			r.fill(6, 6, inLanes(".c"))
 			r.want(canary.got(), "1 3")
 			canary.Lose(0)
@@ -106,10 +106,10 @@ func TestACrashedCanaryFallsBackOnlyAfterItsGrace(t *testing.T) {
 
 func TestPromotionMakesTheCanaryTheBase(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode engine.Mode) {
-		withSub(t, engine.SubscriptionOptions{Mode: mode}, func(r *rig) {
+		withSub(t, engine.SubscriptionOptions{Mode: mode}, func(r *harness) {
 			r.fails(r.sub.PromoteLane(r.ctx, "c"), engine.ErrNotFound)
-			old := r.tap(engine.FeedOptions{Window: 1})
-			canary := r.tap(engine.FeedOptions{Lane: "c", Window: 100})
+			old := r.attachFeed(engine.FeedOptions{Window: 1})
+			canary := r.attachFeed(engine.FeedOptions{Lane: "c", Window: 100})
 			r.fill(4, 4, inLanes(".c"))
 			r.want(old.got(), "0")
 			r.ok(r.sub.PromoteLane(r.ctx, "c"))
@@ -123,9 +123,9 @@ func TestPromotionMakesTheCanaryTheBase(t *testing.T) {
 			r.ok(r.sub.SetLane(r.ctx, "c", engine.LaneOptions{Policy: engine.Hold}))
 			r.fill(2, 2, inLanes(".c"))
 			r.restart()
-			old = r.tap(engine.FeedOptions{Window: 100, Standing: old.Standing()})
+			old = r.attachFeed(engine.FeedOptions{Window: 100, Standing: old.Standing()})
 			r.want(old.got(), "")
-			canary = r.tap(engine.FeedOptions{Lane: "c", Window: 100, Standing: canary.Standing()})
+			canary = r.attachFeed(engine.FeedOptions{Lane: "c", Window: 100, Standing: canary.Standing()})
 			r.want(canary.got(), "1-6")
 			r.want(r.drain(r.inLane("c")), "7")
 			equal(r, r.describe().Consumers[0].Role, "retired")
@@ -137,7 +137,7 @@ func TestRetirementDisposesOfPendingMessages(t *testing.T) {
 	for to, want := range map[engine.Disposal]struct{ base, dead string }{
 		engine.ToBase: {"0 2-7", ""}, engine.ToDeadLetter: {"0 2 4 6", "3 5 7"}, engine.Discard: {"0 2 4 6", ""},
 	} {
-		withSub(t, engine.SubscriptionOptions{LanePolicy: engine.Hold}, func(r *rig) {
+		withSub(t, engine.SubscriptionOptions{LanePolicy: engine.Hold}, func(r *harness) {
 			r.fill(6, 6, inLanes(".c"))
 			canary := r.inLane("c")
 			held := r.want(r.take(canary, 1), "1")
@@ -166,7 +166,7 @@ func TestEndingACanaryUnderLoadLosesAndDoublesNothing(t *testing.T) {
 	const n = 4000
 	eachMode(t, func(t *testing.T, mode engine.Mode) {
 		for _, promote := range []bool{true, false} {
-			withSub(t, engine.SubscriptionOptions{Mode: mode}, func(r *rig) {
+			withSub(t, engine.SubscriptionOptions{Mode: mode}, func(r *harness) {
 				ctx, cancel := context.WithCancel(r.ctx)
 				var workers sync.WaitGroup
 				var got [2][]engine.Message
@@ -198,7 +198,7 @@ func TestEndingACanaryUnderLoadLosesAndDoublesNothing(t *testing.T) {
 
 func TestAMessageIsSkippedOnlyByItsOwnLanesFilter(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode engine.Mode) {
-		withSub(t, engine.SubscriptionOptions{Mode: mode, LanePolicy: engine.Hold}, func(r *rig) {
+		withSub(t, engine.SubscriptionOptions{Mode: mode, LanePolicy: engine.Hold}, func(r *harness) {
 			r.fails(r.sub.SetLane(r.ctx, "c", engine.LaneOptions{Filter: "region ="}), engine.ErrInvalid, "filter")
 			r.ok(r.sub.SetLane(r.ctx, "", engine.LaneOptions{Filter: "region = eu"}))
 			r.fill(12, 5, func(i int, rec *engine.Record) {
@@ -215,10 +215,11 @@ func TestAMessageIsSkippedOnlyByItsOwnLanesFilter(t *testing.T) {
 }
 
 func TestRetriesDelaysAndReplaysKeepTheirLane(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *harness) {
 		base, canary := r.inLane(""), r.inLane("c")
 		r.fill(4, 4, func(i int, rec *engine.Record) {
-			if inLanes(".c")(i, rec); i == 3 {
+			inLanes(".c")(i, rec)
+			if i == 3 {
 				rec.Meta.NotBefore = time.Now().Add(time.Second)
 			}
 		})
@@ -233,7 +234,7 @@ func TestRetriesDelaysAndReplaysKeepTheirLane(t *testing.T) {
 }
 
 func TestLanesPastTheLimitAreRefusedButTheirMessagesKept(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{LanePolicy: engine.Hold}, engine.SubscriptionOptions{})
 		r.fill(2*wire.MaxLanes, 500, func(i int, rec *engine.Record) { rec.Meta.Lane = fmt.Sprint(i) })
 		r.want(r.drain(r.inLane("")), "")

@@ -18,22 +18,24 @@ const (
 	defaultSeekWait         = time.Second
 )
 
-// inForce fills in the defaults of the options of a subscription to t.
-func (t *Topic) inForce(subscription string, o SubscriptionOptions) SubscriptionOptions {
+// effectiveOptions returns the options of a subscription to t, with their defaults
+// filled in.
+func (t *Topic) effectiveOptions(subscription string, o SubscriptionOptions) SubscriptionOptions {
 	o.DeadLetter = cmp.Or(o.DeadLetter, t.name+"/"+subscription+"/dead")
 	o.LanePolicy = cmp.Or(o.LanePolicy, t.Options().LanePolicy, Fallback)
 	o.LaneGrace = cmp.Or(o.LaneGrace, defaultLaneGrace)
 	return o
 }
 
-// toStore checks the options of a subscription to t, and returns them as they are stored.
-func (t *Topic) toStore(subscription string, o SubscriptionOptions) (SubscriptionOptions, error) {
+// storedOptions checks the options of a subscription to t, and returns them as they
+// are stored.
+func (t *Topic) storedOptions(subscription string, o SubscriptionOptions) (SubscriptionOptions, error) {
 	o.Mode, o.Start = cmp.Or(o.Mode, Exclusive), Position{}
 	if o.DeadLetter == t.name {
 		return o, fmt.Errorf("%w options: a topic cannot be its own dead-letter topic", ErrInvalid)
 	}
 	if o.MaxAttempts > 0 {
-		if err := wire.CheckName("dead-letter topic", t.inForce(subscription, o).DeadLetter); err != nil {
+		if err := wire.CheckName("dead-letter topic", t.effectiveOptions(subscription, o).DeadLetter); err != nil {
 			return o, err
 		}
 	}
@@ -58,20 +60,22 @@ func topicConflict(asked, stored TopicOptions) error {
 		conflict("LanePolicy", asked.LanePolicy, cmp.Or(stored.LanePolicy, Fallback)))
 }
 
-func subscriptionConflict(asked, inForce SubscriptionOptions) error {
+func subscriptionConflict(asked, effective SubscriptionOptions) error {
 	return errors.Join(
-		conflict("Mode", asked.Mode, inForce.Mode),
-		conflict("MaxAttempts", asked.MaxAttempts, inForce.MaxAttempts),
-		conflict("DeadLetter", asked.DeadLetter, inForce.DeadLetter),
-		conflict("AckTimeout", asked.AckTimeout, inForce.AckTimeout),
-		conflict("Backoff", asked.Backoff, inForce.Backoff),
-		conflict("MaxBackoff", asked.MaxBackoff, inForce.MaxBackoff),
-		conflict("StrictOrder", asked.StrictOrder, inForce.StrictOrder),
-		conflict("LanePolicy", asked.LanePolicy, inForce.LanePolicy),
-		conflict("LaneGrace", asked.LaneGrace, inForce.LaneGrace),
-		conflict("Transient", asked.Transient, inForce.Transient))
+		conflict("Mode", asked.Mode, effective.Mode),
+		conflict("MaxAttempts", asked.MaxAttempts, effective.MaxAttempts),
+		conflict("DeadLetter", asked.DeadLetter, effective.DeadLetter),
+		conflict("AckTimeout", asked.AckTimeout, effective.AckTimeout),
+		conflict("Backoff", asked.Backoff, effective.Backoff),
+		conflict("MaxBackoff", asked.MaxBackoff, effective.MaxBackoff),
+		conflict("StrictOrder", asked.StrictOrder, effective.StrictOrder),
+		conflict("LanePolicy", asked.LanePolicy, effective.LanePolicy),
+		conflict("LaneGrace", asked.LaneGrace, effective.LaneGrace),
+		conflict("Transient", asked.Transient, effective.Transient))
 }
 
+// conflict gives ErrConflict if an option was asked for and differs from the stored
+// one.
 func conflict[T comparable](option string, asked, stored T) error {
 	var unset T
 	if asked == unset || asked == stored {

@@ -10,18 +10,23 @@ import (
 	"github.com/reel/reel/internal/store"
 )
 
+// A producer that loses the answer to an append cannot know whether to send it again.
+// So it numbers its batches, and the topic remembers the latest numbers of each
+// producer, and answers a repeat with the offset of the original.
+
 const (
-	// recentBatches is how many of a producer's batches a topic can still place.
+	// recentBatches is how many of a producer's batches a topic remembers the offsets of.
 	recentBatches = 64
-	// producerLife is how long a topic remembers a producer that appends nothing.
-	producerLife = 7 * 24 * time.Hour
+	// producerExpiry is how long a topic remembers a producer that appends nothing.
+	producerExpiry = 7 * 24 * time.Hour
 )
 
-// producers is what a topic knows of those that number their batches.
+// producers is what a topic remembers of the producers that number their batches.
+// Topic.mu guards it.
 type producers struct {
 	byName  map[string]*store.Producer
-	changed map[*store.Producer]string
-	swept   int64
+	changed map[*store.Producer]string // since the last save, with their names
+	swept   int64                      // when idle producers were last forgotten
 }
 
 // LastSequence returns the highest sequence stored for a producer. One that has
@@ -29,7 +34,7 @@ type producers struct {
 func (t *Topic) LastSequence(producer string) (uint64, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if p := t.producers.byName[producer]; p != nil {
+	if p := t.derived.producers.byName[producer]; p != nil {
 		return p.Recent[len(p.Recent)-1].Sequence, true
 	}
 	return 0, false
@@ -50,11 +55,12 @@ func (ps *producers) find(name []byte, sequence uint64) (first Offset, stored bo
 	case i == 0 && len(p.Recent) == recentBatches:
 		return UnknownOffset, true, nil
 	}
-	// Calling it a duplicate would lose it in silence.
+	// The sequence was skipped. To call the batch a duplicate would silently lose it.
 	return 0, false, fmt.Errorf("%w: producer %q has gone on to sequence %d without %d",
 		ErrConflict, name, p.Recent[len(p.Recent)-1].Sequence, sequence)
 }
 
+// store remembers a producer's new batch, and forgets its oldest if need be.
 func (ps *producers) store(name []byte, s store.StoredBatch, now int64) {
 	p := ps.byName[string(name)]
 	if p == nil {
@@ -73,17 +79,19 @@ func (ps *producers) store(name []byte, s store.StoredBatch, now int64) {
 	}
 }
 
+// save adds the producers that have changed to c. Once an hour it also forgets those
+// that have been idle for producerExpiry.
 func (ps *producers) save(c *store.Change, now int64) {
 	for _, name := range slices.Sorted(maps.Values(ps.changed)) {
 		c.SetProducer(name, ps.byName[name])
 	}
 	clear(ps.changed)
-	if now < later(ps.swept, time.Hour) {
+	if now < addClamped(ps.swept, time.Hour) {
 		return
 	}
 	ps.swept = now
 	for name, p := range ps.byName {
-		if now >= later(p.Time, producerLife) {
+		if now >= addClamped(p.Time, producerExpiry) {
 			c.SetProducer(name, nil)
 			delete(ps.byName, name)
 		}

@@ -15,14 +15,14 @@ import (
 const readBytes = 256 << 10
 
 // Resolve returns the offset that p stands for now, or ErrOutOfRange.
-func (t *Topic) Resolve(p Position) (Offset, error) { return t.resolve(t.life, p) }
+func (t *Topic) Resolve(p Position) (Offset, error) { return t.resolve(t.lifetime, p) }
 
 func (t *Topic) resolve(ctx context.Context, p Position) (Offset, error) {
-	if err := t.fault.get(); err != nil {
+	if err := t.ended.get(); err != nil {
 		return 0, err
 	}
 	if at, ok := p.Time(); ok {
-		o, err := t.storage.Find(ctx, nanos(at))
+		o, err := t.storage.Find(ctx, unixNanos(at))
 		return min(o, t.committedEnd()), err
 	}
 	r := t.Offsets()
@@ -93,8 +93,9 @@ func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, er
 	}
 }
 
-// scan calls f with each message of r, holding no part of the log meanwhile,
-// until f returns false. It passes over offsets that a repair gave up.
+// scan calls f with each message of r, until f returns false. It copies the batches
+// first, so that a slow f pins no part of the log. It passes over offsets that a
+// repair gave up.
 func (t *Topic) scan(ctx context.Context, r Range, f func(Message) bool) error {
 	var unpacker wire.Unpacker
 	var copied []byte
@@ -124,7 +125,8 @@ func eachMessage(u *wire.Unpacker, batches []byte, r Range, f func(Message) bool
 	for b := range wire.Batches(batches) {
 		for o := max(r.First, b.Offsets().First); b.Kind() == wire.KindData && o < min(r.End, b.Offsets().End); o++ {
 			m, err := u.Message(wire.Ticket{}, o, 0)
-			if m.Receipt = (Receipt{}); err != nil || !f(m) {
+			m.Receipt = (Receipt{})
+			if err != nil || !f(m) {
 				return false, err
 			}
 		}

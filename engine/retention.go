@@ -3,93 +3,88 @@ package engine
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/reel/reel/wire"
 )
 
-// saveAndTrim saves, and removes what the topic's limits ask for if it is to
-// hold need bytes more. t.saving is held.
-//
-// The new start is committed with the cursors that allow it, and only then is a
-// file unlinked.
-func (t *Topic) saveAndTrim(need int64) error {
-	end := t.committedEnd()
-	start, planErr := t.planTrim(need)
-	for _, s := range t.subscriptions() {
-		s.evict(start)
-	}
-	if err := t.saveFrom(start, nil); err != nil {
-		return err
-	}
-	if t.planIsStale(end) {
-		t.touch()
-	}
-	if start > t.storage.Start() {
-		if err := t.storage.Trim(start); err != nil {
-			return err
-		}
-	}
-	return planErr
+// Retention removes the oldest part of a log, in whole units, once that is past the
+// topic's MaxAge or MaxBytes. It must keep whatever a subscription has yet to ack,
+// unless the topic allows eviction, and it must remove nothing during a backup.
+
+// retention decides how much of a topic's log may be trimmed. Its plan is made and
+// carried out under saver.mu, by saver.saveAndTrim.
+type retention struct {
+	topic *Topic
+	// heldBy names the unacked message that stopped the last plan, or is nil.
+	heldBy       atomic.Pointer[wire.RetentionHold]
+	timer        taskTimer     // plans again when the oldest unit reaches MaxAge
+	futureStamps []futureStamp // in order of offset; guarded by saver.mu
 }
 
-// planIsStale reports whether an ack or an append has come since a trim was
-// planned for a log that ended at end. The save that followed may have taken it
-// in, and then nothing else would have retention look again.
-func (t *Topic) planIsStale(end Offset) bool {
-	hold := t.heldBy.Load()
-	return hold != nil && t.slowest().Offset != hold.Offset || t.Options().MaxAge > 0 && t.committedEnd() != end
+// planIsStale reports whether an ack or an append has come since a trim was planned
+// for a log that ended at end. The save that followed the plan may have included that
+// change, and then no later save would come to plan again.
+func (rt *retention) planIsStale(end Offset) bool {
+	hold := rt.heldBy.Load()
+	return hold != nil && rt.oldestUnacked().Offset != hold.Offset || rt.topic.Options().MaxAge > 0 && rt.topic.committedEnd() != end
 }
 
-// planTrim returns where the log should start. After an error, that is as far
-// as it could tell.
-func (t *Topic) planTrim(need int64) (Offset, error) {
-	o, start := t.Options(), t.mark.Start
+// planTrim returns where the log should start if it is to hold need bytes more. After
+// an error, it returns as much of the plan as it had made.
+func (rt *retention) planTrim(need int64) (Offset, error) {
+	t := rt.topic
+	o, start := t.Options(), t.saver.mark.Start
 	var hold *wire.RetentionHold
-	defer func() { t.heldBy.Store(hold) }()
+	defer func() { rt.heldBy.Store(hold) }()
 	if o.MaxBytes == 0 && o.MaxAge == 0 {
 		return start, nil
 	}
-	if t.engine.keepAll.Load() {
-		t.trimSoon.set(time.Second)
+	if t.engine.backingUp.Load() { // nothing can be trimmed until the backup has ended
+		rt.timer.set(time.Second)
 		return start, nil
 	}
-	now, slowest, size := t.engine.now(), t.slowest(), t.storage.Bytes()+need
-	t.noteEarlyStamps(now, o.MaxAge)
-	for unit, err := range t.storage.TrimUnits(t.life) {
+	now, oldest, size := t.engine.now(), rt.oldestUnacked(), t.storage.Bytes()+need
+	rt.noteFutureStamps(now, o.MaxAge)
+	for unit, err := range t.storage.TrimUnits(t.lifetime) {
 		if err != nil || unit.Offsets.Len() == 0 && !unit.Sealed {
 			return start, err
 		}
 		tooBig := o.MaxBytes > 0 && size > o.MaxBytes
-		if expiry := t.expiry(unit.Offsets.End, unit.LastTime); !tooBig && now < expiry {
-			t.trimSoon.setWall(expiry, now)
-			if !unit.Sealed && now >= t.expiry(unit.Offsets.First+1, unit.FirstTime) {
-				_, err = t.seal() // or a trickle would keep it young for ever
+		if expiry := rt.expiry(unit.Offsets.End, unit.LastTime); !tooBig && now < expiry {
+			rt.timer.setWall(expiry, now)
+			if !unit.Sealed && now >= rt.expiry(unit.Offsets.First+1, unit.FirstTime) {
+				_, err = rt.seal() // otherwise rare appends would keep it from ever expiring
 			}
 			return start, err
 		}
-		if slowest != nil && slowest.Offset < unit.Offsets.End && (!tooBig || !t.mayEvict(slowest)) {
-			hold = slowest
+		if oldest != nil && oldest.Offset < unit.Offsets.End && (!tooBig || !rt.mayEvict(oldest)) {
+			hold = oldest
 			break
 		}
 		if !unit.Sealed {
 			// If it has been appended to meanwhile, the next save looks again.
-			if end, err := t.seal(); err != nil || end != unit.Offsets.End {
+			end, err := rt.seal()
+			if err != nil || end != unit.Offsets.End {
 				return start, err
 			}
 		}
 		if unit.Offsets.End > t.committedEnd() {
 			break
 		}
-		if start, size = max(start, unit.Offsets.End), size-unit.Bytes; !unit.Sealed {
+		start, size = max(start, unit.Offsets.End), size-unit.Bytes
+		if !unit.Sealed {
 			break
 		}
 	}
 	return start, nil
 }
 
-// seal ends the active unit, and returns where.
-func (t *Topic) seal() (Offset, error) {
+// seal ends the unit that is being appended to, so that it can be trimmed, and returns
+// its end.
+func (rt *retention) seal() (Offset, error) {
+	t := rt.topic
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := t.storage.Roll(); err != nil {
@@ -98,18 +93,20 @@ func (t *Topic) seal() (Offset, error) {
 	return t.storage.Written(), t.storage.Sync()
 }
 
+// stateDamaged is the State of a hold by a subscription whose cursor cannot be read.
 const stateDamaged = "damaged"
 
 // mayEvict reports whether MaxBytes overrides a hold.
-func (t *Topic) mayEvict(hold *wire.RetentionHold) bool {
-	return t.Options().Evict && hold.State != stateDamaged
+func (rt *retention) mayEvict(hold *wire.RetentionHold) bool {
+	return rt.topic.Options().Evict && hold.State != stateDamaged
 }
 
-// slowest returns the lowest unacked message that retention must keep. A cursor
+// oldestUnacked returns the lowest unacked message that retention must keep. A cursor
 // that cannot be read keeps everything.
-func (t *Topic) slowest() (hold *wire.RetentionHold) {
+func (rt *retention) oldestUnacked() (hold *wire.RetentionHold) {
+	t := rt.topic
 	for name := range t.damaged {
-		return &wire.RetentionHold{Subscription: name, Offset: t.mark.Start, State: stateDamaged}
+		return &wire.RetentionHold{Subscription: name, Offset: t.saver.mark.Start, State: stateDamaged}
 	}
 	for _, s := range t.subscriptions() {
 		if s.Options().Transient {
@@ -131,70 +128,74 @@ func (t *Topic) slowest() (hold *wire.RetentionHold) {
 	return hold
 }
 
-// evict applies to a subscription that has ended too, since it is saved once more.
+// evict moves the cursor up to the log's new start. It does so even if the
+// subscription has ended, because closing the topic saves the cursor once more.
 func (s *Subscription) evict(start Offset) {
-	if s.lock() != nil {
-		s.mu.Lock()
-	}
+	s.lockEvenIfEnded()
 	defer s.unlock()
 	s.dispatcher.Evict(start)
 }
 
-// earlyStamp says that all messages below end had been appended by a time.
+// futureStamp says that all messages below end had been appended by the time at.
 //
-// Append times never go back, so after the clock has jumped ahead and returned
-// they are all in the future. Units then age from when this was noticed.
-type earlyStamp struct {
+// Append times never go back. So if the clock jumps ahead and returns, later messages
+// are all stamped in the future, and would not reach MaxAge when they should. Their
+// age is then counted from when retention noticed.
+type futureStamp struct {
 	end Offset
 	at  int64
 }
 
-func (t *Topic) noteEarlyStamps(now int64, maxAge time.Duration) {
-	for len(t.early) > 0 && t.early[0].end <= t.mark.Start {
-		t.early = t.early[1:]
+// noteFutureStamps adds a futureStamp if the log's latest append time is ahead of now,
+// and drops those whose messages have been trimmed.
+func (rt *retention) noteFutureStamps(now int64, maxAge time.Duration) {
+	t := rt.topic
+	for len(rt.futureStamps) > 0 && rt.futureStamps[0].end <= t.saver.mark.Start {
+		rt.futureStamps = rt.futureStamps[1:]
 	}
-	end, n := t.committedEnd(), len(t.early)
+	end, n := t.committedEnd(), len(rt.futureStamps)
 	if maxAge == 0 {
 		return
 	}
-	if _, lastAppend := t.storage.Synced(); lastAppend <= later(now, time.Second) || n > 0 && t.early[n-1].end == end {
+	if _, lastAppend := t.storage.Synced(); lastAppend <= addClamped(now, time.Second) || n > 0 && rt.futureStamps[n-1].end == end {
 		return
 	}
 	// Rounding up keeps the list short, and errs on the side of keeping data.
-	if n > 0 && now <= t.early[n-1].at {
-		t.early[n-1].end = end
+	if n > 0 && now <= rt.futureStamps[n-1].at {
+		rt.futureStamps[n-1].end = end
 	} else {
-		t.early = append(t.early, earlyStamp{end, later(now, maxAge/16)})
+		rt.futureStamps = append(rt.futureStamps, futureStamp{end, addClamped(now, maxAge/16)})
 	}
 }
 
-// expiry returns when the messages below end, the last of them stamped at a
-// time, are all past MaxAge.
-func (t *Topic) expiry(end Offset, stamped int64) int64 {
-	maxAge := t.Options().MaxAge
+// expiry returns when the messages below end are all past MaxAge, given the append
+// time of the last of them.
+func (rt *retention) expiry(end Offset, stamped int64) int64 {
+	maxAge := rt.topic.Options().MaxAge
 	if maxAge == 0 {
 		return never
 	}
-	for _, stamp := range t.early {
+	for _, stamp := range rt.futureStamps {
 		if stamp.end >= end {
-			return later(min(stamp.at, stamped), maxAge)
+			return addClamped(min(stamp.at, stamped), maxAge)
 		}
 	}
-	return later(stamped, maxAge)
+	return addClamped(stamped, maxAge)
 }
 
 // makeRoom trims the topic so that a batch of size bytes may fit, or says why it cannot.
-func (t *Topic) makeRoom(ctx context.Context, size int64) error {
-	if e := t.engine; e.keepAll.Load() {
-		if err := e.enter(ctx, e.copying); err != nil {
+func (rt *retention) makeRoom(ctx context.Context, size int64) error {
+	t := rt.topic
+	if e := t.engine; e.backingUp.Load() { // nothing can be trimmed until the backup has ended
+		if err := e.backupMu.lockUnless(ctx, &e.ended); err != nil {
 			return err
 		}
-		e.copying.release()
+		e.backupMu.unlock()
 	}
-	if err := t.enter(ctx); err != nil {
+	if err := t.saver.lock(ctx); err != nil {
 		return err
 	}
-	defer t.saving.release()
+	defer t.saver.unlock()
 	most := t.Options().MaxBytes
 	if most > 0 && size > most {
 		return fmt.Errorf("%w: batch of %d bytes is over topic %q's MaxBytes of %d", ErrTooLarge, size, t.name, most)
@@ -202,20 +203,23 @@ func (t *Topic) makeRoom(ctx context.Context, size int64) error {
 	if err := t.storage.Sync(); err != nil { // only committed units can go
 		return t.fail(err)
 	}
-	if err := t.saveAndTrim(size); err != nil {
+	if err := t.saver.saveAndTrim(size); err != nil {
 		return err
 	}
-	// Other appends may have taken the room, and a hold may be only on MaxAge.
-	if hold := t.heldBy.Load(); hold != nil && !t.mayEvict(hold) && most > 0 && t.storage.Bytes()+size > most {
-		return t.explainFull(fmt.Errorf("%w: it is at its MaxBytes of %d", ErrFull, most))
+	// Lack of room is final only if a hold is the cause. Otherwise other appends have
+	// taken the room, and the caller tries again. Nor is a hold enough by itself, since
+	// it may be keeping only what is past MaxAge.
+	if hold := rt.heldBy.Load(); hold != nil && !rt.mayEvict(hold) && most > 0 && t.storage.Bytes()+size > most {
+		return rt.explainFull(fmt.Errorf("%w: it is at its MaxBytes of %d", ErrFull, most))
 	}
 	return nil
 }
 
-func (t *Topic) explainFull(err error) error {
-	if hold := t.heldBy.Load(); hold != nil {
+// explainFull adds to err the subscription that keeps the topic from being trimmed.
+func (rt *retention) explainFull(err error) error {
+	if hold := rt.heldBy.Load(); hold != nil {
 		return fmt.Errorf("topic %q: %w; subscription %q has not acked offset %d (%s)",
-			t.name, err, hold.Subscription, hold.Offset, hold.State)
+			rt.topic.name, err, hold.Subscription, hold.Offset, hold.State)
 	}
-	return fmt.Errorf("topic %q: %w", t.name, err)
+	return fmt.Errorf("topic %q: %w", rt.topic.name, err)
 }

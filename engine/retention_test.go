@@ -19,10 +19,10 @@ const (
 )
 
 func TestNothingIsRemovedUnlessALimitAsks(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{SegmentBytes: smallSegment}, engine.SubscriptionOptions{})
 		r.fill(1000, 100, nil)
-		r.consume(r.greedy())
+		r.consume(r.attachUnlimited())
 		r.sleep(1000 * time.Hour)
 		r.restart()
 		r.want(r.readAll(r.topic), "0-999")
@@ -30,7 +30,7 @@ func TestNothingIsRemovedUnlessALimitAsks(t *testing.T) {
 }
 
 func TestOffsetsGoOnAfterEverythingIsTrimmed(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.createTopic(engine.TopicOptions{MaxAge: time.Minute})
 		r.fill(100, 10, nil)
 		r.sleep(2 * time.Minute)
@@ -43,8 +43,8 @@ func TestOffsetsGoOnAfterEverythingIsTrimmed(t *testing.T) {
 	})
 }
 
-func TestATrickleDoesNotKeepASegmentForEver(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+func TestRareAppendsDoNotKeepASegmentForEver(t *testing.T) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.createTopic(engine.TopicOptions{MaxAge: time.Hour})
 		for minutes := range uint64(500) {
 			r.fill(1, 1, nil)
@@ -57,11 +57,11 @@ func TestATrickleDoesNotKeepASegmentForEver(t *testing.T) {
 }
 
 func TestUnackedAndDelayedMessagesOutliveMaxAge(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{MaxAge: 2 * time.Hour, SegmentBytes: smallSegment}, engine.SubscriptionOptions{})
 		r.fill(1, 1, func(_ int, rec *engine.Record) { rec.Meta.NotBefore = time.Now().Add(30 * 24 * time.Hour) })
 		r.fill(10_000, 100, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.want(r.consume(c), "1-10000")
 		r.sleep(6 * time.Hour)
 		equal(r, *r.topic.Stats().HeldBy, wire.RetentionHold{Subscription: "s", Offset: 0, State: "delayed"})
@@ -75,7 +75,7 @@ func TestUnackedAndDelayedMessagesOutliveMaxAge(t *testing.T) {
 }
 
 func TestASizeLimitRefusesAppendsOrTellsOfEviction(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		options := engine.TopicOptions{SegmentBytes: smallSegment, MaxBytes: 10 * hundredBytes}
 		r.create(options, engine.SubscriptionOptions{})
 		r.fill(1000, 100, nil)
@@ -89,7 +89,7 @@ func TestASizeLimitRefusesAppendsOrTellsOfEviction(t *testing.T) {
 		options.Evict = true
 		r.ok(r.topic.Configure(r.ctx, options))
 		r.crash() // the notice waits for a consumer
-		c := r.greedy()
+		c := r.attachUnlimited()
 		_, err = r.tryReceive(c)
 		eviction, _ := errors.AsType[*engine.EvictionError](err)
 		if eviction == nil || eviction.Lost.String() != "100-499" {
@@ -98,10 +98,10 @@ func TestASizeLimitRefusesAppendsOrTellsOfEviction(t *testing.T) {
 		held := r.want(r.take(c, 10), "500-509")
 		r.ok(c.Close())
 
-		p := r.tap(engine.FeedOptions{Window: 10})
+		p := r.attachFeed(engine.FeedOptions{Window: 10})
 		r.want(p.got(), "500-509")
 		r.fill(10, 10, nil)
-		equal(r, p.told(), "evicted 500-599")
+		equal(r, p.notified(), "evicted 500-599")
 		r.ok(p.Ack(held[0].Epoch, engine.Range{First: 500, End: 510}))
 		p.Grant(held[0].Epoch, 10)
 		r.want(p.got(), "600-609")
@@ -109,10 +109,10 @@ func TestASizeLimitRefusesAppendsOrTellsOfEviction(t *testing.T) {
 }
 
 func TestAcksMakeRoomUnderASizeLimit(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{MaxBytes: 2000}, engine.SubscriptionOptions{})
 		r.subscribe("reader", engine.SubscriptionOptions{Transient: true})
-		c := r.greedy()
+		c := r.attachUnlimited()
 		for range 50 {
 			r.fill(100, 50, nil)
 			equal(r, len(r.consume(c)), 100)
@@ -128,10 +128,10 @@ func TestAcksMakeRoomUnderASizeLimit(t *testing.T) {
 }
 
 func TestTrimmingNeverLeavesACursorBelowTheLog(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{SegmentBytes: smallSegment, MaxAge: time.Hour}, engine.SubscriptionOptions{})
 		r.fill(1000, 100, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.ack(c, r.take(c, 300)...)
 		r.sleep(time.Minute)
 		before := r.fs.Crash(nil)
@@ -153,7 +153,7 @@ func TestTrimmingNeverLeavesACursorBelowTheLog(t *testing.T) {
 		r.moveTo(before)
 		for _, disk := range r.powerCuts(func() { r.sleep(time.Hour) }) {
 			r.moveTo(disk)
-			r.want(r.drain(r.greedy()), "300-999")
+			r.want(r.drain(r.attachUnlimited()), "300-999")
 			if start := r.topic.Offsets().First; start != 0 && start != 300 {
 				r.Fatalf("the log starts at %d", start)
 			}
@@ -162,9 +162,9 @@ func TestTrimmingNeverLeavesACursorBelowTheLog(t *testing.T) {
 }
 
 func TestNoFutureTimestampStopsRetention(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{MaxAge: 10 * time.Minute, SegmentBytes: smallSegment}, engine.SubscriptionOptions{})
-		c := r.greedy()
+		c := r.attachUnlimited()
 		expires := func() {
 			r.Helper()
 			r.consume(c)
@@ -188,7 +188,7 @@ func TestNoFutureTimestampStopsRetention(t *testing.T) {
 
 func TestAFullDiskStopsOnlyAppends(t *testing.T) {
 	for _, interval := range []time.Duration{0, time.Second} {
-		withRig(t, engine.Options{SyncInterval: interval}, func(r *rig) {
+		withHarness(t, engine.Options{SyncInterval: interval}, func(r *harness) {
 			disk := memfs.New()
 			disk.SetCapacity(8 << 20)
 			r.moveTo(disk)
@@ -199,12 +199,13 @@ func TestAFullDiskStopsOnlyAppends(t *testing.T) {
 				_, err = r.topic.Append(r.ctx, record)
 			}
 			r.fails(err, engine.ErrFull, "disk")
-			if stored--; stored < 300 {
+			stored--
+			if stored < 300 {
 				r.Fatalf("only %d records fit", stored)
 			}
 			r.restart()
 			r.seek(0)
-			equal(r, len(r.consume(r.greedy())), stored)
+			equal(r, len(r.consume(r.attachUnlimited())), stored)
 			r.ok(r.topic.Configure(r.ctx, engine.TopicOptions{MaxAge: time.Second}))
 			r.sleep(5 * time.Second)
 			r.append(record)

@@ -11,15 +11,16 @@ import (
 )
 
 func TestAttemptsOutliveConsumersAndRestarts(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{MaxAttempts: 3}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{MaxAttempts: 3}, func(r *harness) {
 		r.fill(10, 10, func(_ int, rec *engine.Record) {
 			rec.Key, rec.Headers = []byte("k"), []engine.Header{{Key: "trace", Value: []byte("abc")}}
 		})
 		dieOnSeven := func(attempt int) {
-			p := r.tap(engine.FeedOptions{Window: 100, Prefetches: true})
+			p := r.attachFeed(engine.FeedOptions{Window: 100, Prefetches: true})
 			for _, m := range p.got() {
 				one := engine.Range{First: m.Offset, End: m.Offset + 1}
-				if r.ok(p.HandedOver(1, engine.AnyPass, one)); m.Offset == 7 {
+				r.ok(p.HandedOver(1, engine.AnyPass, one))
+				if m.Offset == 7 {
 					equal(r, m.Attempt, attempt)
 					break
 				}
@@ -37,7 +38,7 @@ func TestAttemptsOutliveConsumersAndRestarts(t *testing.T) {
 		equal(r, fmt.Sprintf("%s %s %s", dead[0].Key, dead[0].Value, dead[0].Headers),
 			"k 7 [{reel-origin-topic t} {reel-origin-subscription s} {reel-origin-offset 7} "+
 				"{reel-attempts 3} {reel-reason its consumer was lost} {trace abc}]")
-		equal(r, r.want(r.drain(r.greedy()), "8-9")[0].Attempt, 1)
+		equal(r, r.want(r.drain(r.attachUnlimited()), "8-9")[0].Attempt, 1)
 
 		for i, disk := range disks {
 			r.moveTo(disk)
@@ -51,21 +52,22 @@ func TestAttemptsOutliveConsumersAndRestarts(t *testing.T) {
 func TestAMessageThatKillsTheProcessIsDeadLetteredAlone(t *testing.T) {
 	for api, receive := range receivers {
 		t.Run(api, func(t *testing.T) {
-			withSub(t, engine.SubscriptionOptions{MaxAttempts: 3}, func(r *rig) {
+			withSub(t, engine.SubscriptionOptions{MaxAttempts: 3}, func(r *harness) {
 				r.fill(20, 20, nil)
 				crashes := 0
-				for c := r.greedy(); r.sub.Stats().Backlog > 0; synctest.Wait() {
+				for c := r.attachUnlimited(); r.sub.Stats().Backlog > 0; synctest.Wait() {
 					ms, err := receive(r.ctx, c)
 					r.ok(err)
 					if ms[0].Offset > 7 || ms[len(ms)-1].Offset < 7 {
 						r.ack(c, ms...)
 						continue
 					}
-					if crashes++; crashes > 4 {
+					crashes++
+					if crashes > 4 {
 						r.Fatal("the message is looping")
 					}
 					r.crash()
-					c = r.greedy()
+					c = r.attachUnlimited()
 				}
 				dead := r.deadLetters()
 				equal(r, len(dead), 1)
@@ -76,9 +78,9 @@ func TestAMessageThatKillsTheProcessIsDeadLetteredAlone(t *testing.T) {
 }
 
 func TestTimeoutsCountFromHandOver(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{AckTimeout: 3 * time.Second, MaxAttempts: 2}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{AckTimeout: 3 * time.Second, MaxAttempts: 2}, func(r *harness) {
 		r.fill(100, 10, nil)
-		p := r.tap(engine.FeedOptions{Window: 1000, Prefetches: true})
+		p := r.attachFeed(engine.FeedOptions{Window: 1000, Prefetches: true})
 		r.sleep(time.Minute)
 		for _, m := range r.want(p.got(), "0-99") {
 			equal(r, m.Attempt, 1)
@@ -93,14 +95,14 @@ func TestTimeoutsCountFromHandOver(t *testing.T) {
 
 		p.Lose(0)
 		equal(r, len(r.deadLetters()), 0)
-		equal(r, r.want(r.drain(r.greedy()), "0-99")[99].Attempt, 1)
+		equal(r, r.want(r.drain(r.attachUnlimited()), "0-99")[99].Attempt, 1)
 	})
 }
 
 func TestALateAckCountsWhoeverHoldsTheMessage(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared, AckTimeout: time.Second}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared, AckTimeout: time.Second}, func(r *harness) {
 		r.fill(2, 2, nil)
-		slow, other := r.greedy(), r.greedy()
+		slow, other := r.attachUnlimited(), r.attachUnlimited()
 		ms := r.drain(slow)
 		r.sleep(time.Second)
 		again := r.want(r.take(other, 1), "0")
@@ -112,7 +114,7 @@ func TestALateAckCountsWhoeverHoldsTheMessage(t *testing.T) {
 }
 
 func TestBackOffDoublesAndWaitsOutsideTheWindow(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Backoff: time.Second, MaxBackoff: 5 * time.Second}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Backoff: time.Second, MaxBackoff: 5 * time.Second}, func(r *harness) {
 		r.fill(1, 1, nil)
 		c := r.attach(engine.ConsumerOptions{MaxInFlight: 1})
 		m := must(c.Receive(r.ctx))
@@ -137,10 +139,11 @@ func TestBackOffDoublesAndWaitsOutsideTheWindow(t *testing.T) {
 func TestADelayIsHonouredAcrossACrash(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode engine.Mode) {
 		for _, saved := range []bool{false, true} {
-			withSub(t, engine.SubscriptionOptions{Mode: mode}, func(r *rig) {
+			withSub(t, engine.SubscriptionOptions{Mode: mode}, func(r *harness) {
 				due := time.Now().Add(time.Hour)
 				r.fill(101, 20, func(i int, rec *engine.Record) {
-					if byKeys(7)(i, rec); i < 100 {
+					byKeys(7)(i, rec)
+					if i < 100 {
 						rec.Meta.NotBefore = due
 					}
 				})
@@ -148,7 +151,7 @@ func TestADelayIsHonouredAcrossACrash(t *testing.T) {
 					r.sleep(10 * time.Minute)
 				}
 				r.crash()
-				c := r.greedy()
+				c := r.attachUnlimited()
 				r.ok(c.AckThrough(r.want(r.drain(c), "100")[0].Receipt))
 				first := must(c.Receive(r.ctx))
 				equal(r, time.Until(due), 0)
@@ -188,14 +191,14 @@ func TestManyDelaysWaitOnDiskAndAreNotReadAtAStart(t *testing.T) {
 
 func TestARestartReadsNeitherDelayedMessagesNorTheirTimers(t *testing.T) {
 	const n = 50_000
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{SegmentBytes: 32 << 10}, engine.SubscriptionOptions{})
 		base := time.Now().Add(time.Hour)
 		r.fill(n, 1000, func(i int, rec *engine.Record) { rec.Meta.NotBefore = base.Add(time.Duration(i * 7919 % n)) })
 		r.fill(1, 1, nil)
 		r.restart() // which empties Pebble's own log
 		r.crash()
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.want(r.drain(c), fmt.Sprint(n))
 		if read := r.fs.Stats().BytesRead; read > r.topic.Stats().Bytes/2 {
 			r.Fatalf("%d bytes were read, and the log has %d", read, r.topic.Stats().Bytes)
@@ -206,12 +209,12 @@ func TestARestartReadsNeitherDelayedMessagesNorTheirTimers(t *testing.T) {
 }
 
 func TestRedriveReachesOnlyItsOwnSubscription(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{DeadLetter: "t/s/dead"}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{DeadLetter: "t/s/dead"}, func(r *harness) {
 		other, err := r.subscribe("other", engine.SubscriptionOptions{DeadLetter: "t/s/dead"}).Attach(r.ctx, engine.ConsumerOptions{})
 		r.ok(err)
 		big := []engine.Header{{Key: "big", Value: make([]byte, 65500)}}
 		r.fill(3, 3, func(_ int, rec *engine.Record) { rec.Headers = big })
-		c := r.greedy()
+		c := r.attachUnlimited()
 		ms, others := r.drain(c), r.drain(other)
 		r.ok(c.Reject("no such account", ms[1].Receipt))
 		r.ok(c.Sync(r.ctx))
@@ -231,10 +234,10 @@ func TestRedriveReachesOnlyItsOwnSubscription(t *testing.T) {
 }
 
 func TestAMessageStaysPendingWhileItsDeadLetterTopicIsFull(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{MaxAttempts: 1}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{MaxAttempts: 1}, func(r *harness) {
 		dead := must(r.e.Topic(r.ctx, "t/s/dead", engine.TopicOptions{MaxBytes: 100}))
 		r.fill(1, 1, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.ok(c.Nack(0, r.drain(c)[0].Receipt))
 		r.sleep(time.Minute)
 		r.want(r.drain(c), "")
@@ -250,12 +253,12 @@ func TestAMessageStaysPendingWhileItsDeadLetterTopicIsFull(t *testing.T) {
 }
 
 func TestDelayFoundInTheLogAfterACrashEndsOnTime(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(1, 1, func(_ int, rec *engine.Record) { rec.Meta.NotBefore = time.Now().Add(time.Minute) })
 		disk := r.fs.Crash(nil) // before the delay is saved
 		r.sleep(59 * time.Second)
 		r.moveTo(disk)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.want(r.drain(c), "")
 		r.sleep(time.Second)
 		r.want(r.drain(c), "0")
@@ -263,14 +266,14 @@ func TestDelayFoundInTheLogAfterACrashEndsOnTime(t *testing.T) {
 }
 
 func TestLoweredLimitAppliesToWhatWasInFlight(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(2, 2, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		r.ok(c.Nack(0, r.drain(c)[0].Receipt))
 		r.want(r.drain(c), "0")
 		r.ok(r.sub.Configure(r.ctx, engine.SubscriptionOptions{MaxAttempts: 1}))
 		r.ok(c.Close())
-		r.want(r.drain(r.greedy()), "1")
+		r.want(r.drain(r.attachUnlimited()), "1")
 		r.want(r.deadLetters(), "0")
 	})
 }

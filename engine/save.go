@@ -3,78 +3,127 @@ package engine
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/store"
 )
 
+// Acks are too frequent to sync one by one. They change a cursor in memory, and a
+// little later the saver commits all that has changed about the topic in one atomic
+// write. A seek, a trim or a change of settings is the same save with more in it, so
+// one lock puts them all in order.
+
 const (
 	// saveInterval is how long acks wait to be saved together, unless a relaxed
 	// log makes them wait for its sync.
 	saveInterval = 50 * time.Millisecond
-	// restInterval is how long a log is idle before it gives back its buffers.
-	restInterval = time.Second
+	// idleInterval is how long a log is idle before it gives back its buffers.
+	idleInterval = time.Second
 )
 
-// touch says that there is something to save.
-func (t *Topic) touch() {
-	if !t.dirty.Load() && t.dirty.CompareAndSwap(false, true) {
-		t.saveSoon.set(cmp.Or(t.engine.options.SyncInterval, saveInterval))
+// saver commits what has changed about a topic and its subscriptions.
+type saver struct {
+	topic *Topic
+	// mu is held for each save, and so for every change to the settings, to an epoch
+	// or to the start of the log. While it is held, no offset can be trimmed.
+	mu    ctxMutex
+	mark  store.Mark  // as last saved; guarded by mu
+	dirty atomic.Bool // saveTimer is set
+
+	saveTimer taskTimer // runs saveInBackground
+	idleTimer taskTimer // runs releaseIfIdle
+}
+
+// lock takes sv.mu, unless the topic has ended.
+func (sv *saver) lock(ctx context.Context) error { return sv.mu.lockUnless(ctx, &sv.topic.ended) }
+
+func (sv *saver) unlock() { sv.mu.unlock() }
+
+// markDirty arranges a save, unless one is already arranged.
+func (sv *saver) markDirty() {
+	if !sv.dirty.Load() && sv.dirty.CompareAndSwap(false, true) {
+		sv.saveTimer.set(cmp.Or(sv.topic.engine.options.SyncInterval, saveInterval))
 	}
 }
 
-func (t *Topic) saveInBackground() {
-	if t.enter(context.Background()) != nil {
+func (sv *saver) saveInBackground() {
+	if err := sv.lock(context.Background()); err != nil {
 		return
 	}
-	defer t.saving.release()
-	if err := t.saveAndTrim(0); err != nil {
-		t.engine.options.Logger.Error("cannot save or trim", "topic", t.name, "error", err)
+	defer sv.unlock()
+	if err := sv.saveAndTrim(0); err != nil {
+		sv.topic.engine.options.Logger.Error("cannot save or trim", "topic", sv.topic.name, "error", err)
 	}
 }
 
-func (t *Topic) rest() {
-	if t.dirty.Load() { // perhaps only with acks, whose save does not set the alarm
-		t.restSoon.set(restInterval)
+// releaseIfIdle frees the log's buffers, unless the topic is still busy.
+func (sv *saver) releaseIfIdle() {
+	// The pending save may hold only acks, and then it will not set idleTimer itself.
+	if sv.dirty.Load() {
+		sv.idleTimer.set(idleInterval)
 	} else {
-		t.storage.ReleaseBuffers()
+		sv.topic.storage.ReleaseBuffers()
 	}
 }
 
 // sync makes everything about the topic durable.
-func (t *Topic) sync(ctx context.Context) error {
-	if err := t.enter(ctx); err != nil {
+func (sv *saver) sync(ctx context.Context) error {
+	if err := sv.lock(ctx); err != nil {
 		return err
 	}
-	defer t.saving.release()
-	return t.saveAndTrim(0)
+	defer sv.unlock()
+	return sv.saveAndTrim(0)
 }
 
-// save commits all that has changed about the topic, with whatever edit adds, in
-// one write. t.saving is held. Any error fails the topic.
-func (t *Topic) save(edit func(*store.Change, *store.TopicRecord)) error {
-	return t.saveFrom(t.mark.Start, edit)
+// saveAndTrim saves, and removes what the topic's limits ask for if it is to hold need
+// bytes more. sv.mu is held.
+//
+// The new start is committed with the cursors that allow it, and only then is anything
+// removed, so a crash never leaves a cursor below the log.
+func (sv *saver) saveAndTrim(need int64) error {
+	t := sv.topic
+	end := t.committedEnd()
+	start, planErr := t.retention.planTrim(need)
+	for _, s := range t.subscriptions() {
+		s.evict(start)
+	}
+	if err := sv.saveFrom(start, nil); err != nil {
+		return err
+	}
+	if t.retention.planIsStale(end) {
+		sv.markDirty()
+	}
+	if start > t.storage.Start() {
+		if err := t.storage.Trim(start); err != nil {
+			return err
+		}
+	}
+	return planErr
+}
+
+// save commits all that has changed about the topic, with whatever edit adds, in one
+// write. sv.mu is held. Any error fails the topic.
+func (sv *saver) save(edit func(*store.Change, *store.TopicRecord)) error {
+	return sv.saveFrom(sv.mark.Start, edit)
 }
 
 // saveFrom is save with a new start for the log, which no cursor is below.
-func (t *Topic) saveFrom(start Offset, edit func(*store.Change, *store.TopicRecord)) error {
-	t.dirty.Store(false)
+func (sv *saver) saveFrom(start Offset, edit func(*store.Change, *store.TopicRecord)) error {
+	t := sv.topic
+	sv.dirty.Store(false)
 	var c store.Change
 	record := *t.record.Load()
 
 	t.mu.Lock()
-	applied := t.derived
-	record.Laned = t.laned
-	t.waiting.Remove(Range{End: start})
-	c.SaveWaiting(&t.waiting)
-	t.delays.save(&c)
-	t.producers.save(&c, t.engine.now())
+	applied := t.derived.end
+	t.derived.save(&c, &record, start)
 	t.mu.Unlock()
 
 	heads := make(map[*Subscription]dispatch.Head)
 	for _, s := range t.subscriptions() {
-		if head, changed := s.collect(&c); changed {
+		if head, changed := s.saveProgress(&c); changed {
 			heads[s] = head
 		}
 	}
@@ -84,12 +133,12 @@ func (t *Topic) saveFrom(start Offset, edit func(*store.Change, *store.TopicReco
 	if record != *t.record.Load() {
 		c.SetTopic(record)
 	}
-	if c.Empty() && start == t.mark.Start && applied == t.mark.Applied {
+	if c.Empty() && start == sv.mark.Start && applied == sv.mark.Applied {
 		return nil
 	}
 
-	// No row may refer past the synced log, or a power cut would leave cursors
-	// ahead of it, and the next messages acked before they were appended.
+	// Nothing that is saved may refer past the synced log. A power cut would leave
+	// cursors ahead of it, and the next messages would count as acked.
 	if err := t.storage.Sync(); err != nil {
 		return t.fail(err)
 	}
@@ -100,10 +149,10 @@ func (t *Topic) saveFrom(start Offset, edit func(*store.Change, *store.TopicReco
 		return unknownOutcome(t.fail(err))
 	}
 
-	if applied != t.mark.Applied {
-		t.restSoon.set(restInterval)
+	if applied != sv.mark.Applied {
+		sv.idleTimer.set(idleInterval)
 	}
-	t.mark = mark
+	sv.mark = mark
 	t.record.Store(&record)
 	for s, head := range heads {
 		s.mu.Lock()
@@ -113,8 +162,8 @@ func (t *Topic) saveFrom(start Offset, edit func(*store.Change, *store.TopicReco
 	return nil
 }
 
-// collect adds to c what has changed about the subscription's progress.
-func (s *Subscription) collect(c *store.Change) (_ dispatch.Head, changed bool) {
+// saveProgress adds to c what has changed about the subscription's progress.
+func (s *Subscription) saveProgress(c *store.Change) (_ dispatch.Head, changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dirty = false
@@ -123,7 +172,8 @@ func (s *Subscription) collect(c *store.Change) (_ dispatch.Head, changed bool) 
 	}
 	s.retries.save(c)
 	p := s.dispatcher.Progress()
-	if changed = p.Changed(); changed {
+	changed = p.Changed()
+	if changed {
 		c.SaveProgress(s.id, s.dispatcher.Epoch(), p)
 	}
 	return p.Head(), changed

@@ -11,6 +11,12 @@ import (
 	"github.com/reel/reel/internal/store"
 )
 
+// When a seek comes, old messages are in consumers' queues and their acks are on the
+// way back. Moving the cursor is not enough: those messages would still be handed out,
+// and those acks would mark replayed messages as done. So each seek begins an epoch,
+// everything in transit carries its epoch, and what carries an old one is dropped.
+// docs/seek-fence.md has the guarantees and the races that they close.
+
 // historyLength is how many seeks a subscription remembers.
 const historyLength = 32
 
@@ -34,7 +40,7 @@ func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult,
 	if o.Wait < 0 || o.Undo && o.To != (Position{}) {
 		return SeekResult{}, fmt.Errorf("%w seek: an undo takes no position, and Wait cannot be negative", ErrInvalid)
 	}
-	result, err := s.move(ctx, o)
+	result, err := s.applySeek(ctx, o)
 	if err != nil || o.DryRun {
 		return result, err
 	}
@@ -47,14 +53,15 @@ func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult,
 // History returns the latest seeks, oldest first.
 func (s *Subscription) History() []SeekRecord { return slices.Clone(s.record.Load().History) }
 
-// move is the fence. Holding Topic.saving throughout makes seeks run one at a
-// time, pins the target against retention, and keeps cursor saves out.
-func (s *Subscription) move(ctx context.Context, o SeekOptions) (SeekResult, error) {
+// applySeek is all of a seek but the wait for confirmations. It holds saver.mu
+// throughout, which makes seeks run one at a time, keeps retention from removing the
+// target, and keeps other saves of the cursor out.
+func (s *Subscription) applySeek(ctx context.Context, o SeekOptions) (SeekResult, error) {
 	t := s.topic
-	if err := s.enter(ctx); err != nil {
+	if err := s.lockSaver(ctx); err != nil {
 		return SeekResult{}, err
 	}
-	defer t.saving.release()
+	defer t.saver.unlock()
 	record := *s.record.Load()
 	next, err := s.target(ctx, o, &record)
 	if err != nil {
@@ -64,7 +71,7 @@ func (s *Subscription) move(ctx context.Context, o SeekOptions) (SeekResult, err
 		return SeekResult{}, err
 	}
 
-	// Pause.
+	// Pause dispatch. Acks of the old epoch still count until the new one begins.
 	if err := s.lock(); err != nil {
 		return SeekResult{}, err
 	}
@@ -74,17 +81,18 @@ func (s *Subscription) move(ctx context.Context, o SeekOptions) (SeekResult, err
 	if !o.DryRun {
 		s.dispatcher.Fence()
 	}
-	if s.unlock(); o.DryRun {
+	s.unlock()
+	if o.DryRun {
 		return result, nil
 	}
 
-	// Commit. An error fails the topic, which then does nothing until it has been
-	// loaded again, in whichever epoch proves durable.
+	// Commit the new epoch and cursor. An error fails the topic, which then does
+	// nothing until it has been loaded again, in whichever epoch proves durable.
 	record.Epoch++
 	record.History = append(slices.Clone(record.History[max(len(record.History)+1-historyLength, 0):]), SeekRecord{
 		Epoch: record.Epoch, Time: time.Unix(0, t.engine.now()).UTC(), From: from, To: next.Floor(), Undo: o.Undo,
 	})
-	err = t.save(func(c *store.Change, _ *store.TopicRecord) {
+	err = t.saver.save(func(c *store.Change, _ *store.TopicRecord) {
 		c.EndEpoch(s.id, record.Epoch-1)
 		c.SetSubscription(s.name, record)
 		c.SaveProgress(s.id, record.Epoch, next)
@@ -93,21 +101,22 @@ func (s *Subscription) move(ctx context.Context, o SeekOptions) (SeekResult, err
 		return SeekResult{}, err
 	}
 
-	// Notify.
+	// Notify the feeds, so that each gets its reset before any new message.
 	result.Epoch = record.Epoch
 	for _, f := range s.beginEpoch(&record, next) {
-		if f.tell(); f.sink.Reset == nil {
+		f.notify()
+		if f.sink.Reset == nil {
 			result.Unconfirmed = append(result.Unconfirmed, f.Name())
 		}
 	}
 
-	// Resume.
-	if s.lock() == nil {
+	// Resume dispatch.
+	if err := s.lock(); err == nil {
 		s.dispatcher.Unfence()
 		s.unlock()
 	}
-	if t.heldBy.Load() != nil {
-		t.touch() // retention may have been waiting for this cursor
+	if t.retention.heldBy.Load() != nil {
+		t.saver.markDirty() // retention may have been waiting for this cursor
 	}
 	return result, nil
 }
@@ -133,8 +142,9 @@ func (s *Subscription) target(ctx context.Context, o SeekOptions, record *store.
 	return previous.OnlyAcks(), err
 }
 
-// beginEpoch puts a committed seek into effect, and returns the feeds to be told.
-// A subscription that has ended meanwhile still does, since it is saved once more.
+// beginEpoch puts a committed seek into effect, and returns the feeds that must be
+// notified. It does so even if the subscription has ended meanwhile, because closing
+// the topic saves the cursor once more.
 func (s *Subscription) beginEpoch(record *store.SubscriptionRecord, p *dispatch.Progress) (feeds []*Feed) {
 	t := s.topic
 	t.mu.Lock()
@@ -143,22 +153,23 @@ func (s *Subscription) beginEpoch(record *store.SubscriptionRecord, p *dispatch.
 	defer s.unlock()
 	for _, c := range slices.Clone(s.dispatcher.Consumers()) {
 		if f, ok := s.attachments[c].(*Feed); ok {
-			if feeds = append(feeds, f); f.sink.Reset == nil {
+			feeds = append(feeds, f)
+			if f.sink.Reset == nil {
 				s.detach(c)
 				f.end(fmt.Errorf("%w: detached by a seek, of which it cannot be told", ErrStaleEpoch))
 			}
 		}
 	}
 	s.record.Store(record)
-	s.damage, s.trouble = nil, nil
+	s.damage, s.lastError = nil, nil
 	s.retries.reset(store.Retries(s.id, record.Epoch))
 	s.dispatcher.Appended(t.committedEnd())
-	s.dispatcher.Seek(Reset{Epoch: record.Epoch, Offset: p.Floor(), Lowest: p.Floor()}, p, &t.waiting)
+	s.dispatcher.Seek(Reset{Epoch: record.Epoch, Offset: p.Floor(), Lowest: p.Floor()}, p, &t.derived.waiting)
 	return feeds
 }
 
 // awaitConfirmations returns the consumers that have not confirmed epoch e, or a
-// later one, after waiting for them for a time. If ctx ends, that time is cut to
+// addClamped one, after waiting for them for a time. If ctx ends, that time is cut to
 // the default.
 func (s *Subscription) awaitConfirmations(ctx context.Context, e Epoch, wait time.Duration) []string {
 	clock, abandoned := s.topic.engine.instant, ctx.Done()

@@ -41,13 +41,13 @@ func TestNoOldMessageArrivesAfterASeek(t *testing.T) {
 	for api, receive := range receivers {
 		t.Run(api, func(t *testing.T) {
 			eachMode(t, func(t *testing.T, mode engine.Mode) {
-				withRig(t, engine.Options{}, func(r *rig) { seekUnderAStalledRead(r, mode, receive) })
+				withHarness(t, engine.Options{}, func(r *harness) { seekUnderAStalledRead(r, mode, receive) })
 			})
 		})
 	}
 }
 
-func seekUnderAStalledRead(r *rig, mode engine.Mode, receive func(context.Context, *engine.Consumer) ([]engine.Message, error)) {
+func seekUnderAStalledRead(r *harness, mode engine.Mode, receive func(context.Context, *engine.Consumer) ([]engine.Message, error)) {
 	r.create(engine.TopicOptions{SegmentBytes: 1000}, engine.SubscriptionOptions{Mode: mode})
 	r.fill(1000, 50, byKeys(97))
 	r.restart() // so that nothing is mapped
@@ -59,7 +59,8 @@ func seekUnderAStalledRead(r *rig, mode engine.Mode, receive func(context.Contex
 	resets, got := make([]int, len(consumers)), make([][]engine.Message, len(consumers))
 	for i := range consumers {
 		consumers[i] = r.attach(engine.ConsumerOptions{OnReset: func(reset engine.Reset) error {
-			if resets[i]++; reset != (engine.Reset{Epoch: 2, Offset: 800, Lowest: 800}) || len(got[i]) > 0 {
+			resets[i]++
+			if reset != (engine.Reset{Epoch: 2, Offset: 800, Lowest: 800}) || len(got[i]) > 0 {
 				r.Errorf("consumer %d was told %+v after %d messages", i, reset, len(got[i]))
 			}
 			return nil
@@ -108,19 +109,19 @@ func seekUnderAStalledRead(r *rig, mode engine.Mode, receive func(context.Contex
 
 func TestFeedGetsNoOldMessageAfterItsNotice(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode engine.Mode) {
-		withRig(t, engine.Options{}, func(r *rig) {
+		withHarness(t, engine.Options{}, func(r *harness) {
 			r.create(engine.TopicOptions{SegmentBytes: 1000}, engine.SubscriptionOptions{Mode: mode})
 			r.fill(1000, 50, byKeys(97))
 			r.restart()
-			p := r.tap(engine.FeedOptions{Window: 300})
+			p := r.attachFeed(engine.FeedOptions{Window: 300})
 			r.want(p.got(), "0-299")
-			p.told()
+			p.notified()
 
 			release := r.stall(readsLog)
 			p.Grant(1, 300)
 			synctest.Wait()
 			equal(r, len(r.seek(800).Unconfirmed), 0)
-			equal(r, p.told(), "reset 2 to 800")
+			equal(r, p.notified(), "reset 2 to 800")
 			release()
 			r.want(p.got(), "800-999")
 		})
@@ -128,9 +129,9 @@ func TestFeedGetsNoOldMessageAfterItsNotice(t *testing.T) {
 }
 
 func TestALateAckDoesNotUndoARewind(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(100, 10, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		old := r.want(r.drain(c), "0-99")
 		r.seek(10)
 		sendStale := func() {
@@ -155,9 +156,9 @@ func TestALateAckDoesNotUndoARewind(t *testing.T) {
 }
 
 func TestSeeksDisconnectNobodyAndKeepRoles(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Failover}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Failover}, func(r *harness) {
 		r.fill(100, 7, nil)
-		a, b := r.greedy(), r.greedy()
+		a, b := r.attachUnlimited(), r.attachUnlimited()
 		for i := range 1000 {
 			to := engine.Offset(i * 37 % 100)
 			equal(r, r.seek(to).Epoch, engine.Epoch(i+2))
@@ -170,10 +171,10 @@ func TestSeeksDisconnectNobodyAndKeepRoles(t *testing.T) {
 }
 
 func TestOverlappingSeeksEachGetAnEpoch(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *harness) {
 		r.fill(1000, 100, nil)
-		var told engine.Reset
-		c := r.attach(engine.ConsumerOptions{OnReset: func(reset engine.Reset) error { told = reset; return nil }})
+		var notified engine.Reset
+		c := r.attach(engine.ConsumerOptions{OnReset: func(reset engine.Reset) error { notified = reset; return nil }})
 		var results [2]engine.SeekResult
 		var seekers sync.WaitGroup
 		for i, to := range []engine.Offset{100, 700} {
@@ -183,14 +184,14 @@ func TestOverlappingSeeksEachGetAnEpoch(t *testing.T) {
 		equal(r, results[0].Epoch+results[1].Epoch, 2+3)
 		last := results[3-results[0].Epoch]
 		r.want(r.drain(c), fmt.Sprintf("%d-999", last.Offset))
-		equal(r, told, engine.Reset{Epoch: 3, Offset: last.Offset, Lowest: 100})
+		equal(r, notified, engine.Reset{Epoch: 3, Offset: last.Offset, Lowest: 100})
 	})
 }
 
 func TestACancelledSeekChangesNothingOrRunsToItsEnd(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(10, 10, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		first, cancelFirst := context.WithCancel(r.ctx)
 		second, cancelSecond := context.WithCancel(r.ctx)
 		release := r.stall(func(op memfs.Op) bool { return op.Kind == memfs.OpSync })
@@ -213,10 +214,10 @@ func TestACancelledSeekChangesNothingOrRunsToItsEnd(t *testing.T) {
 
 func TestAFailedSeekLeavesCursorAndEpochBothOldOrBothNew(t *testing.T) {
 	for failAt, hit := int64(1), true; hit; failAt++ {
-		withRig(t, engine.Options{SyncInterval: time.Hour}, func(r *rig) {
+		withHarness(t, engine.Options{SyncInterval: time.Hour}, func(r *harness) {
 			r.create(engine.TopicOptions{}, engine.SubscriptionOptions{})
 			r.fill(10, 10, nil)
-			c := r.greedy()
+			c := r.attachUnlimited()
 			var calls atomic.Int64
 			r.fs.SetHook(func(op memfs.Op) error {
 				if op.Mutates() && calls.Add(1) == failAt {
@@ -225,7 +226,8 @@ func TestAFailedSeekLeavesCursorAndEpochBothOldOrBothNew(t *testing.T) {
 				return nil
 			})
 			_, err := r.sub.Seek(r.ctx, engine.AtOffset(6))
-			if hit = calls.Load() >= failAt; err != nil {
+			hit = calls.Load() >= failAt
+			if err != nil {
 				r.fails(err, engine.ErrFailed, "input/output error")
 				_, receiveErr := r.tryReceive(c)
 				r.fails(receiveErr, engine.ErrFailed)
@@ -243,7 +245,7 @@ func TestAFailedSeekLeavesCursorAndEpochBothOldOrBothNew(t *testing.T) {
 }
 
 func TestASeekSurvivesAPowerCutWhole(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(10, 10, nil)
 		var states []string
 		for _, disk := range r.powerCuts(func() { r.seek(6) }) {
@@ -258,7 +260,7 @@ func TestASeekSurvivesAPowerCutWhole(t *testing.T) {
 }
 
 func TestSeekByTimeFollowsAppendTimesThatNeverGoBack(t *testing.T) {
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{SegmentBytes: 200}, engine.SubscriptionOptions{})
 		base := time.Now()
 		for _, seconds := range []int{10, 30, 20, 30, 50, 40} {
@@ -279,7 +281,7 @@ func TestSeekByTimeFollowsAppendTimesThatNeverGoBack(t *testing.T) {
 		}
 		check()
 		r.seek(0)
-		r.want(r.consume(r.greedy()), "0-5")
+		r.want(r.consume(r.attachUnlimited()), "0-5")
 		check()
 		r.crash()
 		check()
@@ -287,9 +289,9 @@ func TestSeekByTimeFollowsAppendTimesThatNeverGoBack(t *testing.T) {
 }
 
 func TestSeekInsideABatchCostsOnlyThePermitsDelivered(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(200, 200, nil)
-		p := r.tap(engine.FeedOptions{})
+		p := r.attachFeed(engine.FeedOptions{})
 		p.Grant(r.seek(151).Epoch, 49)
 		r.want(p.got(), "151-199")
 		r.fill(1, 1, nil)
@@ -300,7 +302,7 @@ func TestSeekInsideABatchCostsOnlyThePermitsDelivered(t *testing.T) {
 }
 
 func TestSeekForgetsAllDerivedState(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: true}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.KeyShared, StrictOrder: true}, func(r *harness) {
 		due := time.Now().Add(time.Hour)
 		r.fill(25, 25, func(i int, rec *engine.Record) {
 			switch i {
@@ -310,7 +312,7 @@ func TestSeekForgetsAllDerivedState(t *testing.T) {
 				rec.Key = []byte("k")
 			}
 		})
-		c := r.greedy()
+		c := r.attachUnlimited()
 		for _, m := range r.want(r.drain(c), "0-4 6-11 13-24") {
 			switch m.Offset {
 			case 6:
@@ -336,9 +338,9 @@ func TestSeekForgetsAllDerivedState(t *testing.T) {
 }
 
 func TestEachEpochStartsWithExactlyAFullWindow(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(100, 3, nil)
-		p := r.tap(engine.FeedOptions{Window: 10})
+		p := r.attachFeed(engine.FeedOptions{Window: 10})
 		r.want(p.got(), "0-9")
 		for epoch := engine.Epoch(1); epoch <= 100; epoch++ {
 			var racing sync.WaitGroup
@@ -353,12 +355,13 @@ func TestEachEpochStartsWithExactlyAFullWindow(t *testing.T) {
 }
 
 func TestOnResetRunsInOrderAndAgainAfterAFailure(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(10, 10, nil)
-		var told []engine.Reset
+		var notified []engine.Reset
 		var failure error
 		c := r.attach(engine.ConsumerOptions{OnReset: func(reset engine.Reset) error {
-			if told = append(told, reset); reset.Offset == 9 {
+			notified = append(notified, reset)
+			if reset.Offset == 9 {
 				r.seek(8) // it holds no lock
 			}
 			return failure
@@ -366,21 +369,21 @@ func TestOnResetRunsInOrderAndAgainAfterAFailure(t *testing.T) {
 		r.seek(2)
 		r.seek(10)
 		r.want(r.drain(c), "") // told even though nothing follows
-		equal(r, fmt.Sprint(told), "[{0 3 10 2}]")
+		equal(r, fmt.Sprint(notified), "[{0 3 10 2}]")
 
-		told, failure = nil, errors.New("the view is locked")
+		notified, failure = nil, errors.New("the view is locked")
 		r.seek(5)
 		_, err := r.tryReceive(c)
 		r.fails(err, failure)
 		failure = nil
 		r.seek(9)
 		r.want(r.drain(c), "8-9")
-		equal(r, fmt.Sprint(told), "[{0 4 5 5} {0 5 9 5} {0 6 8 8}]")
+		equal(r, fmt.Sprint(notified), "[{0 4 5 5} {0 5 9 5} {0 6 8 8}]")
 	})
 }
 
 func TestWorkersWaitWhileOnResetRuns(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(8, 8, nil)
 		var rebuilt atomic.Bool
 		c := r.attach(engine.ConsumerOptions{OnReset: func(engine.Reset) error {
@@ -402,7 +405,7 @@ func TestWorkersWaitWhileOnResetRuns(t *testing.T) {
 }
 
 func TestAConsumerThatWasAwayIsToldFirst(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(10, 10, nil)
 		for _, to := range []engine.Offset{1, 3, 7} {
 			r.seek(to)
@@ -414,18 +417,18 @@ func TestAConsumerThatWasAwayIsToldFirst(t *testing.T) {
 			2: {Epoch: 4, Offset: 7, Lowest: 3},
 			9: {Epoch: 4, Offset: 7, Lowest: 0}, // from before a restore
 		} {
-			var told engine.Reset
-			c := r.attach(engine.ConsumerOptions{LastEpoch: last, OnReset: func(reset engine.Reset) error { told = reset; return nil }})
+			var notified engine.Reset
+			c := r.attach(engine.ConsumerOptions{LastEpoch: last, OnReset: func(reset engine.Reset) error { notified = reset; return nil }})
 			r.want(r.take(c, 1), "7")
-			equal(r, told, want)
+			equal(r, notified, want)
 			r.ok(c.Close())
 		}
 	})
 }
 
 func TestAnAbandonedSeekDoesNotWaitLong(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
-		r.tap(engine.FeedOptions{Name: "slow"}).deaf.Store(true)
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
+		r.attachFeed(engine.FeedOptions{Name: "slow"}).neverConfirms.Store(true)
 		ctx, cancel := context.WithTimeout(r.ctx, time.Millisecond)
 		defer cancel()
 		began := time.Now()
@@ -437,16 +440,16 @@ func TestAnAbandonedSeekDoesNotWaitLong(t *testing.T) {
 }
 
 func TestSeekNamesThoseWhoDoNotConfirm(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{Mode: engine.Shared}, func(r *harness) {
 		timed := func(wantWait time.Duration, want string) {
 			r.Helper()
 			began := time.Now()
 			equal(r, strings.Join(r.seek(0).Unconfirmed, " "), want)
 			equal(r, time.Since(began), wantWait)
 		}
-		r.tap(engine.FeedOptions{Name: "quick"})
-		slow := r.tap(engine.FeedOptions{Name: "slow"})
-		slow.deaf.Store(true)
+		r.attachFeed(engine.FeedOptions{Name: "quick"})
+		slow := r.attachFeed(engine.FeedOptions{Name: "slow"})
+		slow.neverConfirms.Store(true)
 		slow.Confirm(99) // an epoch that nobody issued
 		timed(time.Second, "slow")
 		time.AfterFunc(time.Millisecond, func() { slow.Confirm(2) }) // for the seek before
@@ -468,9 +471,9 @@ func TestSeekNamesThoseWhoDoNotConfirm(t *testing.T) {
 }
 
 func TestOperatorsCanPreviewGuardAndUndoASeek(t *testing.T) {
-	withSub(t, engine.SubscriptionOptions{}, func(r *rig) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
 		r.fill(10, 10, nil)
-		c := r.greedy()
+		c := r.attachUnlimited()
 		ms := r.drain(c)
 		r.ack(c, ms[0], ms[1], ms[4], ms[8])
 		_, err := r.sub.SeekWith(r.ctx, engine.SeekOptions{Undo: true})
@@ -492,7 +495,7 @@ func TestOperatorsCanPreviewGuardAndUndoASeek(t *testing.T) {
 		r.ok(err)
 		equal(r, fmt.Sprint(undone.Epoch, undone.Offset, undone.Replayed, undone.Skipped), "3 2 2 1")
 		r.crash()
-		c = r.greedy()
+		c = r.attachUnlimited()
 		r.want(r.drain(c), "") // still paused
 		r.ok(r.sub.Resume(r.ctx))
 		r.want(r.drain(c), "2-3 5-7 9")

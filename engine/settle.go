@@ -67,12 +67,13 @@ func (c *Consumer) Release(rs ...Receipt) error {
 // Reject moves messages to the dead-letter topic, with up to 1 KiB of reason.
 func (c *Consumer) Reject(reason string, rs ...Receipt) error {
 	return c.settle(rs, func(p Pass, r Range) error {
-		c.sub.dispatcher.Reject(c.state, p, r, clip(reason))
+		c.sub.dispatcher.Reject(c.state, p, r, truncateReason(reason))
 		return nil
 	})
 }
 
-func clip(reason string) string {
+// truncateReason cuts a reason to 1 KiB, without splitting a character.
+func truncateReason(reason string) string {
 	const most = 1 << 10
 	if len(reason) > most {
 		return strings.Clone(strings.ToValidUTF8(reason[:most], ""))
@@ -90,7 +91,7 @@ func (c *Consumer) Stale(r Receipt) bool {
 // Sync waits until earlier acks, nacks and rejections are durable, as [Subscription.Sync] does.
 func (c *Consumer) Sync(ctx context.Context) error { return c.sub.Sync(ctx) }
 
-// settle is eachRun under the lock.
+// settle is eachRun under Subscription.mu.
 func (c *Consumer) settle(rs []Receipt, apply func(Pass, Range) error) error {
 	if err := c.lock(); err != nil {
 		return err
@@ -99,7 +100,8 @@ func (c *Consumer) settle(rs []Receipt, apply func(Pass, Range) error) error {
 	return c.eachRun(rs, apply)
 }
 
-// eachRun calls apply for each run of valid receipts, and returns the first error.
+// eachRun calls apply for each run of receipts with consecutive offsets that were
+// issued to c in the current epoch. It goes on after an error, and returns the first.
 func (c *Consumer) eachRun(rs []Receipt, apply func(Pass, Range) error) (first error) {
 	for len(rs) > 0 {
 		ticket, r := wire.ReceiptRun(rs)
@@ -107,7 +109,10 @@ func (c *Consumer) eachRun(rs []Receipt, apply func(Pass, Range) error) (first e
 		var err error
 		if ticket.Attachment != c.id {
 			err = fmt.Errorf("%w receipt: it was not issued to consumer %q", ErrInvalid, c.Name())
-		} else if err = c.sub.dispatcher.Current(ticket.Epoch, r.Len()); err == nil {
+		} else {
+			err = c.sub.dispatcher.Current(ticket.Epoch, r.Len())
+		}
+		if err == nil {
 			err = apply(ticket.Pass, r)
 		}
 		if first == nil {

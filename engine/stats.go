@@ -8,9 +8,7 @@ import (
 
 // Stats counts the subscription's unacked messages. It reads nothing from disk.
 func (s *Subscription) Stats() SubscriptionStats {
-	if s.lock() != nil {
-		s.mu.Lock() // they are as it left them
-	}
+	s.lockEvenIfEnded()
 	defer s.unlock()
 	return s.dispatcher.Stats()
 }
@@ -21,11 +19,11 @@ func (s *Subscription) Stats() SubscriptionStats {
 func (s *Subscription) Describe(ctx context.Context) (SubscriptionInfo, error) {
 	t := s.topic
 	t.mu.Lock()
-	laned := t.laned
+	hasLanes := t.derived.hasLanes
 	t.mu.Unlock()
 	var readErr error
-	if laned || !s.record.Load().Lanes.Empty() {
-		readErr = s.sortAll(ctx)
+	if hasLanes || !s.record.Load().Lanes.Empty() {
+		readErr = s.sortIntoLanes(ctx)
 	}
 	if err := s.lock(); err != nil {
 		return SubscriptionInfo{}, err
@@ -33,7 +31,7 @@ func (s *Subscription) Describe(ctx context.Context) (SubscriptionInfo, error) {
 	record := s.record.Load()
 	info := SubscriptionInfo{Name: s.name, Incarnation: record.Incarnation, Options: record.Options, Paused: record.Paused}
 	s.dispatcher.Describe(&info)
-	trouble := cmp.Or(s.damage, s.trouble)
+	lastError := cmp.Or(s.damage, s.lastError)
 	s.unlock()
 
 	// A message that has been acked and trimmed meanwhile just goes without details.
@@ -50,7 +48,7 @@ func (s *Subscription) Describe(ctx context.Context) (SubscriptionInfo, error) {
 	for i := range info.Blocked {
 		info.Blocked[i].Key = read(info.Blocked[i].Offset).Key
 	}
-	if err := cmp.Or(trouble, readErr); err != nil {
+	if err := cmp.Or(lastError, readErr); err != nil {
 		info.Error = err.Error()
 	}
 	return info, ctx.Err()

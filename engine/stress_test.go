@@ -18,11 +18,11 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// These tests use real files, goroutines and time, for what a twin disk and a
+// These tests use real files, goroutines and time, for what a memory disk and a
 // fake clock cannot show: a race, a deadlock, a lost wake-up, a use after unmap.
 
-// crowd is goroutines that repeat their calls until it is stopped.
-type crowd struct {
+// workerGroup is goroutines that repeat their calls until it is stopped.
+type workerGroup struct {
 	*testing.T
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -30,18 +30,18 @@ type crowd struct {
 	allowed []error
 }
 
-func newCrowd(t *testing.T, allowed ...error) *crowd {
-	c := &crowd{T: t, allowed: append(allowed, context.Canceled)}
+func newWorkerGroup(t *testing.T, allowed ...error) *workerGroup {
+	c := &workerGroup{T: t, allowed: append(allowed, context.Canceled)}
 	c.ctx, c.cancel = context.WithCancel(t.Context())
 	return c
 }
 
-func (c *crowd) stop() {
+func (c *workerGroup) stop() {
 	c.cancel()
 	c.group.Wait()
 }
 
-func (c *crowd) repeat(n int, pause time.Duration, call func() error) {
+func (c *workerGroup) repeat(n int, pause time.Duration, call func() error) {
 	for range n {
 		c.group.Go(func() {
 			for ; c.ctx.Err() == nil; time.Sleep(pause) {
@@ -56,8 +56,8 @@ func (c *crowd) repeat(n int, pause time.Duration, call func() error) {
 	}
 }
 
-// tellingRecords returns records whose values can be checked against their keys.
-func tellingRecords() []engine.Record {
+// checkableRecords returns records whose values can be checked against their keys.
+func checkableRecords() []engine.Record {
 	rs := make([]engine.Record, 1+rand.N(40))
 	for i := range rs {
 		rs[i].Key = binary.AppendUvarint(nil, rand.Uint64N(300))
@@ -71,7 +71,7 @@ func tellingRecords() []engine.Record {
 }
 
 func appendTelling(ctx context.Context, t *engine.Topic) error {
-	_, err := t.AppendWith(ctx, engine.AppendOptions{Compression: engine.Compression(rand.N(3))}, tellingRecords()...)
+	_, err := t.AppendWith(ctx, engine.AppendOptions{Compression: engine.Compression(rand.N(3))}, checkableRecords()...)
 	return err
 }
 
@@ -115,16 +115,16 @@ func work(ctx context.Context, c *engine.Consumer, reject bool) error {
 // feedBriefly attaches a feed that acks what it is sent, and then closes or loses it.
 func feedBriefly(ctx context.Context, t *testing.T, s *engine.Subscription) error {
 	var f *engine.Feed
-	var told engine.Epoch
+	var notified engine.Epoch
 	var gone atomic.Bool
 	f, err := s.Feed(ctx, engine.FeedOptions{Window: 50}, engine.Sink{
 		Reset: func(r engine.Reset) {
-			told = r.Epoch
+			notified = r.Epoch
 			f.Confirm(r.Epoch)
 		},
 		Deliver: func(d *engine.Delivery) bool {
-			if _, err := wire.ParseBatch(d.Batches); err != nil || d.Epoch != told || gone.Load() {
-				t.Errorf("delivery of epoch %d in epoch %d, after the end: %t, error: %v", d.Epoch, told, gone.Load(), err)
+			if _, err := wire.ParseBatch(d.Batches); err != nil || d.Epoch != notified || gone.Load() {
+				t.Errorf("delivery of epoch %d in epoch %d, after the end: %t, error: %v", d.Epoch, notified, gone.Load(), err)
 			}
 			for _, span := range d.Spans {
 				_ = f.Ack(d.Epoch, span.Range) // a seek may have made it stale
@@ -136,7 +136,7 @@ func feedBriefly(ctx context.Context, t *testing.T, s *engine.Subscription) erro
 	if err != nil {
 		return err
 	}
-	told = f.Epoch()
+	notified = f.Epoch()
 	f.Start()
 	time.Sleep(rand.N(10 * time.Millisecond))
 	defer gone.Store(true)
@@ -169,14 +169,14 @@ func disturbAndDrain(t *testing.T, o engine.Options, mode engine.Mode) {
 	topic := must(e.Topic(ctx, "t", engine.TopicOptions{MaxBytes: 256 << 10, MaxAge: 20 * time.Millisecond, Evict: true}))
 	s := must(topic.Subscribe(ctx, "s", engine.SubscriptionOptions{Mode: mode, MaxAttempts: 2, LaneGrace: time.Millisecond}))
 
-	workers := newCrowd(t, engine.ErrStaleEpoch)
+	workers := newWorkerGroup(t, engine.ErrStaleEpoch)
 	defer workers.stop()
 	for range 2 {
 		c := must(s.Attach(ctx, engine.ConsumerOptions{MaxInFlight: 70, OnReset: func(engine.Reset) error { return nil }}))
 		workers.repeat(3, 0, func() error { return work(workers.ctx, c, true) })
 	}
 
-	others := newCrowd(t, engine.ErrStaleEpoch, engine.ErrOutOfRange, context.DeadlineExceeded)
+	others := newWorkerGroup(t, engine.ErrStaleEpoch, engine.ErrOutOfRange, context.DeadlineExceeded)
 	others.repeat(3, 0, func() error { return appendTelling(ctx, topic) })
 	others.repeat(1, 0, func() error { return feedBriefly(ctx, t, s) })
 	others.repeat(1, 0, func() error {
@@ -217,7 +217,7 @@ func TestDeletesBackupsAndCloseCanComeAtAnyMoment(t *testing.T) {
 
 func pullRugs(t *testing.T, dir string, o engine.Options) {
 	e, ctx := must(engine.Open(dir, o)), t.Context()
-	c := newCrowd(t, engine.ErrClosed, engine.ErrNotFound, engine.ErrStaleEpoch, engine.ErrFull, context.DeadlineExceeded)
+	c := newWorkerGroup(t, engine.ErrClosed, engine.ErrNotFound, engine.ErrStaleEpoch, engine.ErrFull, context.DeadlineExceeded)
 	withSubscription := func(call func(*engine.Topic, *engine.Subscription) error) func() error {
 		return func() error {
 			topic, err := e.Topic(ctx, "t", engine.TopicOptions{MaxBytes: 64 << 10})

@@ -25,7 +25,7 @@ func (t *Topic) Subscribe(ctx context.Context, name string, o SubscriptionOption
 		s, err = t.createSubscription(ctx, name, o)
 	}
 	if err == nil {
-		err = subscriptionConflict(o, t.inForce(name, s.Options()))
+		err = subscriptionConflict(o, t.effectiveOptions(name, s.Options()))
 	}
 	if err != nil {
 		return nil, t.subscriptionError(name, err)
@@ -57,10 +57,10 @@ func (t *Topic) Subscriptions() []string {
 // DeleteSubscription durably removes a subscription. Its consumers, and later
 // calls on its handles, get ErrNotFound.
 func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
-	if err := t.enter(ctx); err != nil {
+	if err := t.saver.lock(ctx); err != nil {
 		return err
 	}
-	defer t.saving.release()
+	defer t.saver.unlock()
 	s, err := t.findSubscription(name)
 	if errors.Is(err, errNoSubscription) {
 		return t.subscriptionError(name, err)
@@ -75,13 +75,14 @@ func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
 		s.end(t.subscriptionError(name, fmt.Errorf("%w: it has been deleted", ErrNotFound)))
 		t.watchers.removeSubscription(s)
 	}
-	if err := t.save(func(c *store.Change, _ *store.TopicRecord) { c.DeleteSubscription(name, id) }); err != nil {
+	if err := t.saver.save(func(c *store.Change, _ *store.TopicRecord) { c.DeleteSubscription(name, id) }); err != nil {
 		return err
 	}
-	return t.saveAndTrim(0)
+	return t.saver.saveAndTrim(0)
 }
 
-// errNoSubscription differs from the ErrNotFound of a topic that was deleted.
+// errNoSubscription is the ErrNotFound of a missing subscription, as opposed to that
+// of a topic which has been deleted.
 var errNoSubscription = fmt.Errorf("%w", ErrNotFound)
 
 func (t *Topic) subscriptionError(name string, err error) error {
@@ -95,7 +96,7 @@ func searchSubscriptions(subs []*Subscription, name string) (int, bool) {
 }
 
 func (t *Topic) findSubscription(name string) (*Subscription, error) {
-	if err := t.fault.get(); err != nil {
+	if err := t.ended.get(); err != nil {
 		return nil, err
 	}
 	subs := t.subscriptions()
@@ -111,14 +112,14 @@ func (t *Topic) findSubscription(name string) (*Subscription, error) {
 }
 
 func (t *Topic) createSubscription(ctx context.Context, name string, o SubscriptionOptions) (*Subscription, error) {
-	if err := t.enter(ctx); err != nil {
+	if err := t.saver.lock(ctx); err != nil {
 		return nil, err
 	}
-	defer t.saving.release()
+	defer t.saver.unlock()
 	if s, err := t.findSubscription(name); !errors.Is(err, errNoSubscription) {
 		return s, err
 	}
-	stored, err := t.toStore(name, o)
+	stored, err := t.storedOptions(name, o)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +129,7 @@ func (t *Topic) createSubscription(ctx context.Context, name string, o Subscript
 	}
 	record := store.SubscriptionRecord{Incarnation: store.NewIncarnation(), Epoch: 1, Options: stored}
 	progress := dispatch.NewProgress(start)
-	err = t.save(func(c *store.Change, topic *store.TopicRecord) {
+	err = t.saver.save(func(c *store.Change, topic *store.TopicRecord) {
 		topic.Subscriptions++
 		record.ID = topic.Subscriptions
 		c.SetSubscription(name, record)
@@ -143,6 +144,8 @@ func (t *Topic) createSubscription(ctx context.Context, name string, o Subscript
 	return s, nil
 }
 
+// loadSubscriptions starts the saved subscriptions, and deletes the transient ones,
+// which do not outlive a restart. saver.mu is held.
 func (t *Topic) loadSubscriptions(ctx context.Context) error {
 	records, damaged, err := t.storage.Subscriptions(ctx)
 	if err != nil {
@@ -159,7 +162,8 @@ func (t *Topic) loadSubscriptions(ctx context.Context) error {
 		s := newSubscription(t, name, record)
 		retriesErr := s.retries.open(ctx, store.Retries(record.ID, record.Epoch))
 		progress, err := t.storage.Progress(ctx, record.ID, record.Epoch)
-		if err = errors.Join(err, retriesErr); errors.Is(err, ErrCorrupt) {
+		err = errors.Join(err, retriesErr)
+		if errors.Is(err, ErrCorrupt) {
 			// Any guess would skip messages or repeat them, so a person must choose.
 			s.damage = t.subscriptionError(name, fmt.Errorf("%w; a seek gives it a new cursor", err))
 			t.engine.options.Logger.Error("damaged cursor", "error", s.damage)
@@ -172,26 +176,26 @@ func (t *Topic) loadSubscriptions(ctx context.Context) error {
 	if len(transient) == 0 {
 		return nil
 	}
-	return t.save(func(c *store.Change, _ *store.TopicRecord) {
+	return t.saver.save(func(c *store.Change, _ *store.TopicRecord) {
 		for _, name := range transient {
 			c.DeleteSubscription(name, records[name].ID)
 		}
 	})
 }
 
-// start makes s one of its topic's subscriptions. t.saving is held.
+// start gives s its dispatcher, and adds s to its topic's list. saver.mu is held.
 func (s *Subscription) start(p *dispatch.Progress) {
 	t, record := s.topic, s.record.Load()
 	t.mu.Lock()
-	s.dispatcher = dispatch.New(s.config(record), record.Epoch, p, t.committedEnd(), &t.waiting, t.engine.instant())
+	s.dispatcher = dispatch.New(s.config(record), record.Epoch, p, t.committedEnd(), &t.derived.waiting, t.engine.instant())
 	i, _ := searchSubscriptions(t.subscriptions(), s.name)
 	t.subs.Store(new(slices.Insert(slices.Clone(t.subscriptions()), i, s)))
 	t.mu.Unlock()
-	if err := t.fault.get(); err != nil { // and it may have missed s
+	if err := t.ended.get(); err != nil { // the topic may have ended before s was in its list
 		s.end(err)
 	}
 	s.retries.arm()
-	if s.lock() == nil {
-		s.unlock() // to act on what loading found
+	if err := s.lock(); err == nil {
+		s.unlock() // this arranges whatever the loaded cursor needs
 	}
 }

@@ -9,8 +9,13 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// haul is messages that have been put in flight, with the window that holds them.
-type haul struct {
+// Taking messages needs the dispatcher, under Subscription.mu, and may need a read of
+// the log, which must not hold that lock. A seek or an eviction can therefore come in
+// the middle, so take checks afterwards that what it read is still wanted. Consumers
+// and feeds both come through here.
+
+// takenBatch is messages that have been put in flight, with the window that holds them.
+type takenBatch struct {
 	dispatch.Taken
 	window *window // in use, unless nil
 }
@@ -18,7 +23,8 @@ type haul struct {
 // errAgain says that there is nothing to return yet, and no reason to wait.
 var errAgain = errors.New("look again")
 
-// readError is trouble that ends when a read at the same offset succeeds.
+// readError is a Subscription.lastError that is cleared once a read at the same offset
+// has succeeded.
 type readError struct {
 	error
 	at Offset
@@ -29,67 +35,66 @@ type readError struct {
 //
 // s.mu is held, but may be let go meanwhile. The caller's proceed says whether
 // it still makes sense to go on after that; if not, take gives errAgain.
-func (s *Subscription) take(ctx context.Context, c *dispatch.Consumer, most int, spans []Span, proceed func() bool) (haul, error) {
+func (s *Subscription) take(ctx context.Context, c *dispatch.Consumer, most int, spans []Span, proceed func() bool) (takenBatch, error) {
 	d := s.dispatcher
 	from, room, ok := d.Peek(c)
 	if !ok {
-		return haul{}, nil
+		return takenBatch{}, nil
 	}
 	epoch := d.Epoch()
-	w, err := s.window(ctx, from, min(most, room))
-	if overtaken := d.Epoch() != epoch || !proceed(); overtaken || err != nil {
+	w, err := s.reader.window(ctx, from, min(most, room))
+	if stale := d.Epoch() != epoch || !proceed(); stale || err != nil {
 		if w != nil {
 			w.release()
 		}
-		if overtaken || from < d.Progress().Floor() { // as when it was evicted under the read
-			return haul{}, errAgain
+		if stale || from < d.Progress().Floor() { // from may have been evicted during the read
+			return takenBatch{}, errAgain
 		}
-		s.trouble = readError{err, from}
-		return haul{}, err
+		s.lastError = readError{err, from}
+		return takenBatch{}, err
 	}
-	if failed, ok := s.trouble.(readError); ok && w.Offsets.Contains(failed.at) { //nolint:errorlint // never wrapped
-		s.trouble = nil
+	if failed, ok := s.lastError.(readError); ok && w.Offsets.Contains(failed.at) { //nolint:errorlint // never wrapped
+		s.lastError = nil
 	}
-	h := haul{d.Take(c, &w.Window, most, spans, s.instant()), w}
-	if len(h.Spans) == 0 {
+	taken := takenBatch{d.Take(c, &w.Window, most, spans, s.instant()), w}
+	if len(taken.Spans) == 0 {
 		w.release()
 		s.unlock() // a long stretch with nothing for c must not hold up the others
 		s.mu.Lock()
-		return haul{}, errAgain
+		return takenBatch{}, errAgain
 	}
-	return h, nil
+	return taken, nil
 }
 
-// saveFirst makes a haul safe to pass on. No lock is held.
-func (s *Subscription) saveFirst(h *haul) error {
+// saveFirst saves the cursor before taken messages are passed on, if the dispatcher
+// has asked for that. It asks so that a message which kills the process still uses up
+// its attempts. No lock is held.
+func (s *Subscription) saveFirst(taken *takenBatch) error {
 	s.topic.tasks.gates.New(env.Handover).Pass()
-	if !h.SaveFirst {
+	if !taken.SaveFirst {
 		return nil
 	}
-	if err := s.enter(context.Background()); err != nil {
-		return err
-	}
-	defer s.topic.saving.release()
-	return s.topic.save(nil)
+	return s.saveNow(context.Background())
 }
 
-// putBack releases a haul that could not be passed on because of err.
-func (s *Subscription) putBack(c *dispatch.Consumer, h *haul, err error) {
-	if s.lock() != nil {
+// putBack releases taken messages that could not be passed on because of err. They
+// come again, and cost no attempt.
+func (s *Subscription) putBack(c *dispatch.Consumer, taken *takenBatch, err error) {
+	if err := s.lock(); err != nil {
 		return
 	}
 	defer s.unlock()
-	s.trouble = err
-	for _, span := range h.Spans {
-		if s.dispatcher.Epoch() == h.Epoch {
-			s.dispatcher.Release(c, h.Pass, span.Range)
+	s.lastError = err
+	for _, span := range taken.Spans {
+		if s.dispatcher.Epoch() == taken.Epoch {
+			s.dispatcher.Release(c, taken.Pass, span.Range)
 		}
 	}
 }
 
-// sortAll finds the lane of every unacked message, which dispatch does only as
-// far as consumers need.
-func (s *Subscription) sortAll(ctx context.Context) error {
+// sortIntoLanes finds the lane of every unacked message. By itself, the dispatcher
+// does that only as far as consumers need.
+func (s *Subscription) sortIntoLanes(ctx context.Context) error {
 	for end := s.topic.committedEnd(); ctx.Err() == nil; {
 		if err := s.lock(); err != nil {
 			return err
@@ -99,7 +104,7 @@ func (s *Subscription) sortAll(ctx context.Context) error {
 			s.unlock()
 			return nil
 		}
-		w, err := s.window(ctx, from, wire.Unlimited)
+		w, err := s.reader.window(ctx, from, wire.Unlimited)
 		if err == nil {
 			if s.ended == nil {
 				s.dispatcher.Sort(&w.Window)
@@ -108,7 +113,8 @@ func (s *Subscription) sortAll(ctx context.Context) error {
 		} else if from < s.dispatcher.Progress().Floor() {
 			err = nil
 		}
-		if s.unlock(); err != nil {
+		s.unlock()
+		if err != nil {
 			return err
 		}
 	}

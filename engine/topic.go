@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/reel/reel/cursor"
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
@@ -22,90 +21,85 @@ type Topic struct {
 	relaxed         bool // storage.Relaxed(), kept here for the path of an append
 	openDeadLetters deadLetterOpener
 
-	fault fault           // why the topic is of no more use
-	life  context.Context // ends after fault is set
-	die   context.CancelFunc
-	tasks tasks
+	ended    stickyError     // why the topic was closed, deleted or failed
+	lifetime context.Context // is cancelled after ended is set
+	cancel   context.CancelFunc
+	tasks    taskGroup
 
-	// saving is held to write rows, and so to change the settings, an epoch, or
-	// the start of the log. Whoever holds it has all offsets pinned.
-	saving   turn
-	record   atomic.Pointer[store.TopicRecord]
-	subs     atomic.Pointer[[]*Subscription] // in order of name; replaced under mu too
-	damaged  map[string]error                // subscriptions that cannot be read; as subs
-	dirty    atomic.Bool                     // a save is on its way
-	mark     store.Mark                      // as last saved
-	early    []earlyStamp
-	heldBy   atomic.Pointer[wire.RetentionHold]
-	saveSoon alarm
-	trimSoon alarm
-	restSoon alarm
+	saver     saver
+	retention retention
+	watchers  watchers
 
-	// mu orders appends, and guards what is derived from them.
-	mu        sync.Mutex
-	derived   Offset        // the end of what these account for
-	horizon   atomic.Uint64 // see withhold
-	waiting   cursor.Set    // messages whose NotBefore is still to come
-	delays    timetable
-	producers producers
-	laned     bool
-	forms     wire.FormCounts
+	// record is the topic's settings as last saved. It is replaced under saver.mu.
+	record atomic.Pointer[store.TopicRecord]
+	// subs has the subscriptions in order of name, and damaged has the names of those
+	// whose records cannot be read. Changing either takes both saver.mu and mu.
+	subs    atomic.Pointer[[]*Subscription]
+	damaged map[string]error
 
-	watchers watchers
+	// mu puts appends in order, and guards the fields below it.
+	mu      sync.Mutex
+	derived derivedState
+	forms   wire.FormCounts
 }
 
+// newTopic returns a Topic that is of no use until load has succeeded.
 func newTopic(e *Engine, name string, id store.TopicID, openDeadLetters deadLetterOpener) *Topic {
-	t := &Topic{
-		engine: e, name: name, id: id, openDeadLetters: openDeadLetters, saving: newTurn(),
-	}
-	t.tasks.gates = e.host.Gates
-	t.life, t.die = context.WithCancel(context.Background())
+	t := &Topic{engine: e, name: name, id: id, openDeadLetters: openDeadLetters}
+	t.tasks.gates = e.env.Gates
+	t.lifetime, t.cancel = context.WithCancel(context.Background())
 	t.subs.Store(new([]*Subscription))
-	t.saveSoon = alarm{tasks: &t.tasks, ring: t.saveInBackground}
-	t.trimSoon = alarm{tasks: &t.tasks, ring: t.saveInBackground}
-	t.restSoon = alarm{tasks: &t.tasks, ring: t.rest}
-	t.delays.init(t, &t.mu, t.release)
+	t.saver = saver{
+		topic: t, mu: newCtxMutex(),
+		saveTimer: taskTimer{tasks: &t.tasks, run: t.saver.saveInBackground},
+		idleTimer: taskTimer{tasks: &t.tasks, run: t.saver.releaseIfIdle},
+	}
+	t.retention = retention{topic: t, timer: taskTimer{tasks: &t.tasks, run: t.saver.saveInBackground}}
+	t.derived.topic = t
+	t.derived.delays.init(t, &t.mu, t.derived.delaysDue)
 	return t
 }
 
+// load restores the topic and its subscriptions from storage, which the topic then
+// owns, even after an error.
 func (t *Topic) load(ctx context.Context, storage store.Topic) error {
 	t.storage, t.relaxed = storage, storage.Relaxed()
-	t.saving.wait()
-	defer t.saving.release()
+	t.saver.mu.lockBlocking()
+	defer t.saver.unlock()
 	record, err := t.storage.Record(ctx)
 	if err != nil {
 		return err
 	}
 	t.record.Store(&record)
-	t.mark, err = t.storage.Mark(ctx)
+	t.saver.mark, err = t.storage.Mark(ctx)
 	if err != nil {
 		return err
 	}
-	if err := t.loadDerived(ctx); err != nil {
+	if err := t.derived.load(ctx); err != nil {
 		return err
 	}
 	if err := t.loadSubscriptions(ctx); err != nil {
 		return err
 	}
-	if record.Options.MaxAge > 0 || record.Options.MaxBytes > 0 || t.mark.Applied != t.committedEnd() {
-		t.touch()
+	if record.Options.MaxAge > 0 || record.Options.MaxBytes > 0 || t.saver.mark.Applied != t.committedEnd() {
+		t.saver.markDirty()
 	}
 	return nil
 }
 
-// committed runs when the log has committed more, or has failed.
+// committed is called when the storage has committed more, or has failed.
 func (t *Topic) committed() {
 	if err := t.storage.Err(); err != nil {
-		_ = t.fail(err) // which every later call reports
+		_ = t.fail(err) // every later call reports it
 	}
-	t.watchers.announce()
+	t.watchers.notify()
 }
 
 // fail stops the topic after a disk error, and returns the error to report.
 // What is durable may now differ from what is in memory, and only loading the
 // topic again can tell.
 func (t *Topic) fail(err error) error {
-	if errors.Is(err, wire.ErrNotLeader) { // no fault of the disk's: another node goes on
+	if errors.Is(err, wire.ErrNotLeader) { // the disk is fine, and another node takes over
 		t.end(err)
 		return err
 	}
@@ -113,50 +107,42 @@ func (t *Topic) fail(err error) error {
 		err = fmt.Errorf("%w: %w", ErrFailed, err)
 	}
 	err = fmt.Errorf("topic %q: %w", t.name, err)
-	if t.end(err) {
+	first := t.end(err)
+	if first {
 		t.engine.options.Logger.Error("topic failed", "topic", t.name, "error", err)
 	}
 	return err
 }
 
-// end refuses all further calls, and ends those that wait. It reports whether
-// this was the first reason to.
+// end makes all further calls fail with err, and wakes those that wait. It reports
+// whether the topic had not already ended.
 func (t *Topic) end(err error) bool {
-	first := t.fault.set(err)
-	t.die()
+	first := t.ended.set(err)
+	t.cancel()
 	for _, s := range t.subscriptions() {
-		s.end(t.fault.get())
+		s.end(t.ended.get())
 	}
-	for _, a := range []*alarm{&t.saveSoon, &t.trimSoon, &t.restSoon, &t.delays.alarm} {
-		a.stop()
+	for _, timer := range []*taskTimer{&t.saver.saveTimer, &t.retention.timer, &t.saver.idleTimer, &t.derived.delays.timer} {
+		timer.stop()
 	}
 	return first
 }
 
+// close ends the topic, saves it if asked to, waits for its goroutines and closes its
+// storage. If the topic had already ended, close saves nothing and returns the reason.
 func (t *Topic) close(reason error, save bool) (err error) {
-	sound := t.end(reason)
-	t.saving.wait() // for whoever saw no fault, and may yet add a subscription
+	healthy := t.end(reason)
+	// Whoever holds saver.mu may still add a subscription, so wait, and end that too.
+	t.saver.mu.lockBlocking()
 	t.end(reason)
-	if !sound {
-		err = t.fault.get()
+	if !healthy {
+		err = t.ended.get()
 	} else if save {
-		err = t.save(nil)
+		err = t.saver.save(nil)
 	}
-	t.saving.release()
+	t.saver.unlock()
 	t.tasks.stop()
 	return cmp.Or(err, t.storage.Close())
-}
-
-// enter takes t.saving, unless the topic is of no more use.
-func (t *Topic) enter(ctx context.Context) error {
-	if err := t.saving.take(ctx); err != nil {
-		return err
-	}
-	err := t.fault.get()
-	if err != nil {
-		t.saving.release()
-	}
-	return err
 }
 
 // Name returns the topic's name.
@@ -170,24 +156,26 @@ func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
 	if err := o.Validate(); err != nil {
 		return err
 	}
-	if err := t.enter(ctx); err != nil {
+	if err := t.saver.lock(ctx); err != nil {
 		return err
 	}
-	defer t.saving.release()
-	if err := t.save(func(_ *store.Change, r *store.TopicRecord) { r.Options = o }); err != nil {
+	defer t.saver.unlock()
+	if err := t.saver.save(func(_ *store.Change, r *store.TopicRecord) { r.Options = o }); err != nil {
 		return err
 	}
 	t.storage.Configure(o)
 	for _, s := range t.subscriptions() {
 		s.apply(*s.record.Load())
 	}
-	return t.saveAndTrim(0)
+	return t.saver.saveAndTrim(0)
 }
 
 // committedEnd returns the end of what consumers may see.
 func (t *Topic) committedEnd() Offset {
-	committed := t.storage.Committed() // first, as a batch is withheld before it is written
-	return min(committed, Offset(t.horizon.Load()))
+	// Read in this order: a batch is withheld before it is written, so if it shows as
+	// committed here, visibleEnd already hides it.
+	committed := t.storage.Committed()
+	return min(committed, Offset(t.derived.visibleEnd.Load()))
 }
 
 // Offsets returns those of the messages that are retained and committed.
@@ -199,10 +187,21 @@ func (t *Topic) Stats() TopicStats {
 	defer t.mu.Unlock()
 	stats := TopicStats{
 		Name: t.name, Options: t.Options(), Offsets: t.Offsets(), Bytes: t.storage.Bytes(),
-		Delayed: t.waiting.Len(), Forms: t.forms,
+		Delayed: t.derived.waiting.Len(), Forms: t.forms,
 	}
-	if hold := t.heldBy.Load(); hold != nil {
+	if hold := t.retention.heldBy.Load(); hold != nil {
 		stats.HeldBy = new(*hold)
 	}
 	return stats
+}
+
+// whileOpen returns a context that also ends when the topic does. A task that waits
+// for another topic needs one, since closing this topic waits for the task.
+func (t *Topic) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(t.lifetime, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }

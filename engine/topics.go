@@ -51,16 +51,16 @@ func (e *Engine) find(name string) (store.TopicID, *Topic, error) {
 	return id, e.loaded[name], nil
 }
 
-// topic returns a topic, which is loaded at its first use, and is created if
-// there are options to do it with.
+// topic returns a topic, and loads it if this is its first use. If it is missing and
+// create is not nil, topic creates it with those options.
 func (e *Engine) topic(ctx context.Context, name string, create *TopicOptions) (*Topic, error) {
 	if _, t, err := e.find(name); t != nil || err != nil && create == nil {
 		return t, err
 	}
-	if err := e.enter(ctx, e.admin); err != nil {
+	if err := e.adminMu.lockUnless(ctx, &e.ended); err != nil {
 		return nil, err
 	}
-	defer e.admin.release()
+	defer e.adminMu.unlock()
 	id, t, err := e.find(name)
 	if errors.Is(err, ErrNotFound) && create != nil {
 		id, err = e.dir.CreateTopic(name, *create)
@@ -78,14 +78,15 @@ func (e *Engine) loadTopic(ctx context.Context, name string, id store.TopicID) (
 	if err != nil {
 		return nil, err
 	}
-	if err := e.keepLoaded(ctx, name, t, storage); err != nil {
+	if err := e.loadAndRegister(ctx, name, t, storage); err != nil {
 		return nil, err
 	}
 	return t, nil
 }
 
-// keepLoaded loads a new Topic from its storage, and lists it under a key.
-func (e *Engine) keepLoaded(ctx context.Context, key string, t *Topic, storage store.Topic) error {
+// loadAndRegister loads a new Topic from its storage, and adds it to e.loaded under
+// key.
+func (e *Engine) loadAndRegister(ctx context.Context, key string, t *Topic, storage store.Topic) error {
 	if err := t.load(ctx, storage); err != nil {
 		_ = t.close(err, false) // it could only repeat err
 		return err
@@ -93,15 +94,16 @@ func (e *Engine) keepLoaded(ctx context.Context, key string, t *Topic, storage s
 	e.mu.Lock()
 	e.loaded[key] = t
 	e.mu.Unlock()
-	if err := e.Err(); errors.Is(err, ErrFailed) { // and it may have missed t
+	if err := e.Err(); errors.Is(err, ErrFailed) { // e.fail may have run before t was in e.loaded
 		t.end(err)
 	}
 	return nil
 }
 
-// loadAging loads the topics that must be trimmed even if nobody opens them.
-// One that cannot be loaded must not keep the others from being used.
-func (e *Engine) loadAging() {
+// loadExpiring loads the topics that have a MaxAge, since they must be trimmed even if
+// nobody opens them. One that cannot be loaded must not keep the others from being
+// used.
+func (e *Engine) loadExpiring() {
 	ctx := context.Background()
 	for _, name := range e.dir.Topics() {
 		id, err := e.dir.FindTopic(name)
@@ -121,11 +123,11 @@ func (e *Engine) loadAging() {
 // DeleteTopic removes a topic with its messages and subscriptions. Its
 // consumers, and later calls on its handles, get ErrNotFound.
 func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
-	for _, t := range []turn{e.copying, e.admin} {
-		if err := e.enter(ctx, t); err != nil {
+	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
+		if err := mu.lockUnless(ctx, &e.ended); err != nil {
 			return err
 		}
-		defer t.release()
+		defer mu.unlock()
 	}
 	id, t, err := e.find(name)
 	if err != nil {
@@ -139,6 +141,7 @@ func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
 	return e.dir.DeleteTopic(id, name)
 }
 
+// unload removes a topic from e.loaded. It does not close the topic.
 func (e *Engine) unload(key string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

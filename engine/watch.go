@@ -7,11 +7,13 @@ import (
 	"sync/atomic"
 )
 
-// watchers are those to be told of a topic's next commit. While there are none,
-// an append pays one atomic load for them.
+// watchers are the subscriptions and readers that wait for a topic's next commit. Each
+// is notified once, and must then add itself again. While there are none, they cost an
+// append one atomic load.
 //
-// A watcher signs up and then looks at the end of the log, and an append moves
-// the end and then looks for watchers, so one of the two sees the other.
+// No wake-up is lost, because a watcher adds itself and then looks at the end of the
+// log, while an append moves the end and then looks for watchers. One of the two
+// always sees the other.
 type watchers struct {
 	some atomic.Bool
 
@@ -43,7 +45,9 @@ func (w *watchers) addReader() <-chan struct{} {
 	return w.readers
 }
 
-func (w *watchers) announce() {
+// notify wakes all watchers and forgets them. The caller holds neither Topic.mu nor a
+// Subscription.mu.
+func (w *watchers) notify() {
 	if !w.some.Load() {
 		return
 	}
@@ -67,16 +71,16 @@ func (w *watchers) announce() {
 
 // await waits until the message at o is committed.
 func (t *Topic) await(ctx context.Context, o Offset) error {
-	for t.fault.get() == nil && ctx.Err() == nil && o >= t.committedEnd() {
+	for t.ended.get() == nil && ctx.Err() == nil && o >= t.committedEnd() {
 		if commit := t.watchers.addReader(); o >= t.committedEnd() {
 			select {
 			case <-commit:
-			case <-t.life.Done():
+			case <-t.lifetime.Done():
 			case <-ctx.Done():
 			}
 		}
 	}
-	if err := t.fault.get(); err != nil {
+	if err := t.ended.get(); err != nil {
 		return err
 	}
 	return ctx.Err()

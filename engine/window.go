@@ -13,6 +13,15 @@ import (
 	"github.com/reel/reel/wire"
 )
 
+// The dispatcher decides under Subscription.mu, so it must never wait for the disk or
+// touch memory that can fault. The log is therefore read beforehand, with no lock
+// held, into a window: the batches, and a summary of them for the dispatcher. A
+// subscription caches its windows, so that what one consumer has read and checked also
+// serves the others.
+//
+// A window is "in use" from when it is returned until its release method is called.
+// Its bytes are pinned for that long, and it is not refilled.
+
 const (
 	// A subscription keeps some windows for each consumer, up to a limit, so that
 	// what one has read and checked serves the others. KeyShared consumers drift
@@ -23,32 +32,38 @@ const (
 	// number, up to a limit, so that each still gets a share that is worth a call.
 	keyedShareBytes     = 4 << 10
 	maxKeyedWindowBytes = 16 * readBytes
-	// leastWindow is how many messages are read for a consumer that wants fewer.
-	leastWindow = 256
+	// minWindowMessages is how many messages are read for a consumer that wants fewer.
+	minWindowMessages = 256
 	// plainWindowBytes cuts short a window of compressed batches, unless it is wider.
 	plainWindowBytes = 4 * readBytes
 )
 
-// window is a stretch of the log that has been read for dispatch. Between uses it
-// pins nothing, and may find that its bytes have been unmapped.
+// window is a stretch of the log that has been read for dispatch. While it is not in
+// use it pins nothing, so the store may take its bytes back.
 type window struct {
 	dispatch.Window
 	batches []byte
 	run     store.Run
 	reader  store.Reader
-	users   atomic.Int32 // raised under windows.mu; at 0 it may be refilled
-	begun   bool         // an embedded consumer has taken from it; under Subscription.mu
+	users   atomic.Int32 // raised under windowCache.mu; at 0 it may be refilled
+	started bool         // an embedded consumer has taken from it; under Subscription.mu
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards unpacker
 	unpacker wire.Unpacker
 
-	decoder wire.Decoder // for fill
+	decoder wire.Decoder // scratch memory of fill, as is record
 	record  Record
 }
 
 func (w *window) release() {
 	w.run.Release()
 	w.users.Add(-1)
+}
+
+// view calls f, which may touch the window's bytes, and then releases the window.
+func (w *window) view(f func() error) error {
+	defer w.release()
+	return store.Guard(f)
 }
 
 // decode runs f, which may touch the window's bytes, with its unpacker.
@@ -62,26 +77,31 @@ func (w *window) decode(f func(*wire.Unpacker) error) error {
 	return err
 }
 
-// windows is a subscription's cache. It has a lock of its own, taken after
-// Subscription.mu, so that a window serves others as soon as it has been read.
-// Behind the queue for that lock, each of them would read it again.
-type windows struct {
+// windowCache holds a subscription's windows. It has a lock of its own so that a
+// window can be added as soon as it has been read. If that had to wait for
+// Subscription.mu, the consumers ahead in the queue would each read it again.
+type windowCache struct {
 	mu     sync.Mutex
 	cached []*window // with the latest read last
 }
 
-func (ws *windows) clear() {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	ws.cached = nil
+func (wc *windowCache) clear() {
+	wc.mu.Lock()
+	defer wc.mu.Unlock()
+	wc.cached = nil
 }
 
-// find returns, in use, a window that holds from.
-func (ws *windows) find(from Offset, router *dispatch.Router) *window {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	for _, w := range slices.Backward(ws.cached) {
-		if w.Offsets.Contains(from) && w.Router == router && w.run.Retain() {
+// find returns a window that holds from and was routed by router, or nil. The window
+// is in use.
+func (wc *windowCache) find(from Offset, router *dispatch.Router) *window {
+	wc.mu.Lock()
+	defer wc.mu.Unlock()
+	for _, w := range slices.Backward(wc.cached) {
+		if !w.Offsets.Contains(from) || w.Router != router {
+			continue
+		}
+		pinned := w.run.Retain()
+		if pinned {
 			w.users.Add(1)
 			return w
 		}
@@ -89,94 +109,109 @@ func (ws *windows) find(from Offset, router *dispatch.Router) *window {
 	return nil
 }
 
-// blank returns, in use, a window to be filled from the given offset and then added.
-func (ws *windows) blank(from Offset, log store.Log, keep int) *window {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
+// acquire returns a window for the caller to fill from an offset, and then to add. If
+// the cache has keep windows already, it recycles one. The window is in use.
+func (wc *windowCache) acquire(from Offset, storage store.Topic, keep int) *window {
+	wc.mu.Lock()
+	defer wc.mu.Unlock()
 	var w *window
-	i := slices.IndexFunc(ws.cached, func(w *window) bool { return w.users.Load() == 0 })
-	if i >= 0 && len(ws.cached) >= keep {
-		w = ws.cached[i]
-		ws.cached = slices.Delete(ws.cached, i, i+1)
+	i := slices.IndexFunc(wc.cached, func(w *window) bool { return w.users.Load() == 0 })
+	if i >= 0 && len(wc.cached) >= keep {
+		w = wc.cached[i]
+		wc.cached = slices.Delete(wc.cached, i, i+1)
 	} else {
-		w = &window{reader: log.NewReader()}
+		w = &window{reader: storage.NewReader()}
 	}
-	for _, before := range ws.cached {
+	for _, before := range wc.cached {
 		if before.Offsets.End == from { // its reader is in the right place
 			w.reader, before.reader = before.reader, w.reader
 			break
 		}
 	}
 	w.users.Store(1)
-	w.begun = false
+	w.started = false
 	return w
 }
 
-func (ws *windows) add(w *window, keep int) {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	for _, other := range ws.cached {
+// add caches a window that has been filled, and drops the oldest beyond keep.
+func (wc *windowCache) add(w *window, keep int) {
+	wc.mu.Lock()
+	defer wc.mu.Unlock()
+	for _, other := range wc.cached {
 		if other.Offsets == w.Offsets && other.Router == w.Router && other.run.SharesMemory(&w.run) {
 			return // two consumers read it at once
 		}
 	}
-	if over := len(ws.cached) + 1 - keep; over > 0 {
-		ws.cached = slices.Delete(ws.cached, 0, over)
+	if over := len(wc.cached) + 1 - keep; over > 0 {
+		wc.cached = slices.Delete(wc.cached, 0, over)
 	}
-	ws.cached = append(ws.cached, w)
+	wc.cached = append(wc.cached, w)
 }
 
-// window returns, in use, one that holds from. s.mu is held, but is let go while
-// the log is read; the subscription may then have ended.
-func (s *Subscription) window(ctx context.Context, from Offset, count int) (*window, error) {
+// windowReader reads the log for one subscription.
+type windowReader struct {
+	sub   *Subscription
+	cache windowCache
+	ahead readAheadState // guarded by Subscription.mu
+}
+
+// window returns a window that holds from, and is in use. Subscription.mu is held, but
+// is released while the log is read, so the subscription may have ended by the time
+// that window returns.
+func (wr *windowReader) window(ctx context.Context, from Offset, count int) (*window, error) {
+	s := wr.sub
 	router := s.dispatcher.Router()
-	if w := s.windows.find(from, router); w != nil {
+	if w := wr.cache.find(from, router); w != nil {
 		return w, nil
 	}
 	consumers, end := max(len(s.attachments), 1), s.topic.committedEnd()
 	s.unlock()
-	w, err := s.read(ctx, Range{First: from, End: end}, count, consumers, router)
+	w, err := wr.read(ctx, Range{First: from, End: end}, count, consumers, router)
 	s.mu.Lock()
 	if s.ended == nil {
 		s.dispatcher.Appended(end)
 	}
 	if len(s.attachments) == 0 {
-		s.windows.clear()
+		wr.cache.clear()
 	}
 	return w, err
 }
 
-// read returns, in use, a window on the start of backlog. No lock is held.
-func (s *Subscription) read(ctx context.Context, backlog Range, count, consumers int, router *dispatch.Router) (*window, error) {
+// read reads and caches a window at the start of backlog, and returns it in use. No
+// lock is held.
+func (wr *windowReader) read(ctx context.Context, backlog Range, count, consumers int, router *dispatch.Router) (*window, error) {
+	s := wr.sub
 	size := readBytes
 	if consumers > 1 && router.Needs(wire.FlagKeys) { // only some of what is read will be for this consumer
 		size = min(max(consumers*keyedShareBytes, readBytes), maxKeyedWindowBytes)
-		if count = min(count, size/consumers+1) * consumers; backlog.Len() > leastWindow {
+		count = min(count, size/consumers+1) * consumers
+		if backlog.Len() > minWindowMessages {
 			// Let the others take their part of the last window while it is at hand. One
 			// that ran far ahead would leave each of them to read everything again.
 			runtime.Gosched()
-			if w := s.windows.find(backlog.First, router); w != nil {
+			if w := wr.cache.find(backlog.First, router); w != nil {
 				return w, nil
 			}
 		}
 	}
 	keep := min(windowsPerConsumer*consumers, maxCachedBytes/size)
-	w := s.windows.blank(backlog.First, s.topic.storage, keep)
+	w := wr.cache.acquire(backlog.First, s.topic.storage, keep)
 	s.topic.tasks.gates.New(env.Read).Pass()
-	if err := w.fill(ctx, backlog.First, int(min(uint64(max(count, leastWindow)), backlog.Len())), size, router, uint64(s.id)); err != nil {
+	if err := w.fill(ctx, backlog.First, int(min(uint64(max(count, minWindowMessages)), backlog.Len())), size, router, uint64(s.id)); err != nil {
 		return nil, err
 	}
-	s.windows.add(w, keep)
+	wr.cache.add(w, keep)
 	return w, nil
 }
 
 // fill reads about count messages or size bytes, and leaves them pinned.
 func (w *window) fill(ctx context.Context, from Offset, count, size int, router *dispatch.Router, subscription uint64) (err error) {
-	if w.run, err = w.reader.Read(ctx, from, count, size); err != nil {
+	w.run, err = w.reader.Read(ctx, from, count, size)
+	if err != nil {
 		return err
 	}
 	w.Window = dispatch.Window{Offsets: w.run.Offsets, Router: router, Ends: w.Ends[:0], Routes: w.Routes[:0], Void: w.Void[:0]}
-	if err := store.Guard(func() error { return w.survey(from, max(size, plainWindowBytes), subscription) }); err != nil {
+	if err := store.Guard(func() error { return w.indexBatches(from, max(size, plainWindowBytes), subscription) }); err != nil {
 		w.run.Release()
 		return err
 	}
@@ -184,12 +219,13 @@ func (w *window) fill(ctx context.Context, from Offset, count, size int, router 
 	return nil
 }
 
-// survey notes what dispatch needs to know of each batch, so that dispatch,
-// which holds a lock, never touches a mapping.
-func (w *window) survey(from Offset, plainBytes int, subscription uint64) error {
+// indexBatches notes what the dispatcher needs to know of each batch: where it ends,
+// how its records are routed, and whether this subscription must pass over it.
+func (w *window) indexBatches(from Offset, plainBytes int, subscription uint64) error {
 	routed, length := w.Router.Needs(w.run.Flags), 0
 	for b := range wire.Batches(w.run.Bytes) {
-		// A gap may cover far too many offsets to route, so it is a window of its own.
+		// A gap stands for offsets that a repair gave up. It may cover far too many to
+		// route, so it is a window of its own.
 		gap := b.Kind() != wire.KindData && b.Count() > 0
 		if gap && length > 0 {
 			break
@@ -212,7 +248,8 @@ func (w *window) survey(from Offset, plainBytes int, subscription uint64) error 
 		}
 		length += len(b.Bytes())
 		w.Ends = append(w.Ends, b.Offsets().End)
-		if w.Bytes += max(len(b.Bytes()), b.PlainBytes()); gap || w.Bytes >= plainBytes && b.Offsets().End > from {
+		w.Bytes += max(len(b.Bytes()), b.PlainBytes())
+		if gap || w.Bytes >= plainBytes && b.Offsets().End > from {
 			break
 		}
 	}
@@ -220,6 +257,8 @@ func (w *window) survey(from Offset, plainBytes int, subscription uint64) error 
 	return nil
 }
 
+// route adds the routes of b's records to the window. It decodes them only if routing
+// depends on something that they have.
 func (w *window) route(b wire.Batch) error {
 	if b.Kind() != wire.KindData || !w.Router.Needs(b.Flags()) {
 		w.AddRoutes(dispatch.Route{}, b.Count())
@@ -229,7 +268,8 @@ func (w *window) route(b wire.Batch) error {
 	for err == nil && w.decoder.More() {
 		o := w.decoder.Offset()
 		var n int
-		if n, err = w.decoder.NextAlike(&w.record); err == nil {
+		n, err = w.decoder.NextAlike(&w.record)
+		if err == nil {
 			w.AddRoutes(w.Router.Route(o, &w.record), n)
 		}
 	}

@@ -8,8 +8,9 @@ import (
 const (
 	// recheckAfter bounds how long a step of the wall clock goes unnoticed.
 	recheckAfter = 100 * time.Microsecond
-	// A comparison of the clocks that takes longer than this was interrupted.
-	widestBracket = 200 * time.Nanosecond
+	// maxSampleTime bounds a reading of both clocks. One that took longer was
+	// interrupted, and would give a wrong difference between them.
+	maxSampleTime = 200 * time.Nanosecond
 )
 
 // clock tells the time of day at half the cost of time.Now, which reads both the
@@ -17,21 +18,22 @@ const (
 // Between steps the two run at one rate, so in a burst the monotonic one will do.
 type clock struct {
 	began time.Time
-	// Until the instant trusted, the wall clock is the time since began plus lead.
-	lead, trusted atomic.Int64
+	// The wall clock is taken to be the time since began plus offset, until the time
+	// since began reaches validUntil.
+	offset, validUntil atomic.Int64
 }
 
 func newClock() *clock { return &clock{began: time.Now()} }
 
 func (c *clock) now() time.Time {
 	before := time.Since(c.began)
-	if int64(before) < c.trusted.Load() {
-		return time.Unix(0, int64(before)+c.lead.Load())
+	if int64(before) < c.validUntil.Load() {
+		return time.Unix(0, int64(before)+c.offset.Load())
 	}
 	now := time.Now()
-	if bracket := now.Sub(c.began) - before; 0 <= bracket && bracket <= widestBracket {
-		c.lead.Store(now.UnixNano() - int64(before+bracket/2))
-		c.trusted.Store(int64(before + recheckAfter))
+	if took := now.Sub(c.began) - before; 0 <= took && took <= maxSampleTime {
+		c.offset.Store(now.UnixNano() - int64(before+took/2))
+		c.validUntil.Store(int64(before + recheckAfter))
 	}
 	return now
 }

@@ -10,7 +10,8 @@ func TestClockFollowsTheWallClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newClock()
 		for _, d := range []time.Duration{0, 1, recheckAfter / 2, recheckAfter, time.Hour, 1} {
-			if time.Sleep(d); !c.now().Equal(time.Now()) {
+			time.Sleep(d)
+			if !c.now().Equal(time.Now()) {
 				t.Errorf("after %v it is %v, not %v", d, c.now(), time.Now())
 			}
 		}
@@ -21,7 +22,7 @@ func TestClockNoticesAStep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newClock()
 		c.now()
-		c.lead.Add(int64(time.Hour)) // as if the wall clock had since been set back
+		c.offset.Add(int64(time.Hour)) // as if the wall clock had since been set back
 		if off := time.Until(c.now()); off != time.Hour {
 			t.Errorf("in a burst it is %v ahead, so it read the wall clock", off)
 		}

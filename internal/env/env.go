@@ -1,5 +1,11 @@
 // Package env holds the file system, the clock and the scheduling that an engine
 // runs on, so that Reel's own tests can replace them.
+//
+// A test puts an [Env] in the engine's options with [Set], and the engine takes it
+// out with [Get]. A simulation also supplies [Gates]. The engine passes a [Gate]
+// wherever the order of its goroutines can change the outcome, and never while it
+// holds a lock, so the simulation can hold any of them back and replay one order
+// from a seed.
 package env
 
 import (
@@ -13,32 +19,34 @@ type Env struct {
 	FS vfs.FS
 	// Now is the wall clock, which may jump. Timeouts do not use it.
 	Now func() time.Time
-	// Inline turns off the work ahead of writers and of consumers, which is the only
-	// disk access that no call and no timer causes.
+	// Inline turns off the background work that prepares files for writers and reads
+	// ahead for consumers. Every disk access then comes from a call or a timer, so
+	// the same calls make the same accesses.
 	Inline bool
 	// Gates lets a simulation choose the order in which goroutines run.
 	Gates Gates
 }
 
-// Slot holds an Env. The engine's options embed one, under an unexported name.
-type Slot struct{ host *Env }
+// Override holds an Env. The engine's options embed one under an unexported name,
+// so that [Set] can reach it and the engine's users cannot.
+type Override struct{ env *Env }
 
-func (s *Slot) slot() *Slot { return s }
+func (o *Override) override() *Override { return o }
 
-// Set puts h in an engine's options.
-func Set(options interface{ slot() *Slot }, h Env) { options.slot().host = &h }
+// Set puts e in an engine's options.
+func Set(options interface{ override() *Override }, e Env) { options.override().env = &e }
 
-// Get returns what Set put in s, with this machine's parts for any that are missing.
-func Get(s Slot) Env {
-	var h Env
-	if s.host != nil {
-		h = *s.host
+// Get returns what Set put in o, with this machine's parts for any that are missing.
+func Get(o Override) Env {
+	var e Env
+	if o.env != nil {
+		e = *o.env
 	}
-	if h.FS == nil {
-		h.FS = vfs.OS()
+	if e.FS == nil {
+		e.FS = vfs.OS()
 	}
-	if h.Now == nil {
-		h.Now = newClock().now
+	if e.Now == nil {
+		e.Now = newClock().now
 	}
-	return h
+	return e
 }

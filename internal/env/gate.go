@@ -6,11 +6,11 @@ type Task uint8
 const (
 	// Timer is work that a timer starts.
 	Timer Task = iota
-	// Delivery is a feed's pump, or a receive call that has been woken.
+	// Delivery is a feed's delivery goroutine, or a receive call that has been woken.
 	Delivery
 	// Read is the rest of a delivery, from where it lets go of the lock to read the log.
 	Read
-	// Handover is the rest of one, from where its messages have been put in flight.
+	// Handover is the rest of a delivery, from where its messages have been put in flight.
 	Handover
 )
 
@@ -26,10 +26,10 @@ func (g Gates) New(t Task) Gate {
 	return g(t)
 }
 
-// Gate holds a task back until it is its turn.
+// Gate holds a task back until the simulation lets it run.
 type Gate func()
 
-// Pass waits for that. The caller holds no lock.
+// Pass waits until the gate opens. The caller holds no lock.
 func (g Gate) Pass() {
 	if g != nil {
 		g()

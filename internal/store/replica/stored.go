@@ -50,7 +50,8 @@ func StoredReplicas(db *state.DB) (map[state.TopicID]Extent, error) {
 				Index uint64 `json:"index"`
 			} `json:"applied"`
 		}
-		if err = json.Unmarshal(data, &record); err == nil {
+		err = json.Unmarshal(data, &record)
+		if err == nil {
 			data, err = db.Topic(record.Storage).Replica()
 		}
 		if err == nil {

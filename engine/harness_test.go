@@ -33,16 +33,16 @@ func scaled(quick, whole int) int {
 }
 
 const (
-	rigDir = "/data"
-	// patience is how long, in fake time, a receive waits before "there is nothing".
-	patience = time.Microsecond
+	dataDir = "/data"
+	// receiveTimeout is how long, in fake time, a receive waits before "there is nothing".
+	receiveTimeout = time.Microsecond
 )
 
 var allModes = []engine.Mode{engine.Exclusive, engine.Failover, engine.Shared, engine.KeyShared}
 
-// rig is an engine on the twin disk, in fake time, with a topic named "t" and a
+// harness is an engine on the memory disk, in fake time, with a topic named "t" and a
 // subscription named "s" that follow it across restarts.
-type rig struct {
+type harness struct {
 	*testing.T
 	ctx     context.Context
 	fs      *memfs.FS
@@ -54,10 +54,10 @@ type rig struct {
 	sub   *engine.Subscription
 }
 
-func withRig(t *testing.T, o engine.Options, test func(r *rig)) {
+func withHarness(t *testing.T, o engine.Options, test func(r *harness)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, ctx: t.Context(), fs: memfs.New(), options: o}
+		r := &harness{T: t, ctx: t.Context(), fs: memfs.New(), options: o}
 		r.open()
 		defer func() { _ = r.e.Close() }() // some tests break it
 		test(r)
@@ -65,9 +65,9 @@ func withRig(t *testing.T, o engine.Options, test func(r *rig)) {
 }
 
 // withSub is withRig for a durable engine with a plain topic and a subscription.
-func withSub(t *testing.T, o engine.SubscriptionOptions, test func(r *rig)) {
+func withSub(t *testing.T, o engine.SubscriptionOptions, test func(r *harness)) {
 	t.Helper()
-	withRig(t, engine.Options{}, func(r *rig) {
+	withHarness(t, engine.Options{}, func(r *harness) {
 		r.create(engine.TopicOptions{}, o)
 		test(r)
 	})
@@ -79,16 +79,16 @@ func eachMode(t *testing.T, test func(*testing.T, engine.Mode)) {
 	}
 }
 
-func (r *rig) openOn(fs *memfs.FS, dir string) (*engine.Engine, error) {
+func (r *harness) openOn(fs *memfs.FS, dir string) (*engine.Engine, error) {
 	o := r.options
 	env.Set(&o, env.Env{FS: fs, Inline: true, Now: func() time.Time { return time.Now().Add(time.Duration(r.skew.Load())) }})
 	return engine.Open(dir, o)
 }
 
-func (r *rig) open() {
+func (r *harness) open() {
 	r.Helper()
 	var err error
-	r.e, err = r.openOn(r.fs, rigDir)
+	r.e, err = r.openOn(r.fs, dataDir)
 	r.ok(err)
 	if r.topic != nil {
 		r.topic, err = r.e.LookupTopic(r.ctx, "t")
@@ -100,36 +100,36 @@ func (r *rig) open() {
 	}
 }
 
-func (r *rig) createTopic(o engine.TopicOptions) {
+func (r *harness) createTopic(o engine.TopicOptions) {
 	r.Helper()
 	var err error
 	r.topic, err = r.e.Topic(r.ctx, "t", o)
 	r.ok(err)
 }
 
-func (r *rig) create(to engine.TopicOptions, so engine.SubscriptionOptions) {
+func (r *harness) create(to engine.TopicOptions, so engine.SubscriptionOptions) {
 	r.Helper()
 	r.createTopic(to)
 	r.sub = r.subscribe("s", so)
 }
 
-func (r *rig) subscribe(name string, o engine.SubscriptionOptions) *engine.Subscription {
+func (r *harness) subscribe(name string, o engine.SubscriptionOptions) *engine.Subscription {
 	r.Helper()
 	s, err := r.topic.Subscribe(r.ctx, name, o)
 	r.ok(err)
 	return s
 }
 
-func (r *rig) restart() {
+func (r *harness) restart() {
 	r.Helper()
 	r.ok(r.e.Close())
 	r.open()
 }
 
 // crash cuts the power, and starts again with nothing that was not synced.
-func (r *rig) crash() { r.Helper(); r.moveTo(r.fs.Crash(nil)) }
+func (r *harness) crash() { r.Helper(); r.moveTo(r.fs.Crash(nil)) }
 
-func (r *rig) moveTo(fs *memfs.FS) {
+func (r *harness) moveTo(fs *memfs.FS) {
 	r.Helper()
 	r.fs.SetHook(nil)
 	_ = r.e.Close() // on the disk that is left behind
@@ -137,14 +137,14 @@ func (r *rig) moveTo(fs *memfs.FS) {
 	r.open()
 }
 
-func (r *rig) sync() { r.Helper(); r.ok(r.e.Sync(r.ctx)) }
+func (r *harness) sync() { r.Helper(); r.ok(r.e.Sync(r.ctx)) }
 
-func (r *rig) sleep(d time.Duration) {
+func (r *harness) sleep(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
 
-func (r *rig) ok(err error) {
+func (r *harness) ok(err error) {
 	r.Helper()
 	if err != nil {
 		r.Fatal(err)
@@ -152,7 +152,7 @@ func (r *rig) ok(err error) {
 }
 
 // fails checks that err matches want, and that its text has each of words.
-func (r *rig) fails(err, want error, words ...string) {
+func (r *harness) fails(err, want error, words ...string) {
 	r.Helper()
 	wantError(r.T, err, want, words...)
 }
@@ -176,7 +176,7 @@ func equal[T comparable](r testing.TB, got, want T) {
 	}
 }
 
-func (r *rig) append(rs ...engine.Record) {
+func (r *harness) append(rs ...engine.Record) {
 	r.Helper()
 	_, err := r.topic.Append(r.ctx, rs...)
 	r.ok(err)
@@ -195,7 +195,7 @@ func numbered(first engine.Offset, n int, edit func(i int, rec *engine.Record)) 
 }
 
 // fill appends n numbered records, in batches of the given size.
-func (r *rig) fill(n, batch int, edit func(i int, rec *engine.Record)) {
+func (r *harness) fill(n, batch int, edit func(i int, rec *engine.Record)) {
 	r.Helper()
 	for ; n > 0; n -= batch {
 		r.append(numbered(r.topic.Offsets().End, min(n, batch), edit)...)
@@ -206,19 +206,19 @@ func byKeys(n int) func(int, *engine.Record) {
 	return func(i int, rec *engine.Record) { rec.Key = fmt.Appendf(nil, "key-%d", i%n) }
 }
 
-func (r *rig) attach(o engine.ConsumerOptions) *engine.Consumer {
+func (r *harness) attach(o engine.ConsumerOptions) *engine.Consumer {
 	r.Helper()
 	c, err := r.sub.Attach(r.ctx, o)
 	r.ok(err)
 	return c
 }
 
-func (r *rig) greedy() *engine.Consumer {
+func (r *harness) attachUnlimited() *engine.Consumer {
 	r.Helper()
 	return r.attach(engine.ConsumerOptions{MaxInFlight: engine.Unlimited, MaxInFlightBytes: engine.Unlimited})
 }
 
-func (r *rig) seek(to engine.Offset) engine.SeekResult {
+func (r *harness) seek(to engine.Offset) engine.SeekResult {
 	r.Helper()
 	result, err := r.sub.Seek(r.ctx, engine.AtOffset(to))
 	r.ok(err)
@@ -226,21 +226,21 @@ func (r *rig) seek(to engine.Offset) engine.SeekResult {
 	return result
 }
 
-func (r *rig) describe() engine.SubscriptionInfo {
+func (r *harness) describe() engine.SubscriptionInfo {
 	r.Helper()
 	info, err := r.sub.Describe(r.ctx)
 	r.ok(err)
 	return info
 }
 
-func (r *rig) tryReceive(c *engine.Consumer) (engine.Message, error) {
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
+func (r *harness) tryReceive(c *engine.Consumer) (engine.Message, error) {
+	ctx, cancel := context.WithTimeout(r.ctx, receiveTimeout)
 	defer cancel()
 	return c.Receive(ctx)
 }
 
 // take receives up to n messages, stopping when there is none.
-func (r *rig) take(c *engine.Consumer, n int) (ms []engine.Message) {
+func (r *harness) take(c *engine.Consumer, n int) (ms []engine.Message) {
 	r.Helper()
 	for len(ms) < n {
 		m, err := r.tryReceive(c)
@@ -253,13 +253,13 @@ func (r *rig) take(c *engine.Consumer, n int) (ms []engine.Message) {
 	return ms
 }
 
-func (r *rig) drain(c *engine.Consumer) []engine.Message {
+func (r *harness) drain(c *engine.Consumer) []engine.Message {
 	r.Helper()
 	return r.take(c, engine.Unlimited)
 }
 
 // consume receives and acks until there is nothing more.
-func (r *rig) consume(c *engine.Consumer) (all []engine.Message) {
+func (r *harness) consume(c *engine.Consumer) (all []engine.Message) {
 	r.Helper()
 	for ms := r.drain(c); len(ms) > 0; ms = r.drain(c) {
 		r.ack(c, ms...)
@@ -269,13 +269,14 @@ func (r *rig) consume(c *engine.Consumer) (all []engine.Message) {
 }
 
 // eachBatch receives in batches until there is nothing more.
-func (r *rig) eachBatch(c *engine.Consumer, f func([]engine.Message)) {
+func (r *harness) eachBatch(c *engine.Consumer, f func([]engine.Message)) {
 	r.Helper()
 	var buf engine.Buffer
 	for {
-		ctx, cancel := context.WithTimeout(r.ctx, patience)
+		ctx, cancel := context.WithTimeout(r.ctx, receiveTimeout)
 		ms, err := c.ReceiveBatch(ctx, &buf)
-		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
 			return
 		}
 		r.ok(err)
@@ -291,7 +292,7 @@ func receipts(ms []engine.Message) []engine.Receipt {
 	return rs
 }
 
-func (r *rig) ack(c *engine.Consumer, ms ...engine.Message) {
+func (r *harness) ack(c *engine.Consumer, ms ...engine.Message) {
 	r.Helper()
 	r.ok(c.Ack(receipts(ms)...))
 }
@@ -317,7 +318,7 @@ func offsetsOf(ms []engine.Message) (offsets []engine.Offset) {
 }
 
 // want checks the offsets of numbered messages, in order, and their values.
-func (r *rig) want(ms []engine.Message, want string) []engine.Message {
+func (r *harness) want(ms []engine.Message, want string) []engine.Message {
 	r.Helper()
 	equal(r, listOffsets(offsetsOf(ms)), want)
 	for _, m := range ms {
@@ -332,7 +333,7 @@ func sorted(lists ...[]engine.Message) []engine.Message {
 	return slices.SortedFunc(slices.Values(slices.Concat(lists...)), func(a, b engine.Message) int { return int(a.Offset - b.Offset) })
 }
 
-func (r *rig) readAll(t *engine.Topic) (ms []engine.Message) {
+func (r *harness) readAll(t *engine.Topic) (ms []engine.Message) {
 	r.Helper()
 	for m, err := range t.Read(r.ctx, engine.Earliest(), engine.Latest()) {
 		r.ok(err)
@@ -341,7 +342,7 @@ func (r *rig) readAll(t *engine.Topic) (ms []engine.Message) {
 	return ms
 }
 
-func (r *rig) deadLetters() []engine.Message {
+func (r *harness) deadLetters() []engine.Message {
 	r.Helper()
 	synctest.Wait()
 	dead, err := r.e.LookupTopic(r.ctx, "t/s/dead")
@@ -361,10 +362,10 @@ func header(m engine.Message, key string) string {
 	return ""
 }
 
-// tap is a feed whose sink keeps what it is told.
-type tap struct {
+// recordingFeed is a feed whose sink keeps what it is told.
+type recordingFeed struct {
 	*engine.Feed
-	deaf atomic.Bool // it does not confirm
+	neverConfirms atomic.Bool // it does not confirm
 
 	mu       sync.Mutex
 	messages []engine.Message
@@ -372,9 +373,9 @@ type tap struct {
 	last     engine.Delivery
 }
 
-func (r *rig) tap(o engine.FeedOptions) *tap {
+func (r *harness) attachFeed(o engine.FeedOptions) *recordingFeed {
 	r.Helper()
-	p := new(tap)
+	p := new(recordingFeed)
 	note := func(text string) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -393,7 +394,7 @@ func (r *rig) tap(o engine.FeedOptions) *tap {
 			p.mu.Lock()
 			p.messages = nil // as a client empties its queue
 			p.mu.Unlock()
-			if !p.deaf.Load() {
+			if !p.neverConfirms.Load() {
 				p.Confirm(reset.Epoch)
 			}
 		},
@@ -407,7 +408,7 @@ func (r *rig) tap(o engine.FeedOptions) *tap {
 	return p
 }
 
-func (p *tap) keep(d *engine.Delivery) error {
+func (p *recordingFeed) keep(d *engine.Delivery) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.last = *d
@@ -434,7 +435,7 @@ func (p *tap) keep(d *engine.Delivery) error {
 }
 
 // got returns the messages that have come since the last call or reset.
-func (p *tap) got() []engine.Message {
+func (p *recordingFeed) got() []engine.Message {
 	synctest.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -443,8 +444,8 @@ func (p *tap) got() []engine.Message {
 	return ms
 }
 
-// told returns the notices that have come since the last call.
-func (p *tap) told() string {
+// notified returns the notices that have come since the last call.
+func (p *recordingFeed) notified() string {
 	synctest.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -454,7 +455,7 @@ func (p *tap) told() string {
 }
 
 // stall makes the next matching disk call wait until release is called.
-func (r *rig) stall(match func(memfs.Op) bool) (release func()) {
+func (r *harness) stall(match func(memfs.Op) bool) (release func()) {
 	var taken atomic.Bool
 	gate := make(chan struct{})
 	r.fs.SetHook(func(op memfs.Op) error {
@@ -480,10 +481,11 @@ func readsLog(op memfs.Op) bool {
 
 // powerCuts returns what a power cut would leave before each disk write that
 // work makes, and after the last.
-func (r *rig) powerCuts(work func()) (disks []*memfs.FS) {
+func (r *harness) powerCuts(work func()) (disks []*memfs.FS) {
 	var mu sync.Mutex
 	r.fs.SetHook(func(op memfs.Op) error {
-		if mu.Lock(); op.Mutates() {
+		mu.Lock()
+		if op.Mutates() {
 			disks = append(disks, r.fs.Crash(nil))
 		}
 		mu.Unlock()

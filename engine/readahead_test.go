@@ -12,7 +12,8 @@ import (
 func TestABacklogIsReadAheadAndASeekStillHolds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ok := func(err error) {
-			if t.Helper(); err != nil {
+			t.Helper()
+			if err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -52,7 +53,7 @@ func TestABacklogIsReadAheadAndASeekStillHolds(t *testing.T) {
 		}
 		next := receive(0)
 		synctest.Wait()
-		w := sub.windows.find(next, sub.dispatcher.Router())
+		w := sub.reader.cache.find(next, sub.dispatcher.Router())
 		if w == nil {
 			t.Fatalf("offset %d has not been read ahead", next)
 		}

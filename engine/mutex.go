@@ -1,0 +1,54 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// ctxMutex is a mutex that may be held across I/O, so a wait for it can be cancelled.
+type ctxMutex chan struct{}
+
+func newCtxMutex() ctxMutex { return make(ctxMutex, 1) }
+
+// lock takes m, unless ctx ends first or has already ended.
+func (m ctxMutex) lock(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case m <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// lockUnless is lock, but gives m back and returns the error if ended is set by
+// then. So whoever sets ended, and then takes m, knows that nobody else is at work.
+func (m ctxMutex) lockUnless(ctx context.Context, ended *stickyError) error {
+	if err := m.lock(ctx); err != nil {
+		return err
+	}
+	err := ended.get()
+	if err != nil {
+		m.unlock()
+	}
+	return err
+}
+
+// lockBlocking takes m, however long that takes.
+func (m ctxMutex) lockBlocking() { m <- struct{}{} }
+
+func (m ctxMutex) unlock() { <-m }
+
+// stickyError keeps the first error that it is given, and is read without a lock.
+type stickyError struct{ err atomic.Pointer[error] }
+
+func (s *stickyError) get() error {
+	if p := s.err.Load(); p != nil {
+		return *p
+	}
+	return nil
+}
+
+func (s *stickyError) set(err error) (first bool) { return s.err.CompareAndSwap(nil, &err) }

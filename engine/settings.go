@@ -1,0 +1,78 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/store"
+)
+
+// Options returns the stored options.
+func (s *Subscription) Options() SubscriptionOptions { return s.record.Load().Options }
+
+// Configure durably replaces the stored options, zero values included. Start is
+// ignored. Changing Mode or StrictOrder gives ErrBusy while a consumer is attached.
+func (s *Subscription) Configure(ctx context.Context, o SubscriptionOptions) error {
+	o, err := s.topic.storedOptions(s.name, o)
+	if err != nil {
+		return err
+	}
+	return s.update(ctx, func(r *store.SubscriptionRecord) error {
+		if (o.Mode != r.Options.Mode || o.StrictOrder != r.Options.StrictOrder) && len(s.attachments) > 0 {
+			return fmt.Errorf("%w: its mode cannot change while consumers are attached", ErrBusy)
+		}
+		r.Options = o
+		return nil
+	})
+}
+
+// Pause stops deliveries until Resume, across seeks and restarts. Acks still count.
+func (s *Subscription) Pause(ctx context.Context) error { return s.setPaused(ctx, true) }
+
+// Resume undoes Pause.
+func (s *Subscription) Resume(ctx context.Context) error { return s.setPaused(ctx, false) }
+
+func (s *Subscription) setPaused(ctx context.Context, paused bool) error {
+	return s.update(ctx, func(r *store.SubscriptionRecord) error {
+		r.Paused = paused
+		return nil
+	})
+}
+
+// update durably changes the subscription's record. It runs edit under s.mu. No
+// consumer can attach from then until the change has taken effect, so what edit has
+// checked about the consumers still holds, except that some may have left.
+func (s *Subscription) update(ctx context.Context, edit func(*store.SubscriptionRecord) error) error {
+	if err := s.lockSaver(ctx); err != nil {
+		return err
+	}
+	defer s.topic.saver.unlock()
+	record := *s.record.Load()
+	s.mu.Lock()
+	err := edit(&record)
+	s.updating = err == nil
+	s.mu.Unlock()
+	if err != nil {
+		return s.topic.subscriptionError(s.name, err)
+	}
+	err = s.topic.saver.save(func(c *store.Change, _ *store.TopicRecord) { c.SetSubscription(s.name, record) })
+	if err == nil {
+		s.apply(record)
+	}
+	return err
+}
+
+// apply puts a saved record into effect. saver.mu is held.
+func (s *Subscription) apply(record store.SubscriptionRecord) {
+	if err := s.lock(); err == nil {
+		defer s.unlock()
+		s.record.Store(&record)
+		s.dispatcher.Configure(s.config(&record), s.topic.engine.instant())
+		s.updating = false
+	}
+}
+
+func (s *Subscription) config(r *store.SubscriptionRecord) dispatch.Config {
+	return dispatch.Config{Options: s.topic.effectiveOptions(s.name, r.Options), Lanes: r.Lanes, Paused: r.Paused}
+}
