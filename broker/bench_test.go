@@ -50,7 +50,8 @@ func fill(b *testing.B, e *engine.Engine, n, keys int) {
 	rs := make([]engine.Record, 100)
 	for i := 0; i < n; i += len(rs) {
 		for j := range rs {
-			if rs[j].Value = payload; keys > 0 {
+			rs[j].Value = payload
+			if keys > 0 {
 				rs[j].Key = strconv.AppendInt(rs[j].Key[:0], int64((i+j)%keys), 10)
 			}
 		}

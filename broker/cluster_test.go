@@ -58,16 +58,16 @@ func TestNodesAndAProxySpeakTLS(t *testing.T) {
 	}
 }
 
-// fromAfar is a listener whose connections claim to have come to a public address.
-type fromAfar struct{ net.Listener }
+// publicListener is a listener whose connections claim to have come to a public address.
+type publicListener struct{ net.Listener }
 
-type afarConn struct{ net.Conn }
+type publicConn struct{ net.Conn }
 
-func (afarConn) LocalAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 7650} }
+func (publicConn) LocalAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 7650} }
 
-func (l fromAfar) Accept() (net.Conn, error) {
+func (l publicListener) Accept() (net.Conn, error) {
 	c, err := l.Listener.Accept()
-	return afarConn{c}, err
+	return publicConn{c}, err
 }
 
 func TestAProxyDoesNotExposeNodesThatHaveNoTokens(t *testing.T) {
@@ -75,7 +75,7 @@ func TestAProxyDoesNotExposeNodesThatHaveNoTokens(t *testing.T) {
 	for _, insecure := range []bool{false, true} {
 		proxy := bt.Must(broker.NewProxy(broker.ProxyOptions{Nodes: []string{"node:7650"}, Dial: s.Broker.Dial, Insecure: insecure}))(t)
 		l := loopback(t)
-		go proxy.Serve(fromAfar{l}) //nolint:errcheck // then the client could not connect
+		go proxy.Serve(publicListener{l}) //nolint:errcheck // then the client could not connect
 		if c, err := client.Dial(t.Context(), l.Addr().String(), client.Options{}); insecure {
 			bt.OK(t, err)
 			bt.OK(t, c.Close())

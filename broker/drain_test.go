@@ -13,8 +13,8 @@ import (
 )
 
 func TestDrainLetsConsumersSettleWhatTheyHold(t *testing.T) {
-	play(t, 10, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 10, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		held, began := Take(s, c, 3), time.Now()
 		acked := make(chan error, 1)
 		time.AfterFunc(time.Second, func() { acked <- c.Ack(Receipts(held)...) })
@@ -30,12 +30,12 @@ func TestDrainLetsConsumersSettleWhatTheyHold(t *testing.T) {
 }
 
 func TestDrainFinishesRequestsAndEndsWaitingReads(t *testing.T) {
-	play(t, 10, broker.Options{}, func(s *scene) {
-		r := s.greet("a", wire.FeatureResetNotify)
+	withBroker(t, 10, broker.Options{}, func(s *fixture) {
+		r := s.handshake("a", wire.FeatureResetNotify)
 		r.request(1, `{"op":"read","topic":"t","range":{"first":10,"end":11}}`)
 		r.open(2, attachRequest)
 		r.expect(wire.FrameDeliver)
-		sought := s.seekLater(10)
+		recordSeek := s.seekLater(10)
 		r.expect(wire.FrameReset)
 
 		stopped := make(chan error)
@@ -45,16 +45,16 @@ func TestDrainFinishesRequestsAndEndsWaitingReads(t *testing.T) {
 		Is(s, r.fault(3), wire.ErrUnavailable, "shutting down")
 		r.send(wire.FrameCancel, 2, nil)
 		r.expect(wire.FrameEnd)
-		Is(s, r.hungUp(), wire.ErrUnavailable, "shutting down")
-		Equal(s, "the seek", (<-sought).Epoch, 2)
+		Is(s, r.connectionFault(), wire.ErrUnavailable, "shutting down")
+		Equal(s, "the seek", (<-recordSeek).Epoch, 2)
 		OK(s, <-stopped)
 		Is(s, ErrorOf(s.Broker.Dial(s.ctx, "")), wire.ErrClosed)
 	})
 }
 
 func TestShutdownCutsWhoeverIsLeftAndRemembersTheirLease(t *testing.T) {
-	play(t, 10, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 10, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		c.peer.Link().Hold()
 		ctx, cancel := context.WithTimeout(s.ctx, time.Second)
 		defer cancel()
@@ -71,7 +71,7 @@ func TestShutdownCutsWhoeverIsLeftAndRemembersTheirLease(t *testing.T) {
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {
-	play(t, 0, broker.Options{}, func(s *scene) {
+	withBroker(t, 0, broker.Options{}, func(s *fixture) {
 		for _, o := range []broker.Options{{Lease: -1}, {MaxBufferedBytes: 1 << 20}, {Disable: []wire.Feature{"lane"}}} {
 			Is(s, ErrorOf(broker.New(s.Engine, o)), wire.ErrInvalid)
 		}

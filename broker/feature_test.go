@@ -17,13 +17,13 @@ import (
 
 // probes each try a feature through a client, check that what it stands for
 // works or is refused as it should be, and report whether it was used.
-var probes = map[wire.Feature]func(*scene, *Peer) bool{
+var probes = map[wire.Feature]func(*fixture, *Peer) bool{
 	wire.FeatureResetNotify: probeResetNotify,
 	wire.FeatureRangeAcks:   probeRangeAcks,
-	wire.FeatureZstd:        func(s *scene, p *Peer) bool { return probeCompression(s, p, wire.Zstd, wire.FlagZstd) },
-	wire.FeatureS2:          func(s *scene, p *Peer) bool { return probeCompression(s, p, wire.S2, wire.FlagS2) },
-	wire.FeatureLanes: func(s *scene, p *Peer) bool {
-		topic, sub := s.fresh(p, 0)
+	wire.FeatureZstd:        func(s *fixture, p *Peer) bool { return probeCompression(s, p, wire.Zstd, wire.FlagZstd) },
+	wire.FeatureS2:          func(s *fixture, p *Peer) bool { return probeCompression(s, p, wire.S2, wire.FlagS2) },
+	wire.FeatureLanes: func(s *fixture, p *Peer) bool {
+		topic, sub := s.newTopic(p, 0)
 		producer := Must(topic.Producer(client.ProducerOptions{Lane: "canary"}))(s)
 		used := s.allowed(wire.FeatureLanes,
 			ErrorOf(producer.Append(s.ctx, client.Record{})),
@@ -34,21 +34,21 @@ var probes = map[wire.Feature]func(*scene, *Peer) bool{
 		Equal(s, "had an effect", info.Backlog > 0 || len(info.Lanes) > 0 || len(info.Consumers) > 0, used)
 		return used
 	},
-	wire.FeatureFilters: func(s *scene, p *Peer) bool {
-		_, sub := s.fresh(p, 1)
+	wire.FeatureFilters: func(s *fixture, p *Peer) bool {
+		_, sub := s.newTopic(p, 1)
 		used := s.allowed(wire.FeatureFilters, sub.SetLane(s.ctx, "", client.LaneOptions{Filter: `a = "b"`}))
 		Equal(s, "filtered", len(TakeAll(s, Must(sub.Attach(s.ctx, client.ConsumerOptions{}))(s))) == 0, used)
 		return used
 	},
-	wire.FeatureDecaton: func(s *scene, p *Peer) bool {
-		topic, sub := s.fresh(p, 0)
+	wire.FeatureDecaton: func(s *fixture, p *Peer) bool {
+		topic, sub := s.newTopic(p, 0)
 		return s.allowed(wire.FeatureDecaton,
 			topic.Configure(s.ctx, client.TopicOptions{Format: client.Decaton}),
 			ErrorOf(sub.Attach(s.ctx, client.ConsumerOptions{Form: client.FormEnvelope})))
 	},
 	// One broker has no leaders to name, and a grown topic must work either way.
-	wire.FeaturePartitionMap: func(s *scene, p *Peer) bool {
-		topic, sub := s.fresh(p, 0)
+	wire.FeaturePartitionMap: func(s *fixture, p *Peer) bool {
+		topic, sub := s.newTopic(p, 0)
 		c := Must(sub.Attach(s.ctx, client.ConsumerOptions{}))(s)
 		Must(Must(s.Dial(client.Options{}).LookupTopic(s.ctx, topic.Name()))(s).Grow(s.ctx, 1))(s)
 		Must(topic.Partition(1).Append(s.ctx, client.Record{}))(s)
@@ -57,15 +57,15 @@ var probes = map[wire.Feature]func(*scene, *Peer) bool{
 	},
 }
 
-// fresh returns a new topic of n messages, and a subscription to it.
-func (s *scene) fresh(p *Peer, n int) (*client.Topic, *client.Subscription) {
+// newTopic returns a new topic of n messages, and a subscription to it.
+func (s *fixture) newTopic(p *Peer, n int) (*client.Topic, *client.Subscription) {
 	topic := Must(p.Topic(s.ctx, fmt.Sprint("t", len(s.Engine.Topics())), client.TopicOptions{}))(s)
 	Must(topic.Append(s.ctx, Numbered(0, n)...))(s)
 	return topic, Must(topic.Subscribe(s.ctx, "s", client.SubscriptionOptions{}))(s)
 }
 
 // allowed reports whether some calls all succeeded. If not, all must have been refused by name.
-func (s *scene) allowed(f wire.Feature, errs ...error) bool {
+func (s *fixture) allowed(f wire.Feature, errs ...error) bool {
 	for _, err := range errs {
 		if errs[0] == nil {
 			OK(s, err)
@@ -76,8 +76,8 @@ func (s *scene) allowed(f wire.Feature, errs ...error) bool {
 	return errs[0] == nil
 }
 
-func probeResetNotify(s *scene, p *Peer) bool {
-	_, sub := s.fresh(p, 100)
+func probeResetNotify(s *fixture, p *Peer) bool {
+	_, sub := s.newTopic(p, 100)
 	var told []client.Offset
 	c := Must(sub.Attach(s.ctx, client.ConsumerOptions{Name: "c", OnReset: func(r client.Reset) error {
 		told = append(told, r.Offset)
@@ -91,8 +91,8 @@ func probeResetNotify(s *scene, p *Peer) bool {
 	return !slices.Contains(unconfirmed, "c")
 }
 
-func probeRangeAcks(s *scene, p *Peer) bool {
-	_, sub := s.fresh(p, 10_000)
+func probeRangeAcks(s *fixture, p *Peer) bool {
+	_, sub := s.newTopic(p, 10_000)
 	var used atomic.Bool
 	p.Link().Up.Watch(func(f Frame) {
 		var ack wire.Settle
@@ -106,8 +106,8 @@ func probeRangeAcks(s *scene, p *Peer) bool {
 	return used.Load()
 }
 
-func probeCompression(s *scene, p *Peer, compression wire.Compression, flag wire.Flags) bool {
-	topic, sub := s.fresh(p, 0)
+func probeCompression(s *fixture, p *Peer, compression wire.Compression, flag wire.Flags) bool {
+	topic, sub := s.newTopic(p, 0)
 	value := bytes.Repeat([]byte("compress "), 1000)
 	o := client.AppendOptions{Compression: compression}
 	Must(Must(s.Engine.LookupTopic(s.ctx, topic.Name()))(s).AppendWith(s.ctx, o, client.Record{Value: value}))(s)
@@ -154,7 +154,7 @@ func TestFeatureIsUsedOnlyIfBothSidesOfferIt(t *testing.T) {
 	for _, f := range wire.Features() {
 		for _, old := range []struct{ client, broker bool }{{false, false}, {true, false}, {false, true}, {true, true}} {
 			t.Run(fmt.Sprintf("%s/old%+v", f, old), func(t *testing.T) {
-				play(t, 0, broker.Options{Disable: without(f, old.broker)}, func(s *scene) {
+				withBroker(t, 0, broker.Options{Disable: without(f, old.broker)}, func(s *fixture) {
 					p := s.Dial(client.Options{Disable: without(f, old.client)})
 					both := !old.client && !old.broker
 					Equal(s, "listed", slices.Contains(p.Features(), f), both)
@@ -168,7 +168,7 @@ func TestFeatureIsUsedOnlyIfBothSidesOfferIt(t *testing.T) {
 
 func TestSidesWithNoFeatureInCommonStillWork(t *testing.T) {
 	all := wire.Features()
-	play(t, 0, broker.Options{Disable: all[:len(all)/2]}, func(s *scene) {
+	withBroker(t, 0, broker.Options{Disable: all[:len(all)/2]}, func(s *fixture) {
 		p := s.Dial(client.Options{Disable: all[len(all)/2:]})
 		for _, f := range all {
 			Equal(s, string(f), probes[f](s, p), false)
@@ -177,18 +177,18 @@ func TestSidesWithNoFeatureInCommonStillWork(t *testing.T) {
 }
 
 func TestRunningClientFollowsItsBrokersFeatures(t *testing.T) {
-	for name, change := range map[string]func(*scene, []wire.Feature){
-		"by a restart": func(s *scene, disable []wire.Feature) {
+	for name, change := range map[string]func(*fixture, []wire.Feature){
+		"by a restart": func(s *fixture, disable []wire.Feature) {
 			s.Stop()
 			s.Options.Disable = disable
 			s.Start()
 		},
-		"by a notice": func(s *scene, disable []wire.Feature) { s.Broker.Offer(Must(wire.FeaturesWithout(disable))(s)) },
+		"by a notice": func(s *fixture, disable []wire.Feature) { s.Broker.Offer(Must(wire.FeaturesWithout(disable))(s)) },
 	} {
 		for _, f := range wire.Features() {
 			t.Run(fmt.Sprintf("%s/%s", name, f), func(t *testing.T) {
-				play(t, 0, broker.Options{Disable: []wire.Feature{f}}, func(s *scene) {
-					c := s.join(client.Options{}, 0)
+				withBroker(t, 0, broker.Options{Disable: []wire.Feature{f}}, func(s *fixture) {
+					c := s.attach(client.Options{}, 0)
 					for i, offered := range []bool{true, false} {
 						change(s, without(f, !offered))
 						time.Sleep(time.Second)
@@ -207,12 +207,12 @@ func TestRunningClientFollowsItsBrokersFeatures(t *testing.T) {
 }
 
 func TestClientWithoutLanesIsABaseConsumer(t *testing.T) {
-	play(t, 1, broker.Options{}, func(s *scene) {
+	withBroker(t, 1, broker.Options{}, func(s *fixture) {
 		OK(s, s.operator.SetLane(s.ctx, "held", client.LaneOptions{Policy: client.Hold}))
 		for _, lane := range []string{"held", "unserved"} {
 			Must(s.topic.Append(client.WithLane(s.ctx, lane), client.Record{}))(s)
 		}
-		c := s.join(client.Options{Disable: []wire.Feature{wire.FeatureLanes}}, 0)
+		c := s.attach(client.Options{Disable: []wire.Feature{wire.FeatureLanes}}, 0)
 		Equal(s, "delivered", Offsets(TakeAll(s, c)), []client.Offset{0, 2})
 	})
 }

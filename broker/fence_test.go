@@ -15,8 +15,8 @@ import (
 
 const lease = 3 * time.Second // the default
 
-// scene is a broker whose topic "t" has numbered messages and a subscription "s".
-type scene struct {
+// fixture is a broker whose topic "t" has numbered messages and a subscription "s".
+type fixture struct {
 	*testing.T
 	*Server
 	ctx context.Context
@@ -25,10 +25,10 @@ type scene struct {
 	topic    *client.Topic
 }
 
-// play runs test on a fake clock.
-func play(t *testing.T, n int, o broker.Options, test func(*scene)) {
+// withBroker runs test on a fake clock.
+func withBroker(t *testing.T, n int, o broker.Options, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &scene{T: t, Server: Start(t, o), ctx: t.Context()}
+		s := &fixture{T: t, Server: Start(t, o), ctx: t.Context()}
 		s.topic = Must(s.Dial(client.Options{}).Topic(s.ctx, "t", client.TopicOptions{}))(t)
 		s.operator = Must(s.topic.Subscribe(s.ctx, "s", client.SubscriptionOptions{Mode: client.Shared}))(t)
 		Must(s.topic.Append(s.ctx, Numbered(0, n)...))(t)
@@ -36,21 +36,21 @@ func play(t *testing.T, n int, o broker.Options, test func(*scene)) {
 	})
 }
 
-// member is a consumer on a client of its own.
-type member struct {
+// remoteConsumer is a consumer on a client of its own.
+type remoteConsumer struct {
 	*client.Consumer
 	peer   *Peer
 	sub    *client.Subscription
 	resets []client.Reset
 }
 
-func (s *scene) subscriptionOf(p *Peer) *client.Subscription {
+func (s *fixture) subscriptionOf(p *Peer) *client.Subscription {
 	return Must(Must(p.LookupTopic(s.ctx, "t"))(s).LookupSubscription(s.ctx, "s"))(s)
 }
 
-// join attaches a consumer named "c", and lets its queue fill.
-func (s *scene) join(o client.Options, prefetch int) *member {
-	m := &member{peer: s.Dial(o)}
+// attach attaches a consumer named "c", and lets its queue fill.
+func (s *fixture) attach(o client.Options, prefetch int) *remoteConsumer {
+	m := &remoteConsumer{peer: s.Dial(o)}
 	m.sub = s.subscriptionOf(m.peer)
 	m.Consumer = Must(m.sub.AttachWith(s.ctx, client.ConsumerOptions{Name: "c", OnReset: func(r client.Reset) error {
 		m.resets = append(m.resets, r)
@@ -61,7 +61,7 @@ func (s *scene) join(o client.Options, prefetch int) *member {
 }
 
 // seek returns the consumers that did not confirm, and how long that took.
-func (s *scene) seek(to client.Offset, wait time.Duration) ([]string, time.Duration) {
+func (s *fixture) seek(to client.Offset, wait time.Duration) ([]string, time.Duration) {
 	s.Helper()
 	began := time.Now()
 	result := Must(s.operator.SeekWith(s.ctx, client.SeekOptions{To: client.AtOffset(to), Wait: wait}))(s)
@@ -69,7 +69,7 @@ func (s *scene) seek(to client.Offset, wait time.Duration) ([]string, time.Durat
 }
 
 // seekLater is seek on another goroutine. It returns once the seek can go no further by itself.
-func (s *scene) seekLater(to client.Offset) <-chan client.SeekResult {
+func (s *fixture) seekLater(to client.Offset) <-chan client.SeekResult {
 	results := make(chan client.SeekResult, 1)
 	go func() {
 		result, err := s.operator.Seek(s.ctx, client.AtOffset(to))
@@ -82,7 +82,7 @@ func (s *scene) seekLater(to client.Offset) <-chan client.SeekResult {
 	return results
 }
 
-func (s *scene) stats() client.SubscriptionStats {
+func (s *fixture) stats() client.SubscriptionStats {
 	s.Helper()
 	synctest.Wait()
 	return Must(s.operator.Stats(s.ctx))(s)
@@ -91,21 +91,21 @@ func (s *scene) stats() client.SubscriptionStats {
 // Rule one: whatever a consumer sends carries an epoch.
 
 func TestAcksOnTheirWayDuringASeekChangeNothing(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		ms := Take(s, c, 100)
 		c.peer.Link().Up.Hold()
 		OK(s, errors.Join(c.Ack(ms[50].Receipt), c.Nack(time.Hour, ms[60].Receipt), c.Reject("", ms[70].Receipt), c.AckThrough(ms[99].Receipt)))
-		sought := s.seekLater(10) // after which the consumer holds the same offsets again
+		result := s.seekLater(10) // after which the consumer holds the same offsets again
 		c.peer.Link().Release()
-		<-sought
+		<-result
 		Equal(s, "stats", s.stats(), client.SubscriptionStats{Epoch: 2, Backlog: 90, InFlight: 90})
 	})
 }
 
 func TestConfirmationOfOneSeekDoesNotCountForTheNext(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		link := c.peer.Link()
 		link.Up.Hold()
 		first := s.seekLater(10)
@@ -122,15 +122,16 @@ func TestConfirmationOfOneSeekDoesNotCountForTheNext(t *testing.T) {
 func TestGrantsFromBeforeASeekDoNotWidenTheWindow(t *testing.T) {
 	for name, sent := range map[string]bool{"on their way": true, "not yet sent": false} {
 		t.Run(name, func(t *testing.T) {
-			play(t, 100, broker.Options{}, func(s *scene) {
-				c := s.join(client.Options{}, 10)
+			withBroker(t, 100, broker.Options{}, func(s *fixture) {
+				c := s.attach(client.Options{}, 10)
 				c.peer.Link().Up.Hold()
-				if Take(s, c, 4); sent {
+				Take(s, c, 4)
+				if sent {
 					time.Sleep(10 * time.Millisecond)
 				}
-				sought := s.seekLater(50)
+				result := s.seekLater(50)
 				c.peer.Link().Release()
-				<-sought
+				<-result
 				time.Sleep(10 * time.Millisecond)
 				Equal(s, "prefetched", s.stats().InFlight, 10)
 			})
@@ -139,8 +140,8 @@ func TestGrantsFromBeforeASeekDoNotWidenTheWindow(t *testing.T) {
 }
 
 func TestEachAttachmentStartsWithAFullWindow(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 10)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 10)
 		Take(s, c, 4)
 		c.peer.Link().Cut()
 		time.Sleep(time.Second)
@@ -151,8 +152,8 @@ func TestEachAttachmentStartsWithAFullWindow(t *testing.T) {
 // Rule three: confirming waits neither for the application nor for the seek.
 
 func TestSeekIsConfirmedWhileTheApplicationIsBusy(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		began := time.Now()
 		var result client.SeekResult
 		OK(s, c.View(s.ctx, &client.Buffer{Max: 3}, func(ms []client.Message) (err error) {
@@ -169,8 +170,8 @@ func TestSeekIsConfirmedWhileTheApplicationIsBusy(t *testing.T) {
 // Rule four: prefetched messages are handed out only under a lease.
 
 func TestCutOffConsumerStopsWhenItsLeaseEnds(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		link := c.peer.Link()
 		link.Down.Hold()
 		link.CutBroker()
@@ -187,8 +188,8 @@ func TestCutOffConsumerStopsWhenItsLeaseEnds(t *testing.T) {
 }
 
 func TestLeaseCountsFromWhenItsHeartbeatWasSent(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		link := c.peer.Link()
 		link.Down.Hold()
 		time.Sleep(1500 * time.Millisecond) // one heartbeat is answered, but the answer is slow
@@ -202,8 +203,8 @@ func TestLeaseCountsFromWhenItsHeartbeatWasSent(t *testing.T) {
 }
 
 func TestLosingTheConnectionEmptiesTheQueue(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		link := c.peer.Link()
 		link.Up.Hold() // the broker does not notice
 		link.CutClient()
@@ -223,8 +224,8 @@ func TestLosingTheConnectionEmptiesTheQueue(t *testing.T) {
 }
 
 func TestAfterACrashOneLeasePassesBeforeASeekIsAnswered(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		for _, link := range s.KillSilently() {
 			if link != c.peer.Link() {
 				link.Cut()
@@ -241,8 +242,8 @@ func TestAfterACrashOneLeasePassesBeforeASeekIsAnswered(t *testing.T) {
 
 func TestSeekDoesNotWaitAfterAStopThatLeftNoLease(t *testing.T) {
 	t.Run("drained", func(t *testing.T) {
-		play(t, 100, broker.Options{}, func(s *scene) {
-			s.join(client.Options{}, 0).peer.SetOffline(true)
+		withBroker(t, 100, broker.Options{}, func(s *fixture) {
+			s.attach(client.Options{}, 0).peer.SetOffline(true)
 			s.Stop()
 			s.Start()
 			_, waited := s.seek(10, 0)
@@ -250,7 +251,7 @@ func TestSeekDoesNotWaitAfterAStopThatLeftNoLease(t *testing.T) {
 		})
 	})
 	t.Run("only consumers in the process", func(t *testing.T) {
-		play(t, 100, broker.Options{}, func(s *scene) {
+		withBroker(t, 100, broker.Options{}, func(s *fixture) {
 			c := Must(client.Dial(s.ctx, "in-process", client.Options{Dial: s.Broker.Dial}))(s)
 			defer c.Close() //nolint:errcheck // its broker is dead by then
 			sub := Must(Must(c.LookupTopic(s.ctx, "t"))(s).LookupSubscription(s.ctx, "s"))(s)
@@ -267,8 +268,8 @@ func TestSeekDoesNotWaitAfterAStopThatLeftNoLease(t *testing.T) {
 // Rule five: a consumer that was away is told first.
 
 func TestConsumerThatWasAwayIsToldFirst(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		old := Take(s, c, 1)[0]
 		c.peer.SetOffline(true)
 		c.peer.Link().Cut()
@@ -282,8 +283,8 @@ func TestConsumerThatWasAwayIsToldFirst(t *testing.T) {
 }
 
 func TestPendingResetSurvivesALostConnection(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		s.seek(40, 0)
 		c.peer.Link().Cut()
 		synctest.Wait()
@@ -293,8 +294,8 @@ func TestPendingResetSurvivesALostConnection(t *testing.T) {
 }
 
 func TestResetThatIsLostBehindTheReplyToAnAttachIsOwedAgain(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		c.peer.SetOffline(true)
 		c.peer.Link().Cut()
 		s.seek(40, 0)
@@ -315,8 +316,8 @@ func TestResetThatIsLostBehindTheReplyToAnAttachIsOwedAgain(t *testing.T) {
 }
 
 func TestSubscriptionMadeAnewResetsItsConsumers(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		old := Take(s, c, 1)[0]
 		c.peer.SetOffline(true)
 		c.peer.Link().Cut()
@@ -330,18 +331,18 @@ func TestSubscriptionMadeAnewResetsItsConsumers(t *testing.T) {
 }
 
 func TestSeekDoesNotDisturbAProducerOnTheSameConnection(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		s.join(client.Options{}, 0).peer.Link().Down.Hold() // so that the seek takes its time
-		sought, began := s.seekLater(10), time.Now()
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		s.attach(client.Options{}, 0).peer.Link().Down.Hold() // so that the seek takes its time
+		result, began := s.seekLater(10), time.Now()
 		Equal(s, "appended at", Must(s.topic.Append(s.ctx, client.Record{}))(s), 100)
 		Equal(s, "waited", time.Since(began), 0)
-		Equal(s, "unconfirmed", (<-sought).Unconfirmed, []string{"c"})
+		Equal(s, "unconfirmed", (<-result).Unconfirmed, []string{"c"})
 	})
 }
 
 func TestSeekDoesNotDisturbAProducerBesideItsConsumer(t *testing.T) {
-	play(t, 100, broker.Options{}, func(s *scene) {
-		c := s.join(client.Options{}, 0)
+	withBroker(t, 100, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
 		producer := Must(Must(c.peer.LookupTopic(s.ctx, "t"))(s).Producer(client.ProducerOptions{}))(s)
 		Must(producer.Append(s.ctx, client.Record{}))(s)
 		link := c.peer.Link()

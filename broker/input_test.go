@@ -31,7 +31,7 @@ func header(kind wire.FrameKind, length uint32) []byte {
 }
 
 func TestBrokenFramingEndsTheConnectionWithItsCause(t *testing.T) {
-	play(t, 1, broker.Options{}, func(s *scene) {
+	withBroker(t, 1, broker.Options{}, func(s *fixture) {
 		for _, c := range []struct {
 			greeted bool
 			input   []byte
@@ -58,15 +58,15 @@ func TestBrokenFramingEndsTheConnectionWithItsCause(t *testing.T) {
 			if c.input != nil {
 				r.write(c.input)
 			}
-			s.unharmed()
-			Is(s, r.hungUp(), c.want, c.says)
+			s.checkServesOthers()
+			Is(s, r.connectionFault(), c.want, c.says)
 		}
 	})
 }
 
 func TestStalledTLSHandshakeIsCut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &scene{T: t, Server: Start(t, broker.Options{TLS: new(tls.Config)})}
+		s := &fixture{T: t, Server: Start(t, broker.Options{TLS: new(tls.Config)})}
 		began := time.Now()
 		Is(t, ErrorOf(ReadFrame(s.connect("a"))), io.EOF)
 		Equal(t, "cut in time", time.Since(began) <= 31*time.Second, true)
@@ -74,8 +74,8 @@ func TestStalledTLSHandshakeIsCut(t *testing.T) {
 }
 
 func TestBadRequestIsRefusedAndTheConnectionStays(t *testing.T) {
-	play(t, 1, broker.Options{}, func(s *scene) {
-		r := s.greet("a", "from-the-future")
+	withBroker(t, 1, broker.Options{}, func(s *fixture) {
+		r := s.handshake("a", "from-the-future")
 		for json, want := range map[string]error{
 			`{"op":`:                      wire.ErrInvalid,
 			`{"op":"teleport"}`:           wire.ErrUnsupported,
@@ -90,16 +90,16 @@ func TestBadRequestIsRefusedAndTheConnectionStays(t *testing.T) {
 			r.request(1, json)
 			Is(s, r.fault(1), want)
 		}
-		r.alive()
+		r.checkAlive()
 		Equal(s, "topics", s.Engine.Topics(), []string{"t"})
 	})
 }
 
 func TestEndlesslySlowFramesCostOnlyTheirHost(t *testing.T) {
-	play(t, 1, broker.Options{MaxBufferedBytes: 64 << 20}, func(s *scene) {
-		var slow []raw
+	withBroker(t, 1, broker.Options{MaxBufferedBytes: 64 << 20}, func(s *fixture) {
+		var slow []rawClient
 		for range 8 {
-			r := s.greet("slow")
+			r := s.handshake("slow")
 			r.write(header(wire.FramePublish, wire.MaxBatchBytes))
 			synctest.Wait()
 			slow = append(slow, r)
@@ -107,10 +107,10 @@ func TestEndlesslySlowFramesCostOnlyTheirHost(t *testing.T) {
 		for range 5 { // a trickle buys no time
 			slow[0].write([]byte{0})
 			time.Sleep(5 * time.Second)
-			s.unharmed()
+			s.checkServesOthers()
 		}
 		began := time.Now()
-		Is(s, slow[0].hungUp(), wire.ErrUnavailable, "limit of 30s")
+		Is(s, slow[0].connectionFault(), wire.ErrUnavailable, "limit of 30s")
 		Equal(s, "cut within", time.Since(began) <= 6*time.Second, true)
 	})
 }
@@ -151,8 +151,8 @@ func TestBadBatchEndsItsStreamAndNothingOvertakesIt(t *testing.T) {
 		"not made for clients": {wire.NewBatch(wire.KindGap, 1<<20, nil).Bytes(), wire.ErrInvalid},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, 1, broker.Options{}, func(s *scene) {
-				r := s.greet("a", wire.FeatureZstd)
+			withBroker(t, 1, broker.Options{}, func(s *fixture) {
+				r := s.handshake("a", wire.FeatureZstd)
 				r.open(1, publishRequest)
 				r.send(wire.FramePublish, 1, good)
 				r.expect(wire.FrameStored)
@@ -162,7 +162,7 @@ func TestBadBatchEndsItsStreamAndNothingOvertakesIt(t *testing.T) {
 					Is(s, r.fault(1), c.want)
 				})
 				Equal(s, fmt.Sprint(spent, " bytes allocated is little"), spent < 2<<20, true)
-				r.alive()
+				r.checkAlive()
 				Equal(s, "stored", Must(s.topic.Resolve(s.ctx, client.Latest()))(s), 2)
 			})
 		})
@@ -170,11 +170,11 @@ func TestBadBatchEndsItsStreamAndNothingOvertakesIt(t *testing.T) {
 }
 
 func TestLateBatchOfAnEarlierTurnIsNotStored(t *testing.T) {
-	play(t, 0, broker.Options{}, func(s *scene) {
+	withBroker(t, 0, broker.Options{}, func(s *fixture) {
 		turn := func(n int) string {
 			return fmt.Sprintf(`{"op":"publish","topic":"t","session":{"id":"7","turn":%d}}`, n)
 		}
-		old, fresh := s.greet("a"), s.greet("a")
+		old, fresh := s.handshake("a"), s.handshake("a")
 		old.open(1, turn(1))
 		fresh.open(1, turn(2))
 		old.send(wire.FramePublish, 1, encode(wire.BatchOptions{}, wire.Record{}))
@@ -202,21 +202,21 @@ func TestBadSettlementEndsOnlyThatConsumer(t *testing.T) {
 		"malformed":       {wire.AppendFrame(nil, wire.FrameSettle, 1, []byte{99}), wire.ErrInvalid, "settle"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, 100, broker.Options{}, func(s *scene) {
-				r := s.greet("a")
+			withBroker(t, 100, broker.Options{}, func(s *fixture) {
+				r := s.handshake("a")
 				r.open(1, attachRequest)
 				r.expect(wire.FrameDeliver)
 				r.write(c.frame)
 				Is(s, r.fault(1), c.want, c.says)
-				r.alive()
-				Equal(s, "left for the next consumer", Offsets(TakeAll(s, s.join(client.Options{}, 0))), Count(0, 100))
+				r.checkAlive()
+				Equal(s, "left for the next consumer", Offsets(TakeAll(s, s.attach(client.Options{}, 0))), Count(0, 100))
 			})
 		})
 	}
 }
 
 func TestFloodOfConnectionsCostsOnlyItsHost(t *testing.T) {
-	play(t, 1, broker.Options{MaxConnections: 8}, func(s *scene) {
+	withBroker(t, 1, broker.Options{MaxConnections: 8}, func(s *fixture) {
 		patient, first := s.connect("patient"), s.connect("flood")
 		for range 500 {
 			s.connect("flood")
@@ -231,22 +231,22 @@ func TestFloodOfConnectionsCostsOnlyItsHost(t *testing.T) {
 			return r.fault(0)
 		}
 		for range 4 {
-			s.greet("flood")
+			s.handshake("flood")
 		}
 		Is(s, refusal("flood"), wire.ErrUnavailable, "limit of 4 connections from one host")
-		s.greet("b")
-		last := s.greet("c")
+		s.handshake("b")
+		last := s.handshake("c")
 		Is(s, refusal("d"), wire.ErrUnavailable, "limit of 8 connections")
 		OK(s, last.Close())
 		synctest.Wait()
-		s.greet("d")
-		s.unharmed()
+		s.handshake("d")
+		s.checkServesOthers()
 	})
 }
 
 func TestRequestsInProgressAreLimited(t *testing.T) {
-	play(t, 0, broker.Options{}, func(s *scene) {
-		r := s.greet("a")
+	withBroker(t, 0, broker.Options{}, func(s *fixture) {
+		r := s.handshake("a")
 		waits := fmt.Sprintf(`{"op":"read","topic":"t","padding":%q}`, strings.Repeat("x", 500<<10))
 		for id := range uint32(9) {
 			r.request(id+1, waits)
@@ -258,8 +258,8 @@ func TestRequestsInProgressAreLimited(t *testing.T) {
 }
 
 func TestClientThatNeverReadsIsBufferedLittleAndCut(t *testing.T) {
-	play(t, 0, broker.Options{}, func(s *scene) {
-		r := s.greet("deaf")
+	withBroker(t, 0, broker.Options{}, func(s *fixture) {
+		r := s.handshake("deaf")
 		r.open(1, `{"op":"attach","topic":"t","subscription":"s","attach":{"window":1000}}`)
 		for range 200 {
 			Must(s.topic.Append(s.ctx, wire.Record{Value: make([]byte, 100<<10)}))(s)
@@ -269,14 +269,14 @@ func TestClientThatNeverReadsIsBufferedLittleAndCut(t *testing.T) {
 			_, _ = r.Write(wire.AppendFrame(nil, wire.FramePing, 0, nil)) // until it is cut
 			Equal(s, "cut in time", time.Since(began) <= 31*time.Second, true)
 		}
-		ms := TakeAll(s, s.join(client.Options{}, 0))
+		ms := TakeAll(s, s.attach(client.Options{}, 0))
 		Equal(s, "left for the next consumer", Offsets(ms), Count(0, 200))
 		Equal(s, "attempt", ms[0].Attempt, 1)
 	})
 }
 
 func TestManyConsumersThatWakeAtOnceDoNotOverfillTheirConnection(t *testing.T) {
-	play(t, 0, broker.Options{MaxBufferedBytes: 64 << 20}, func(s *scene) {
+	withBroker(t, 0, broker.Options{MaxBufferedBytes: 64 << 20}, func(s *fixture) {
 		peer := s.Dial(client.Options{})
 		topic := Must(peer.LookupTopic(s.ctx, "t"))(s)
 		consumers := make([]*client.Consumer, 20)
@@ -299,15 +299,15 @@ func TestManyConsumersThatWakeAtOnceDoNotOverfillTheirConnection(t *testing.T) {
 }
 
 func TestSilentConsumerIsLostAndAnIdleClientIsNot(t *testing.T) {
-	play(t, 10, broker.Options{}, func(s *scene) {
-		idle, silent := s.greet("a"), s.greet("a")
+	withBroker(t, 10, broker.Options{}, func(s *fixture) {
+		idle, silent := s.handshake("a"), s.handshake("a")
 		silent.open(1, attachRequest)
 		silent.expect(wire.FrameDeliver)
-		c, began := s.join(client.Options{}, 0), time.Now()
+		c, began := s.attach(client.Options{}, 0), time.Now()
 		Take(s, c, 10)
 		Equal(s, "taken over within four leases", time.Since(began) <= 4*lease, true)
 		time.Sleep(time.Hour)
-		idle.alive()
+		idle.checkAlive()
 		Equal(s, "dials", c.peer.Dials(), 1)
 	})
 }
@@ -379,7 +379,7 @@ func FuzzConnection(f *testing.F) {
 
 			conn := Must(b.Dial(ctx, ""))(t)
 			go io.Copy(io.Discard, conn) //nolint:errcheck // it ends with the connection
-			r := raw{&scene{T: t}, conn}
+			r := rawClient{&fixture{T: t}, conn}
 			r.hello(wire.Features()...)
 			r.request(1, publishRequest)
 			r.request(2, attachRequest)

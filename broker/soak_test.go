@@ -53,7 +53,8 @@ func (f *fenceChecker) consume(ctx context.Context, sub *client.Subscription, na
 				f.t.Errorf("%s got offset %d (%q) of epoch %d; it was told of %d, and a seek to %d had returned", name, m.Offset, m.Value, m.Epoch, told, floor)
 			}
 		}
-		if held = append(held, ms...); err == nil && rng.IntN(2) == 0 {
+		held = append(held, ms...)
+		if err == nil && rng.IntN(2) == 0 {
 			err, held = f.ack(c, held), held[:0]
 		}
 	}
@@ -83,7 +84,7 @@ func (f *fenceChecker) ack(c *client.Consumer, ms []client.Message) error {
 	return err
 }
 
-func (f *fenceChecker) sought(r client.SeekResult, names []string) {
+func (f *fenceChecker) recordSeek(r client.SeekResult, names []string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.targets[r.Epoch] = r.Offset
@@ -119,7 +120,7 @@ func TestSeeksHoldWhileConnectionsAreCutAndBrokersKilled(t *testing.T) {
 // seekUnderFaults takes its faults from the seed. How goroutines interleave is up to the scheduler.
 func seekUnderFaults(t *testing.T, seed uint64, seeks int) {
 	const messages, consumers = 60_000, 8
-	play(t, 0, broker.Options{}, func(s *scene) {
+	withBroker(t, 0, broker.Options{}, func(s *fixture) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		for i := 0; i < messages; i += 1000 {
 			Must(s.topic.Append(s.ctx, Numbered(i, i+1000)...))(s)
@@ -160,7 +161,7 @@ func seekUnderFaults(t *testing.T, seed uint64, seeks int) {
 				seeking.Go(func() {
 					r, err := sub.Seek(ctx, client.AtOffset(to))
 					if err == nil {
-						check.sought(r, names)
+						check.recordSeek(r, names)
 						check.mu.Lock()
 						done, unconfirmed = done+1, unconfirmed+len(r.Unconfirmed)
 						check.mu.Unlock()

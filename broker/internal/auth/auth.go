@@ -1,5 +1,13 @@
 // Package auth decides who may do what on a broker: tokens, each with rights on
 // the topics that match its patterns.
+//
+// [Load] reads a token file into [Tokens]. When a client connects, its protocol passes
+// its secret to [Tokens.Authenticate], and keeps the [Principal] that it gets. For each
+// request, package catalog looks up the [Right] that the operation needs, and calls
+// [Principal.Check]. This package knows nothing of operations.
+//
+// Only the digests of secrets are kept, and no error shows a secret. Nothing changes
+// once it is loaded, so there are no locks.
 package auth
 
 import (
@@ -98,7 +106,7 @@ func (p *Principal) May(r Right, topic string) bool {
 	return false
 }
 
-// Check is May with a [wire.ErrDenied] that says what is missing.
+// Check is like May, but returns a [wire.ErrDenied] that names the missing right.
 func (p *Principal) Check(r Right, topic string) error {
 	if p.May(r, topic) {
 		return nil
@@ -106,8 +114,8 @@ func (p *Principal) Check(r Right, topic string) error {
 	return fmt.Errorf("%w: token %q lacks the %v right on topic %q", wire.ErrDenied, p.name, r, topic)
 }
 
-// CheckAll guards what concerns the whole broker: it needs one of the rights in
-// r on the pattern "*".
+// CheckAll is Check for what concerns the whole broker: p needs one of the rights
+// in r on the pattern "*".
 func (p *Principal) CheckAll(r Right) error {
 	for _, g := range p.grants {
 		if g.gives(r) && g.pattern.matchesAll() {
@@ -154,7 +162,8 @@ func (p pattern) matches(name string) bool {
 		return ok && name == ""
 	}
 	for _, part := range p[1 : len(p)-1] {
-		if _, name, ok = strings.Cut(name, part); !ok {
+		_, name, ok = strings.Cut(name, part)
+		if !ok {
 			return false
 		}
 	}

@@ -5,7 +5,33 @@
 // A partitioned topic is a list of engine topics. The first has the topic's own
 // name, so that any topic can grow without being renamed.
 //
-// A catalog authenticates, but checks no rights: its callers do.
+// # Main types
+//
+// A [Catalog] keeps an [Entry] for each topic in a [Directory], which is the engine on a
+// broker that stands alone, and otherwise the cluster. The table in operation.go has a row
+// for each operation, with its right and its step: what it does on one partition. A
+// [Target] names the partitions, and a [Request] carries a step to each one's leader.
+//
+// # A seek, end to end
+//
+// A protocol calls [Authorize], and then [Catalog.Seek]. Catalog.run finds the step in the
+// table and the target's partitions in the directory. Catalog.fanOut calls Directory.Do
+// for all of them side by side. On each partition's leader that ends in [Request.Run],
+// which looks up the subscription and calls the step, seek. That waits out the leases of
+// an earlier broker, and then calls the engine. The replies come back in the order of their
+// partitions, beside a [PartialError] if some failed.
+//
+// # Invariants
+//
+//   - A Catalog's methods check no rights. Their callers do, with [Authorize].
+//   - A partition's number never changes its meaning, and a topic never shrinks. So an
+//     entry that is out of date is incomplete, but not wrong.
+//   - A new partition becomes visible only once it has the first one's settings.
+//
+// # Lock order
+//
+// local.writing comes before local.mu and Signal.mu. It and leaseMarker.mu are held
+// across calls to the engine, and never together.
 package catalog
 
 import (
@@ -26,7 +52,7 @@ import (
 // Options configure a [Catalog].
 type Options struct {
 	Logger *slog.Logger
-	// Tokens of nil give everyone every right.
+	// Tokens may be nil, which gives everyone every right.
 	Tokens *auth.Tokens
 	// Lease is the longest lease that the broker grants a client.
 	Lease time.Duration
@@ -34,17 +60,17 @@ type Options struct {
 	Cluster Directory
 }
 
-// Catalog is safe for concurrent use.
+// Catalog is the topics and partitions of one broker or cluster. It is safe for concurrent use.
 type Catalog struct {
 	dir    Directory
 	tokens *auth.Tokens
-	leases *leaseNote
+	leases *leaseMarker
 }
 
 // Open returns the catalog of e. It finishes a creation, growth or deletion
 // that a crash interrupted. An engine should have one catalog at a time.
 func Open(ctx context.Context, e *engine.Engine, o Options) (*Catalog, error) {
-	leases, err := readLeaseNote(e, o.Lease)
+	leases, err := readLeaseMarker(e, o.Lease)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +78,8 @@ func Open(ctx context.Context, e *engine.Engine, o Options) (*Catalog, error) {
 	if o.Cluster != nil {
 		return c, nil
 	}
-	if c.dir, err = openLocal(ctx, e, leases.expiry); err != nil {
+	c.dir, err = openLocal(ctx, e, leases.expiry)
+	if err != nil {
 		return nil, err
 	}
 	for _, topic := range c.dir.Topics() {
@@ -60,7 +87,7 @@ func Open(ctx context.Context, e *engine.Engine, o Options) (*Catalog, error) {
 		if entry == nil || entry.Visible == len(entry.Homes) {
 			continue
 		}
-		// The partitions that show are sound, so a failure must not stop the broker.
+		// The visible partitions are sound, so a failure must not stop the broker.
 		if _, err := c.Grow(ctx, topic, wire.Layout{Partitions: len(entry.Homes)}); err != nil && o.Logger != nil {
 			o.Logger.Warn("cannot finish growing a topic", "topic", topic, "error", err)
 		}
@@ -79,7 +106,7 @@ func (c *Catalog) Unguarded() bool { return c.tokens == nil }
 // Health returns nil while this node can serve.
 func (c *Catalog) Health() error { return c.dir.Health() }
 
-// Self returns this node, which is zero if it stands alone.
+// Self returns this node, or the zero Node for a broker that stands alone.
 func (c *Catalog) Self() wire.Node { return c.dir.Self() }
 
 // Nodes returns the cluster's members, if there is a cluster.
@@ -103,12 +130,13 @@ func (c *Catalog) Usable(feature string) bool { return c.dir.Usable(feature) }
 
 // Map returns a topic's partitions, or [wire.ErrNotFound].
 func (c *Catalog) Map(ctx context.Context, topic string) (wire.TopicMap, error) {
-	// Clients ask when a node has died, and must not also wait for the map's own election.
-	const briefly = 500 * time.Millisecond
+	// Clients ask for the map when a node has died. That node may also have led the group
+	// that stores the map, so do not make them wait for that group's election too.
+	const refreshTimeout = 500 * time.Millisecond
 	if c.dir.Lookup(topic) != nil {
-		brief, cancel := context.WithTimeout(ctx, briefly)
+		brief, cancel := context.WithTimeout(ctx, refreshTimeout)
 		defer cancel()
-		_ = c.dir.Refresh(brief) // what is known is still true
+		_ = c.dir.Refresh(brief) // if this fails, the entry that this node has will do
 		if m, ok := c.KnownMap(topic); ok {
 			return m, nil
 		}
@@ -143,10 +171,10 @@ func (c *Catalog) mapOf(topic string, e *Entry) wire.TopicMap {
 }
 
 // Partition returns partition i of a topic if this node serves it, and else a
-// [*wire.NotLeaderError] or [wire.ErrNotFound]. It is cheap, so ask for each
-// request. The engine knows nothing of partitions: its results all say 0.
+// [*wire.NotLeaderError] or [wire.ErrNotFound]. It is cheap, so call it for each
+// request. The engine knows nothing of partitions: in its results, the partition is always 0.
 func (c *Catalog) Partition(ctx context.Context, topic string, i int) (*engine.Topic, error) {
-	e, err := c.having(ctx, topic, i)
+	e, err := c.entryWith(ctx, topic, i)
 	if err != nil {
 		return nil, err
 	}
@@ -158,7 +186,7 @@ func (c *Catalog) LedPartitions(ctx context.Context) iter.Seq2[Partition, *engin
 	return func(yield func(Partition, *engine.Topic) bool) {
 		for _, topic := range c.dir.Topics() {
 			e := c.dir.Lookup(topic)
-			for i := 0; e.shows(i); i++ {
+			for i := 0; e.hasPartition(i); i++ {
 				p := e.Partition(topic, i)
 				if c.dir.Leader(p).Name != c.dir.Self().Name {
 					continue
@@ -171,11 +199,11 @@ func (c *Catalog) LedPartitions(ctx context.Context) iter.Seq2[Partition, *engin
 	}
 }
 
-// having returns the entry of a topic that has partition i. It asks the other
-// nodes only before it says no.
-func (c *Catalog) having(ctx context.Context, topic string, i int) (*Entry, error) {
+// entryWith returns the entry of a topic that has partition i. It asks the other nodes
+// only if this node knows of no such partition.
+func (c *Catalog) entryWith(ctx context.Context, topic string, i int) (*Entry, error) {
 	e := c.dir.Lookup(topic)
-	if !e.shows(i) {
+	if !e.hasPartition(i) {
 		if err := c.dir.Refresh(ctx); err != nil {
 			return nil, err
 		}
@@ -184,7 +212,7 @@ func (c *Catalog) having(ctx context.Context, topic string, i int) (*Entry, erro
 	switch {
 	case e == nil:
 		return nil, noTopic(topic)
-	case !e.shows(i):
+	case !e.hasPartition(i):
 		return nil, fmt.Errorf("partition %d of topic %q, which has %d: %w", i, topic, e.Visible, wire.ErrNotFound)
 	}
 	return e, nil
@@ -203,7 +231,7 @@ func (c *Catalog) current(ctx context.Context, topic string) (*Entry, error) {
 	return nil, noTopic(topic)
 }
 
-func (e *Entry) shows(i int) bool { return e != nil && 0 <= i && i < e.Visible }
+func (e *Entry) hasPartition(i int) bool { return e != nil && 0 <= i && i < e.Visible }
 
 func noTopic(topic string) error { return fmt.Errorf("topic %q: %w", topic, wire.ErrNotFound) }
 
@@ -211,7 +239,7 @@ func noTopic(topic string) error { return fmt.Errorf("topic %q: %w", topic, wire
 // partition. If not, detach them before answering it.
 func (c *Catalog) MayRenew(topic string, i int) bool {
 	e := c.dir.Lookup(topic)
-	return e.shows(i) && c.dir.MayRenew(e.Partition(topic, i))
+	return e.hasPartition(i) && c.dir.MayRenew(e.Partition(topic, i))
 }
 
 const partitionInfix = "-partition-"
@@ -246,8 +274,9 @@ func IsAddress(name string) bool {
 // Resolve reports whether name is "T-partition-i" for a partitioned topic T that
 // has partition i. No topic can be created under such a name.
 func (c *Catalog) Resolve(ctx context.Context, name string) (topic string, i int, ok bool) {
-	if topic, i, ok = splitAddress(name); ok {
-		if e, err := c.having(ctx, topic, i); err == nil && e.Partitioned {
+	topic, i, ok = splitAddress(name)
+	if ok {
+		if e, err := c.entryWith(ctx, topic, i); err == nil && e.Partitioned {
 			return topic, i, true
 		}
 	}

@@ -40,7 +40,7 @@ type Directory interface {
 	// Do runs a request on the partition's leader.
 	Do(ctx context.Context, p Partition, r *Request) (Reply, error)
 
-	// These answer for the Catalog's methods of the same names.
+	// These implement the Catalog's methods of the same names.
 	Health() error
 	Usable(feature string) bool
 	MayRenew(p Partition) bool
@@ -72,13 +72,14 @@ func (e *Entry) Clone() *Entry {
 type Home struct {
 	// Group names the partition's replication group, and is never used again.
 	Group uint64 `json:"group,omitzero"`
-	// Seats gives, for each node that holds a replica, its id in the group.
+	// Seats gives the replica id, within the group, of each node that holds a replica.
 	Seats map[string]uint64 `json:"seats,omitempty"`
-	// Founders are the seats with which the group began.
+	// Founders are the replica ids with which the group began.
 	Founders []uint64 `json:"founders,omitempty"`
-	// Adopted says that its one founder had it before it was in a cluster.
+	// Adopted says that the partition comes from a broker that stood alone before it
+	// joined the cluster. That node is its only founder.
 	Adopted bool `json:"adopted,omitzero"`
-	// Copies is how many replicas it should have, given enough nodes.
+	// Copies is how many replicas the partition should have, given enough nodes.
 	Copies int `json:"copies,omitzero"`
 	// Replicas and MovingTo are as in [wire.Placement].
 	Replicas []string `json:"replicas,omitempty"`

@@ -18,7 +18,7 @@ import (
 // results of the rest beside a [*PartialError].
 type Target struct {
 	Topic, Subscription string
-	// Partitions of none means all of them.
+	// Partitions may be empty, which means all of them.
 	Partitions []int
 }
 
@@ -64,9 +64,9 @@ func (c *Catalog) partitions(ctx context.Context, t Target) (*Entry, []int, erro
 	chosen := slices.Compact(slices.Sorted(slices.Values(t.Partitions)))
 	furthest := chosen[len(chosen)-1]
 	if chosen[0] < 0 {
-		furthest = chosen[0]
+		furthest = chosen[0] // so that the error names it
 	}
-	e, err := c.having(ctx, t.Topic, furthest)
+	e, err := c.entryWith(ctx, t.Topic, furthest)
 	return e, chosen, err
 }
 

@@ -1,5 +1,9 @@
 package catalog
 
+// After a crash, clients may go on handing out prefetched messages until the leases that
+// the old broker granted have ended. The new broker does not know who they are, so it cannot
+// tell them of a seek. It finds a marker instead, and lets a lease pass before any seek.
+
 import (
 	"context"
 	"errors"
@@ -13,33 +17,33 @@ import (
 
 const leaseKey = "catalog/lease"
 
-// leaseNote is a durable note that clients may hold leases, and for how long. A
-// broker that finds one at its start lets that long pass before it answers a seek.
-type leaseNote struct {
+// leaseMarker is the durable record that clients may hold leases, and for how long.
+type leaseMarker struct {
 	engine *engine.Engine
 	lease  time.Duration
-	expiry time.Time // of the leases of the broker before this one
+	expiry time.Time // when the previous broker's leases end
 
 	mu     sync.Mutex
-	stored time.Duration // 0: there is no note
+	stored time.Duration // 0: there is no marker
 }
 
-func readLeaseNote(e *engine.Engine, lease time.Duration) (*leaseNote, error) {
-	n := &leaseNote{engine: e, lease: lease}
+func readLeaseMarker(e *engine.Engine, lease time.Duration) (*leaseMarker, error) {
+	n := &leaseMarker{engine: e, lease: lease}
 	text, err := e.Property(leaseKey)
 	if errors.Is(err, wire.ErrNotFound) {
 		return n, nil
 	} else if err != nil {
 		return nil, err
 	}
-	if n.stored, err = time.ParseDuration(string(text)); err != nil {
+	n.stored, err = time.ParseDuration(string(text))
+	if err != nil {
 		return nil, fmt.Errorf("%w: property %q: %w", wire.ErrCorrupt, leaseKey, err)
 	}
 	n.expiry = time.Now().Add(n.stored)
 	return n, nil
 }
 
-// RecordLeases notes durably that clients may hold leases. Call it before granting
+// RecordLeases records durably that clients may hold leases. Call it before granting
 // one. It is cheap after the first time.
 func (c *Catalog) RecordLeases(ctx context.Context) error {
 	n := c.leases
@@ -55,7 +59,7 @@ func (c *Catalog) RecordLeases(ctx context.Context) error {
 	return nil
 }
 
-// ClearLeases notes that no client holds a lease from this broker any more, so
+// ClearLeases records that no client holds a lease from this broker any more, so
 // that the next one need not wait before it answers a seek.
 func (c *Catalog) ClearLeases(ctx context.Context) error {
 	n := c.leases
@@ -64,6 +68,6 @@ func (c *Catalog) ClearLeases(ctx context.Context) error {
 	if n.stored == 0 || time.Now().Before(n.expiry) {
 		return nil
 	}
-	n.stored = 0 // even after an error, since the note may be gone
+	n.stored = 0 // even after an error, since the marker may be gone
 	return n.engine.SetProperty(ctx, leaseKey, nil)
 }

@@ -1,5 +1,9 @@
 package catalog
 
+// Creating, growing or deleting a partitioned topic changes several engine topics, and a
+// crash can fall between any two. So the intended entry is stored first, and reconcile
+// then makes the engine agree with it, at once and again at each start.
+
 import (
 	"context"
 	"encoding/json"
@@ -42,6 +46,7 @@ type localEntry struct {
 	Deleted bool `json:"deleted,omitzero"`
 }
 
+// plain is the entry of every topic that is not partitioned.
 var plain = &Entry{Homes: make([]Home, 1), Visible: 1}
 
 // Alone returns the topics and properties that e has apart from any cluster.
@@ -67,7 +72,7 @@ func openLocal(ctx context.Context, e *engine.Engine, seekableAt time.Time) (*lo
 		}
 	}
 	for topic := range l.entries {
-		if err := l.finish(ctx, topic); err != nil {
+		if err := l.reconcile(ctx, topic); err != nil {
 			return nil, err
 		}
 	}
@@ -87,18 +92,18 @@ func (l *local) Lookup(topic string) *Entry {
 		}
 		return &e.Entry
 	}
-	if l.owned(topic) {
+	if l.isLaterPartition(topic) {
 		return nil
 	}
-	// A topic that is there but cannot be opened exists: Serve will say what ails it.
+	// A topic that is there but cannot be opened exists: Serve will report why.
 	if _, err := l.engine.LookupTopic(context.Background(), topic); errors.Is(err, wire.ErrNotFound) || wire.CheckName("topic", topic) != nil {
 		return nil
 	}
 	return plain
 }
 
-// owned reports whether an engine topic is a later partition of another topic.
-func (l *local) owned(name string) bool {
+// isLaterPartition reports whether an engine topic is a later partition of another topic.
+func (l *local) isLaterPartition(name string) bool {
 	topic, i, ok := splitAddress(name)
 	if !ok || i == 0 {
 		return false
@@ -110,7 +115,7 @@ func (l *local) owned(name string) bool {
 func (l *local) Topics() []string {
 	return slices.DeleteFunc(slices.Clone(l.engine.Topics()), func(name string) bool {
 		e := l.stored(name)
-		return l.owned(name) || e != nil && (e.Deleted || e.Visible == 0)
+		return l.isLaterPartition(name) || e != nil && (e.Deleted || e.Visible == 0)
 	})
 }
 
@@ -126,8 +131,8 @@ func (l *local) Update(ctx context.Context, topic string, f func(*Entry) (*Entry
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	ctx = context.WithoutCancel(ctx) // so that memory and disk never differ
-	if err := l.finish(ctx, topic); err != nil {
+	ctx = context.WithoutCancel(ctx) // stopping between two writes would leave memory and disk apart
+	if err := l.reconcile(ctx, topic); err != nil {
 		return nil, err
 	}
 	old := l.Lookup(topic)
@@ -137,7 +142,7 @@ func (l *local) Update(ctx context.Context, topic string, f func(*Entry) (*Entry
 	}
 	defer l.Notify()
 	if next != nil && !next.Partitioned {
-		// First use is the common case, and costs no write but the engine's own.
+		// A plain topic needs no stored entry, so creating one costs only the engine's write.
 		_, err := l.engine.Topic(ctx, topic, next.Options)
 		return next, err
 	}
@@ -147,18 +152,18 @@ func (l *local) Update(ctx context.Context, topic string, f func(*Entry) (*Entry
 		intent.Entry, intent.Deleted = *old, true
 	case old == nil:
 		intent.Entry = *next
-		intent.Visible = 0 // until finish has made the partitions
+		intent.Visible = 0 // until reconcile has made the partitions
 	default:
 		intent.Entry = *next
 	}
 	if err := l.store(ctx, topic, intent); err != nil {
 		return nil, err
 	}
-	return next, l.finish(ctx, topic)
+	return next, l.reconcile(ctx, topic)
 }
 
-// finish makes the engine's topics agree with a stored entry.
-func (l *local) finish(ctx context.Context, topic string) error {
+// reconcile makes the engine's topics agree with a stored entry.
+func (l *local) reconcile(ctx context.Context, topic string) error {
 	e := l.stored(topic)
 	if e == nil {
 		return nil
@@ -202,7 +207,8 @@ func (l *local) erase(ctx context.Context, topic string, partitions int) error {
 func (l *local) store(ctx context.Context, topic string, e *localEntry) (err error) {
 	var value []byte
 	if e != nil {
-		if value, err = json.Marshal(e); err != nil {
+		value, err = json.Marshal(e)
+		if err != nil {
 			return err
 		}
 	}

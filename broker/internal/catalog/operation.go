@@ -6,9 +6,10 @@ package catalog
 // protocol names the operation and translates its arguments and results.
 //
 // A new operation on subscriptions takes three edits: a wire.Op, a row here, and a
-// route in package admin. The native protocol and the cluster go by the row. Only an
-// operation that returns something also needs a method here and a handler in package
-// native.
+// route in package admin. The native protocol, the proxy and the cluster go by the row.
+// A new kind of argument also needs a field in wire.Request and in Request, which
+// native's call.apply copies. A result needs one in wire.Reply and in Reply, a method
+// such as Catalog.History that gathers it, and a handler in package native.
 
 import (
 	"context"

@@ -46,20 +46,20 @@ type PartitionStats struct {
 	wire.SubscriptionStats
 }
 
-// SubscriptionStats is the cheap part of Describe.
+// SubscriptionStats returns each partition's counts. It is much cheaper than Describe.
 func (c *Catalog) SubscriptionStats(ctx context.Context, t Target) ([]PartitionStats, error) {
 	replies, err := c.run(ctx, wire.OpSubscriptionStats, t, Request{})
 	return collect(replies, func(r Reply) PartitionStats { return PartitionStats{r.Partition, r.Info.SubscriptionStats} }), err
 }
 
-// Describe returns all that there is to say of a subscription.
+// Describe returns a subscription's options, consumers, lanes and counts on each partition.
 func (c *Catalog) Describe(ctx context.Context, t Target) ([]wire.SubscriptionInfo, error) {
 	replies, err := c.run(ctx, wire.OpDescribe, t, Request{})
 	return collect(replies, func(r Reply) wire.SubscriptionInfo { return r.Info }), err
 }
 
 // Seek moves a subscription on each partition, and returns the results of those
-// that moved. An offset means nothing on several, and gives [wire.ErrInvalid].
+// that moved. An offset on several partitions gives [wire.ErrInvalid].
 // It first waits for the leases that an earlier broker granted to end.
 func (c *Catalog) Seek(ctx context.Context, t Target, o wire.SeekOptions) ([]wire.SeekResult, error) {
 	replies, err := c.run(ctx, wire.OpSeek, t, Request{Seek: o})

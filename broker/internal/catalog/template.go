@@ -1,5 +1,10 @@
 package catalog
 
+// A partition that a growth adds must behave like the others from its first message:
+// a subscription that it lacked would miss messages, and a lane would send them to the
+// wrong consumers. So the first partition's settings are read into a template, which is
+// applied to each new partition before that becomes visible.
+
 import (
 	"cmp"
 	"context"
@@ -132,13 +137,14 @@ func (lane laneTemplate) apply(ctx context.Context, s *engine.Subscription) erro
 	case !lane.Awaited:
 		return nil
 	}
-	// A lane that never had a consumer falls back at once, so base consumers would
-	// get the canary's messages until its own had heard of the partition.
-	visitor, err := s.Attach(ctx, wire.ConsumerOptions{Lane: lane.Name})
+	// A lane that never had a consumer falls back at once, so base consumers would get its
+	// messages until its own consumers had heard of the partition. Attaching a consumer
+	// and closing it starts the lane's grace period instead.
+	placeholder, err := s.Attach(ctx, wire.ConsumerOptions{Lane: lane.Name})
 	if errors.Is(err, wire.ErrBusy) {
-		return nil // a growth that runs beside this one has seen to it
+		return nil // a concurrent growth is doing the same
 	} else if err != nil {
 		return err
 	}
-	return visitor.Close()
+	return placeholder.Close()
 }

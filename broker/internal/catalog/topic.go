@@ -19,7 +19,8 @@ func (c *Catalog) CreateTopic(ctx context.Context, topic string, l wire.Layout, 
 	e, err := c.current(ctx, topic)
 	if errors.Is(err, wire.ErrNotFound) {
 		e, err = c.dir.Update(ctx, topic, func(old *Entry) (*Entry, error) {
-			if created = old == nil; !created {
+			created = old == nil
+			if !created {
 				return old, nil
 			}
 			if err := c.checkNotPartition(topic); err != nil {
@@ -89,7 +90,7 @@ func (c *Catalog) checkSame(ctx context.Context, topic string, e *Entry, l wire.
 }
 
 // Grow gives a topic a total of l.Partitions, so it is safe to repeat, and a
-// repeat finishes a growth that failed. The new partitions show only once they
+// repeat finishes a growth that failed. The new partitions are visible only once they
 // have the first one's options, subscriptions and lanes.
 func (c *Catalog) Grow(ctx context.Context, topic string, l wire.Layout) (wire.TopicMap, error) {
 	if err := checkLayout(topic, l); err != nil {
@@ -112,7 +113,7 @@ func (c *Catalog) Grow(ctx context.Context, topic string, l wire.Layout) (wire.T
 	if err != nil {
 		return wire.TopicMap{}, err
 	}
-	if err := c.carry(ctx, topic, e, numbers(e.Visible, total)); err != nil {
+	if err := c.copySettings(ctx, topic, e, numbers(e.Visible, total)); err != nil {
 		return wire.TopicMap{}, err
 	}
 	last := e.Homes[total-1].Group
@@ -133,19 +134,20 @@ func (c *Catalog) Grow(ctx context.Context, topic string, l wire.Layout) (wire.T
 	return c.mapOf(topic, e), nil
 }
 
-// carry makes new partitions like the first, and does so again if the first has
-// changed meanwhile. A change after that reaches them by itself: see [Catalog.repeatOnNewPartitions].
-func (c *Catalog) carry(ctx context.Context, topic string, e *Entry, fresh []int) error {
-	var carried *template
+// copySettings gives new partitions the first one's template, and does so again if that
+// has changed meanwhile. A later change is sent to them too: see
+// [Catalog.repeatOnNewPartitions].
+func (c *Catalog) copySettings(ctx context.Context, topic string, e *Entry, fresh []int) error {
+	var copied *template
 	for len(fresh) > 0 {
 		first, err := c.dir.Do(ctx, e.Partition(topic, 0), &Request{Op: readTemplate.name})
-		if err != nil || reflect.DeepEqual(first.Template, carried) {
+		if err != nil || reflect.DeepEqual(first.Template, copied) {
 			return err
 		}
-		if _, err := c.fanOut(ctx, topic, e, fresh, &Request{Op: applyTemplate.name, Template: first.Template, Earlier: carried}); err != nil {
+		if _, err := c.fanOut(ctx, topic, e, fresh, &Request{Op: applyTemplate.name, Template: first.Template, Earlier: copied}); err != nil {
 			return err
 		}
-		carried = first.Template
+		copied = first.Template
 	}
 	return nil
 }

@@ -20,10 +20,10 @@ func frame(kind wire.FrameKind, id uint32, body string) []byte {
 	return wire.AppendFrame(nil, kind, id, []byte(body))
 }
 
-// converse has a client say something to a proxy, whose nodes are all played by a
+// runScript has a client say something to a proxy, whose nodes are all played by a
 // script: a hello, and a moment later the rest. It returns what the client heard,
 // and the addresses that were dialled. The proxy must leave nothing running.
-func converse(t *testing.T, serve func(*broker.Proxy, net.Listener) error, client, node []byte) (heard []byte, dialled []string) {
+func runScript(t *testing.T, serve func(*broker.Proxy, net.Listener) error, client, node []byte) (heard []byte, dialled []string) {
 	const hello = `{"protocol":"reel","features":["lanes","partition-map"],"lease_ns":3000000000,"nodes":[{"name":"a","addr":"a:7650","pulsar_addr":"a:6650"}]}`
 	synctest.Test(t, func(t *testing.T) {
 		var mu sync.Mutex
@@ -70,7 +70,7 @@ func FuzzNative(f *testing.F) {
 	f.Add(join(hello, request(1, `{"op":"topic.map","topic":"t"}`), request(2, "{"), request(1, "{}")), frame(wire.FrameReply, 1, topicMap))
 	f.Add(join(hello, ping), join(frame(wire.FrameNotice, 0, topicMap), frame(wire.FrameNotice, 0, `{"features":[]}`), frame(wire.FrameEnd, 0, "")))
 	f.Fuzz(func(t *testing.T, client, node []byte) {
-		heard, _ := converse(t, (*broker.Proxy).Serve, client, node)
+		heard, _ := runScript(t, (*broker.Proxy).Serve, client, node)
 		answers, whole := count(heard)
 		if asked, _ := count(client); !whole || answers[wire.FramePong] > asked[wire.FramePing] {
 			t.Errorf("the client heard %q", heard)
@@ -98,7 +98,7 @@ func FuzzPulsar(f *testing.F) {
 		f.Add(new(protocol.Coder).AppendCommand(nil, &protocol.Connect{ProxyTo: to}))
 	}
 	f.Fuzz(func(t *testing.T, client []byte) {
-		_, dialled := converse(t, (*broker.Proxy).ServePulsar, client, nil)
+		_, dialled := runScript(t, (*broker.Proxy).ServePulsar, client, nil)
 		for _, addr := range dialled {
 			if addr != "a:7650" && addr != "a:6650" {
 				t.Errorf("it dialled %q", addr)

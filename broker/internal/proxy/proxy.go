@@ -4,6 +4,35 @@
 // to the nodes, made with its own token, so the nodes go on checking its rights
 // and timing its lease. What the proxy knows of the partition map is a cache: a
 // partition's number never changes its meaning, so an old map costs only a hop.
+//
+// # Main types
+//
+// A [Proxy] has the list of nodes and the cached maps. Each native client has a session,
+// which has an upstream for each node that the client's requests have needed. Each open
+// request or stream is an exchange. A Pulsar client needs none of these: see Proxy.splice.
+//
+// # An attach, end to end
+//
+// Package listener accepts the client, and Proxy.relay makes its session. In
+// session.handshake some node checks the client's token. The attach request reaches
+// session.fromClient, which asks Proxy.route for the partition's leader and queues the
+// frame on that upstream. Then upstream.read gives each answer to session.fromNode, which
+// queues it for the client. If the node does not lead the partition, session.handleFault
+// sends the request on to the one that it names. Deliveries, resets and settlements then
+// pass through unchanged.
+//
+// # Invariants
+//
+//   - The client is never told which node leads a partition, so it stays with the proxy.
+//   - A ping is answered only once every node with which the client has an exchange has
+//     answered it, or the client has been told that those exchanges ended. So the proxy
+//     never renews a lease that a consumer's node has not.
+//   - A request is sent a second time only if its first node certainly did not act on it.
+//
+// # Lock order
+//
+// session.mu comes before Proxy.mu and before the outboxes' locks. None is held while
+// waiting for a socket.
 package proxy
 
 import (
@@ -41,7 +70,7 @@ const (
 type Options struct {
 	// Seeds are the native addresses of some of the nodes.
 	Seeds []string
-	// Dial connects to a node, with TLS if that takes it.
+	// Dial connects to a node, with TLS if the nodes use it.
 	Dial func(ctx context.Context, addr string) (net.Conn, error)
 	// Token is the proxy's own, with which it asks where the nodes speak Pulsar's protocol.
 	Token string
@@ -49,7 +78,7 @@ type Options struct {
 	TLS *tls.Config
 	// Insecure lets clients from beyond loopback through to nodes that ask for no token.
 	Insecure bool
-	// Features are the most that it offers.
+	// Features are the most that the proxy offers.
 	Features       wire.FeatureSet
 	MaxConnections int
 	Logger         *slog.Logger
@@ -64,12 +93,12 @@ type Proxy struct {
 	listener *listener.Server
 	frames   *semaphore.Weighted // the memory for clients' large frames
 
-	mu        sync.Mutex // guards the rest
-	nodes     []wire.Node
-	unguarded bool // the nodes ask for no token
-	learnt    time.Time
-	addrs     []string // the first takes the requests that any node can serve
-	routes    map[string]*wire.TopicMap
+	mu           sync.Mutex // guards the rest
+	nodes        []wire.Node
+	unguarded    bool // the nodes ask for no token
+	nodesUpdated time.Time
+	addrs        []string // the first takes the requests that any node can serve
+	routes       map[string]*wire.TopicMap
 }
 
 // New returns a proxy, which connects to no node until a client comes.
@@ -105,26 +134,26 @@ func closeWith(ctx context.Context, c interface{ Close() error }) (stop func() b
 	return context.AfterFunc(ctx, func() { _ = c.Close() })
 }
 
-// Close cuts every connection. Clients connect again, here or to another proxy.
+// Close drops every connection. Clients connect again, here or to another proxy.
 func (p *Proxy) Close() {
 	p.stop()
 	p.listener.Close()
 }
 
-// candidates returns the addresses of the nodes, the one to try first first.
+// candidates returns the addresses of the nodes, in the order in which to try them.
 func (p *Proxy) candidates() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Clone(p.addrs)
 }
 
-// learnNodes takes a node's word for who the members are. The seeds are kept, in
-// case that node is far behind.
-func (p *Proxy) learnNodes(hello *wire.Hello) {
+// updateNodes replaces the list of members with the one in a node's hello. The seeds
+// stay among the candidates, in case that node's list is out of date.
+func (p *Proxy) updateNodes(hello *wire.Hello) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	nodes := hello.Nodes
-	p.nodes, p.unguarded, p.learnt = nodes, hello.Unguarded, time.Now()
+	p.nodes, p.unguarded, p.nodesUpdated = nodes, hello.Unguarded, time.Now()
 	p.addrs = slices.DeleteFunc(p.addrs, func(addr string) bool {
 		return !slices.Contains(p.options.Seeds, addr) && !slices.ContainsFunc(nodes, func(n wire.Node) bool { return n.Addr == addr })
 	})
@@ -136,7 +165,7 @@ func (p *Proxy) learnNodes(hello *wire.Hello) {
 }
 
 // checkExposure keeps the proxy from opening to the network a cluster that counts
-// on being out of its reach. A node must have been greeted.
+// on being out of its reach. A node's hello must have been seen.
 func (p *Proxy) checkExposure(client net.Conn) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -146,8 +175,8 @@ func (p *Proxy) checkExposure(client net.Conn) error {
 	return nil
 }
 
-// shun puts a node that has failed last among the candidates.
-func (p *Proxy) shun(addr string) {
+// deprioritize puts a node that has failed last among the candidates.
+func (p *Proxy) deprioritize(addr string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if i := slices.Index(p.addrs, addr); i >= 0 {
@@ -155,7 +184,7 @@ func (p *Proxy) shun(addr string) {
 	}
 }
 
-func (p *Proxy) learnMap(m *wire.TopicMap) {
+func (p *Proxy) cacheMap(m *wire.TopicMap) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.routes) >= maxRoutes {
@@ -166,7 +195,7 @@ func (p *Proxy) learnMap(m *wire.TopicMap) {
 	}
 }
 
-func (p *Proxy) forgetMap(topic string) {
+func (p *Proxy) evictMap(topic string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.routes, topic)
@@ -189,37 +218,41 @@ func (p *Proxy) route(req *wire.Request) string {
 	return p.addrs[0]
 }
 
-// greeted is a connection to a node that has answered the hello.
-type greeted struct {
+// nodeConn is a connection to a node that has answered the hello.
+type nodeConn struct {
 	conn  net.Conn
 	in    *frameio.Reader
 	hello wire.Hello
 }
 
-// greet connects to a node. An error that is a [*wire.Fault] is the node's answer.
-func (p *Proxy) greet(ctx context.Context, addr string, hello *wire.Hello) (g greeted, err error) {
+// dialNode connects to a node and exchanges hellos. An error that is a [*wire.Fault] is
+// the node's refusal.
+func (p *Proxy) dialNode(ctx context.Context, addr string, hello *wire.Hello) (g nodeConn, err error) {
 	body, err := wire.EncodeBody(wire.FrameHello, hello)
 	if err != nil {
 		return g, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
 	defer cancel()
-	if g.conn, err = p.options.Dial(ctx, addr); err != nil {
+	g.conn, err = p.options.Dial(ctx, addr)
+	if err != nil {
 		return g, err
 	}
 	stop := closeWith(ctx, g.conn)
 	g.in = frameio.NewReader(g.conn, frameTimeout)
-	if _, err = g.conn.Write(wire.AppendFrame(nil, wire.FrameHello, 0, body)); err == nil {
+	_, err = g.conn.Write(wire.AppendFrame(nil, wire.FrameHello, 0, body))
+	if err == nil {
 		err = readHello(g.in, &g.hello)
 	}
-	if !stop() {
+	inTime := stop()
+	if !inTime {
 		err = ctx.Err()
 	}
 	if err != nil {
 		_ = g.conn.Close()
 		return g, err
 	}
-	p.learnNodes(&g.hello)
+	p.updateNodes(&g.hello)
 	return g, nil
 }
 
@@ -244,19 +277,20 @@ func readHello(in *frameio.Reader, hello *wire.Hello) error {
 	return nil
 }
 
-// greetAny connects to the first node that will have it.
-func (p *Proxy) greetAny(ctx context.Context, hello *wire.Hello) (addr string, g greeted, err error) {
+// dialAnyNode tries the candidates in order, until one answers or refuses the token.
+func (p *Proxy) dialAnyNode(ctx context.Context, hello *wire.Hello) (addr string, g nodeConn, err error) {
 	for _, addr = range p.candidates() {
-		if g, err = p.greet(ctx, addr, hello); err == nil || errors.Is(err, wire.ErrDenied) {
+		g, err = p.dialNode(ctx, addr, hello)
+		if err == nil || errors.Is(err, wire.ErrDenied) {
 			return addr, g, err
 		}
-		p.shun(addr)
+		p.deprioritize(addr)
 	}
 	return "", g, errLost(addr, err)
 }
 
-// errLost matches only ErrUnavailable: its cause is about a connection, and not
-// about the client's request.
+// errLost returns the error for a node that cannot be reached. It does not wrap the cause,
+// whose codes are about the proxy's connection and not about the client's request.
 func errLost(addr string, cause error) error {
 	return fmt.Errorf("the node at %s is %w to the proxy: %v", addr, wire.ErrUnavailable, cause) //nolint:errorlint // see above
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// behind returns an old client that can reach nothing but a proxy.
-func behind(c *bt.Cluster, host, proxy string, o client.Options) *client.Client {
+// dialProxy returns an old client that can reach nothing but a proxy.
+func dialProxy(c *bt.Cluster, host, proxy string, o client.Options) *client.Client {
 	for _, node := range c.Names() {
 		c.Net.Block(host, node)
 	}
@@ -36,7 +36,7 @@ func TestPartitionNumbersNeverChangeTheirMeaning(t *testing.T) {
 			}
 		}
 		open := func(proxy string) *client.Topic {
-			return bt.Must(behind(c, "user", proxy, client.Options{RetryFor: 5 * time.Second}).LookupTopic(ctx, "t"))(t)
+			return bt.Must(dialProxy(c, "user", proxy, client.Options{RetryFor: 5 * time.Second}).LookupTopic(ctx, "t"))(t)
 		}
 		check := func(topic *client.Topic, count int, down ...int) {
 			t.Helper()
@@ -90,7 +90,7 @@ func TestAClientThatNeverRetriesSeesOneBroker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, c := t.Context(), bt.StartCluster(t, "a", "b", "c")
 		c.StartProxy("proxy", broker.ProxyOptions{}, "a")
-		user := behind(c, "user", "proxy", client.Options{RetryFor: -1})
+		user := dialProxy(c, "user", "proxy", client.Options{RetryFor: -1})
 		topic := bt.Must(user.TopicWith(ctx, "t", wire.TopicOptions{}, wire.Layout{Partitions: 3}))(t)
 		direct := bt.Must(c.Dial("operator", client.Options{}).LookupTopic(ctx, "t"))(t)
 		bt.Must(direct.Move(ctx, "c", "a", "b"))(t) // which the proxy does not hear of
@@ -113,7 +113,7 @@ func TestTheFenceHoldsThroughAProxy(t *testing.T) {
 		topic := bt.Must(c.Dial("operator", client.Options{}).TopicWith(ctx, "t", wire.TopicOptions{}, wire.Layout{On: []string{"a"}}))(t)
 		bt.Must(topic.Append(ctx, bt.Numbered(0, 100)...))(t)
 		sub := bt.Must(topic.Subscribe(ctx, "s", wire.SubscriptionOptions{}))(t)
-		theirs := bt.Must(behind(c, "user", "proxy", client.Options{}).LookupTopic(ctx, "t"))(t)
+		theirs := bt.Must(dialProxy(c, "user", "proxy", client.Options{}).LookupTopic(ctx, "t"))(t)
 		consumer := bt.Must(bt.Must(theirs.LookupSubscription(ctx, "s"))(t).Attach(ctx, wire.ConsumerOptions{Name: "far"}))(t)
 		bt.Take(t, consumer, 1)
 

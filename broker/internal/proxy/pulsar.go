@@ -71,11 +71,12 @@ func readConnect(client net.Conn, coder *protocol.Coder) (*protocol.Connect, err
 	return nil, errors.Join(err, fmt.Errorf("%w first command: it is not a CONNECT", wire.ErrInvalid))
 }
 
-// dialPulsar connects to the node with a Pulsar address, or with none to any. It
-// dials no address but a member's, whatever the client asks for.
+// dialPulsar connects to the node whose Pulsar address is want, or to any node if want is
+// empty. It dials no address but a member's, whatever the client asks for.
 func (p *Proxy) dialPulsar(ctx context.Context, client net.Conn, want string) (c net.Conn, addr string, err error) {
 	nodes, err := p.members(ctx)
-	if err = cmp.Or(err, p.checkExposure(client)); err != nil {
+	err = cmp.Or(err, p.checkExposure(client))
+	if err != nil {
 		return nil, "", err
 	}
 	order := p.candidates()
@@ -87,21 +88,22 @@ func (p *Proxy) dialPulsar(ctx context.Context, client net.Conn, want string) (c
 		}
 		brief, cancel := context.WithTimeout(ctx, nodeTimeout)
 		c, err = p.options.Dial(brief, n.PulsarAddr)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return c, n.PulsarAddr, nil
 		}
-		p.shun(n.Addr)
+		p.deprioritize(n.Addr)
 	}
 	return nil, "", err
 }
 
-// members returns the nodes, as one of them said a moment ago.
+// members returns the cluster's nodes. It asks one of them if its list is over a second old.
 func (p *Proxy) members(ctx context.Context) ([]wire.Node, error) {
 	p.mu.Lock()
-	nodes, fresh := p.nodes, time.Since(p.learnt) < time.Second
+	nodes, fresh := p.nodes, time.Since(p.nodesUpdated) < time.Second
 	p.mu.Unlock()
 	if !fresh {
-		_, g, err := p.greetAny(ctx, &wire.Hello{Protocol: wire.Protocol, Token: p.options.Token})
+		_, g, err := p.dialAnyNode(ctx, &wire.Hello{Protocol: wire.Protocol, Token: p.options.Token})
 		if err != nil {
 			return nil, fmt.Errorf("the proxy cannot list the nodes: %w", err)
 		}

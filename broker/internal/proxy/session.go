@@ -1,5 +1,9 @@
 package proxy
 
+// A client of the proxy believes that it has one connection to one broker, while its
+// requests and streams are spread over several nodes. A session keeps up that picture: it
+// merges the nodes' features, answers a ping for all of them, and hides their addresses.
+
 import (
 	"context"
 	"errors"
@@ -30,7 +34,7 @@ type session struct {
 	proxy   *Proxy
 	ctx     context.Context // ends with the session
 	out     *outbox
-	hello   wire.Hello // for the nodes
+	hello   wire.Hello // what the proxy says to each node for this client
 	workers sync.WaitGroup
 
 	mu        sync.Mutex           // guards the rest, and the upstreams' state
@@ -47,9 +51,10 @@ type exchange struct {
 	id    uint32
 	op    wire.Op
 	topic string
-	// with has the nodes that have yet to end it. Only a sync goes to several.
-	with []*upstream
-	// request is kept for as long as it is all that has been sent, and may be sent elsewhere.
+	// upstreams are the nodes that have yet to end the exchange. Only a sync goes to several.
+	upstreams []*upstream
+	// request is a copy of the request, to send to another node if this one is not the
+	// leader. It is dropped once any other frame of the exchange has passed.
 	request []byte
 	hops    int
 }
@@ -65,34 +70,20 @@ type ping struct {
 // outbox is a queue of frames that can be waited on for room.
 type outbox struct {
 	*frameio.Outbox
-	mu    sync.Mutex
-	wrote chan struct{} // if not nil, closed after the next write
+	written catalog.Signal // notified after each write
 }
 
 func newOutbox() *outbox { return &outbox{Outbox: frameio.NewOutbox()} }
 
-func (o *outbox) run(c net.Conn) error {
-	return o.Run(c, frameTimeout, func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		if o.wrote != nil {
-			close(o.wrote)
-			o.wrote = nil
-		}
-	})
-}
+func (o *outbox) run(c net.Conn) error { return o.Run(c, frameTimeout, o.written.Notify) }
 
+// awaitRoom waits until no more than maxQueuedBytes are queued, or ctx ends.
 func (o *outbox) awaitRoom(ctx context.Context) {
 	for ctx.Err() == nil && o.Queued() > maxQueuedBytes {
-		o.mu.Lock()
-		if o.wrote == nil {
-			o.wrote = make(chan struct{})
-		}
-		wrote := o.wrote
-		o.mu.Unlock()
-		if o.Queued() > maxQueuedBytes {
+		written := o.written.Changed()
+		if o.Queued() > maxQueuedBytes { // again, since the last write may have just ended
 			select {
-			case <-wrote:
+			case <-written:
 			case <-ctx.Done():
 			}
 		}
@@ -113,12 +104,12 @@ func (p *Proxy) relay(ctx context.Context, client net.Conn) error {
 	ctx, cancel := context.WithCancel(ctx)
 	s := &session{proxy: p, ctx: ctx, out: newOutbox(), byAddr: map[string]*upstream{}, exchanges: map[uint32]*exchange{}}
 	s.workers.Go(func() {
-		_ = s.out.run(client) // the reader finds out too
+		_ = s.out.run(client) // closing the socket makes the reader fail too
 		_ = client.Close()
 		cancel()
 	})
 	in := frameio.NewReader(client, frameTimeout)
-	err := s.greet(client, in)
+	err := s.handshake(client, in)
 	for err == nil {
 		err = s.readFrame(in)
 	}
@@ -135,17 +126,18 @@ func (p *Proxy) relay(ctx context.Context, client net.Conn) error {
 	return err
 }
 
-// greet has a node check the client's token before anything else is read.
-func (s *session) greet(client net.Conn, in *frameio.Reader) error {
+// handshake has a node check the client's token before anything else is read.
+func (s *session) handshake(client net.Conn, in *frameio.Reader) error {
 	late := time.AfterFunc(frameTimeout/3, func() { _ = client.Close() })
 	var theirs wire.Hello
 	err := readHello(in, &theirs)
-	if late.Stop(); err != nil {
+	late.Stop()
+	if err != nil {
 		return err
 	}
 	both := append(s.proxy.options.Features.Where(theirs.Features.Has), wire.FeaturePartitionMap)
 	s.hello = wire.Hello{Protocol: wire.Protocol, Features: both, Token: theirs.Token}
-	addr, g, err := s.proxy.greetAny(s.ctx, &s.hello)
+	addr, g, err := s.proxy.dialAnyNode(s.ctx, &s.hello)
 	if err != nil {
 		return err
 	} else if err := s.proxy.checkExposure(client); err != nil {
@@ -156,14 +148,14 @@ func (s *session) greet(client net.Conn, in *frameio.Reader) error {
 	defer s.mu.Unlock()
 	u := s.connect(addr, &g)
 	u.features, s.lease = g.hello.Features, g.hello.Lease
-	s.offered = s.common()
+	s.offered = s.commonFeatures()
 	send(s.out, wire.FrameHello, 0, &wire.Hello{Protocol: wire.Protocol, Features: s.offered, Lease: s.lease})
 	return nil
 }
 
-// common returns the features that the proxy and the session's nodes all have.
+// commonFeatures returns the features that the proxy and the session's nodes all have.
 // The client is to see one broker, so the map is not among them.
-func (s *session) common() wire.FeatureSet {
+func (s *session) commonFeatures() wire.FeatureSet {
 	return s.proxy.options.Features.Where(func(f wire.Feature) bool {
 		lacks := func(u *upstream) bool { return u.features != nil && !u.features.Has(f) }
 		return f != wire.FeaturePartitionMap && !slices.ContainsFunc(s.upstreams, lacks)
@@ -172,7 +164,7 @@ func (s *session) common() wire.FeatureSet {
 
 func (s *session) setFeatures(u *upstream, features wire.FeatureSet) {
 	u.features = append(wire.FeatureSet{}, features...)
-	if now := s.common(); !slices.Equal(now, s.offered) {
+	if now := s.commonFeatures(); !slices.Equal(now, s.offered) {
 		s.offered = now
 		send(s.out, wire.FrameNotice, 0, &wire.Notice{Features: &now})
 	}
@@ -197,8 +189,8 @@ func (s *session) readFrame(in *frameio.Reader) error {
 	if err != nil {
 		return err
 	}
-	fed, err := s.fromClient(h, body)
-	for _, u := range fed {
+	targets, err := s.fromClient(h, body)
+	for _, u := range targets {
 		u.out.awaitRoom(u.ctx)
 	}
 	return err
@@ -216,10 +208,10 @@ func (s *session) fromClient(h wire.FrameHeader, body []byte) ([]*upstream, erro
 		return nil, nil // the client sent it before it heard of the end
 	case h.Kind != wire.FrameRequest:
 		x.request = nil
-		for _, u := range x.with {
+		for _, u := range x.upstreams {
 			u.out.Send(h.Kind, h.ID, body)
 		}
-		return slices.Clone(x.with), nil
+		return slices.Clone(x.upstreams), nil
 	case h.ID == 0 || x != nil:
 		return nil, fmt.Errorf("%w request: its id, %d, is in use", wire.ErrInvalid, h.ID)
 	}
@@ -249,6 +241,7 @@ func (s *session) fromClient(h wire.FrameHeader, body []byte) ([]*upstream, erro
 	return to, nil
 }
 
+// ping passes a client's heartbeat to each node with which it has an exchange.
 func (s *session) ping() error {
 	if len(s.pings) >= maxPings {
 		return fmt.Errorf("%w: over %d heartbeats are unanswered", wire.ErrTooLarge, maxPings)
@@ -264,6 +257,7 @@ func (s *session) ping() error {
 	return nil
 }
 
+// answerPings sends the pongs that are due, in the order of their pings.
 func (s *session) answerPings() {
 	for len(s.pings) > 0 && s.pings[0].unanswered == 0 {
 		lease := s.pings[0].lease
@@ -275,10 +269,10 @@ func (s *session) answerPings() {
 // fromNode passes a frame back. The caller holds mu.
 func (s *session) fromNode(u *upstream, h wire.FrameHeader, body []byte) error {
 	if h.ID == 0 {
-		return s.aboutNode(u, h.Kind, body)
+		return s.handleConnFrame(u, h.Kind, body)
 	}
 	x := s.exchanges[h.ID]
-	if x == nil || !slices.Contains(x.with, u) {
+	if x == nil || !slices.Contains(x.upstreams, u) {
 		return nil
 	}
 	stream := x.op == wire.OpPublish || x.op == wire.OpAttach
@@ -288,11 +282,11 @@ func (s *session) fromNode(u *upstream, h wire.FrameHeader, body []byte) error {
 		if err := wire.DecodeBody(body, fault); err != nil {
 			return err
 		}
-		s.refused(u, x, fault)
+		s.handleFault(u, x, fault)
 	case h.Kind != wire.FrameEnd && stream:
 		x.request = nil
 		s.out.Send(h.Kind, h.ID, body)
-	case len(x.with) > 1:
+	case len(x.upstreams) > 1:
 		u.leave(x)
 	default:
 		if h.Kind == wire.FrameReply && !catalog.ForLeader(x.op) {
@@ -304,16 +298,16 @@ func (s *session) fromNode(u *upstream, h wire.FrameHeader, body []byte) error {
 	return nil
 }
 
-// refused sends a request on to the leader that a node has named, or else tells the client.
-func (s *session) refused(u *upstream, x *exchange, fault *wire.Fault) {
+// handleFault sends a request on to the leader that a node has named, or else tells the client.
+func (s *session) handleFault(u *upstream, x *exchange, fault *wire.Fault) {
 	var leader string
 	if fault.NotLeader != nil {
 		leader, fault.NotLeader.Leader = fault.NotLeader.Leader.Addr, wire.Node{}
 	}
 	if errors.Is(fault, wire.ErrNotLeader) || errors.Is(fault, wire.ErrUnavailable) {
-		s.proxy.forgetMap(x.topic)
+		s.proxy.evictMap(x.topic)
 		if leader == "" {
-			s.proxy.shun(u.addr) // it may be the one that is cut off
+			s.proxy.deprioritize(u.addr) // a node that knows of no leader may be cut off from the rest
 		}
 	}
 	if leader != "" && x.request != nil && x.hops < maxHops && !errors.Is(fault, wire.ErrUnknownOutcome) {
@@ -328,12 +322,12 @@ func (s *session) refused(u *upstream, x *exchange, fault *wire.Fault) {
 
 func (s *session) end(x *exchange) {
 	delete(s.exchanges, x.id)
-	for len(x.with) > 0 {
-		x.with[0].leave(x)
+	for len(x.upstreams) > 0 {
+		x.upstreams[0].leave(x)
 	}
 }
 
-// hideMap learns the map in a reply, if it has one, and returns the reply with a flat one.
+// hideMap returns a reply with its map, if it has one, flattened.
 func (s *session) hideMap(body []byte) []byte {
 	var reply wire.Reply
 	if wire.DecodeBody(body, &reply) != nil || reply.Map == nil {
@@ -344,15 +338,16 @@ func (s *session) hideMap(body []byte) []byte {
 	return body
 }
 
+// flatten caches m, and returns a copy that names no nodes.
 func (s *session) flatten(m *wire.TopicMap) *wire.TopicMap {
-	s.proxy.learnMap(m)
+	s.proxy.cacheMap(m)
 	flat := *m
 	flat.Partitions = make([]wire.Placement, len(m.Partitions))
 	return &flat
 }
 
-// aboutNode takes a frame that is about the connection itself.
-func (s *session) aboutNode(u *upstream, kind wire.FrameKind, body []byte) error {
+// handleConnFrame handles a node's frame with id 0, which is about the connection itself.
+func (s *session) handleConnFrame(u *upstream, kind wire.FrameKind, body []byte) error {
 	switch kind {
 	case wire.FramePong:
 		lease, err := wire.ParsePong(body)
@@ -375,7 +370,7 @@ func (s *session) aboutNode(u *upstream, kind wire.FrameKind, body []byte) error
 			send(s.out, wire.FrameNotice, 0, &wire.Notice{Map: s.flatten(n.Map)})
 		}
 		if n.Draining {
-			u.retire()
+			u.drain()
 		}
 	default:
 		return errors.New("it ended the connection")

@@ -12,21 +12,22 @@ import (
 )
 
 // upstream is a session's connection to one node. Frames can be queued while it
-// is being made. Its methods need the session's lock, except for run and read.
+// is being made. Its methods need the session's lock, except for run, read and
+// checkHeartbeat, which take it.
 type upstream struct {
 	session *session
 	addr    string
 	out     *outbox
-	ctx     context.Context // ends, with the reason, when the connection is to
-	end     context.CancelCauseFunc
+	ctx     context.Context // cancelled, with the reason, to end the connection
+	cancel  context.CancelCauseFunc
 	silent  atomic.Bool // nothing has come since the watchdog last looked
-	held    atomic.Bool // it is not being read, since the client is behind
+	busy    atomic.Bool // the proxy is reading a frame or waiting for the client, so silence is not the node's fault
 
 	features  wire.FeatureSet // nil until it has said hello
 	exchanges int
 	pings     []*ping
 	watchdog  *time.Timer
-	retired   bool
+	draining  bool
 }
 
 // upstream returns the connection that takes new exchanges for an address.
@@ -37,10 +38,10 @@ func (s *session) upstream(addr string) *upstream {
 	return s.connect(addr, nil)
 }
 
-// connect starts an upstream, on a connection that has been greeted or else on a new one.
-func (s *session) connect(addr string, g *greeted) *upstream {
+// connect starts an upstream, on g or, if that is nil, on a new connection.
+func (s *session) connect(addr string, g *nodeConn) *upstream {
 	u := &upstream{session: s, addr: addr, out: newOutbox()}
-	u.ctx, u.end = context.WithCancelCause(s.proxy.ctx)
+	u.ctx, u.cancel = context.WithCancelCause(s.proxy.ctx)
 	s.byAddr[addr], s.upstreams = u, append(s.upstreams, u)
 	s.workers.Go(func() {
 		reached := u.run(g)
@@ -51,16 +52,17 @@ func (s *session) connect(addr string, g *greeted) *upstream {
 	return u
 }
 
-// run carries frames until the connection ends, and reports whether any can have got there.
-func (u *upstream) run(g *greeted) (reached bool) {
+// run carries frames until the connection ends, and reports whether any can have
+// reached the node.
+func (u *upstream) run(g *nodeConn) (reached bool) {
 	s := u.session
 	if g == nil {
-		greeted, err := s.proxy.greet(u.ctx, u.addr, &s.hello)
+		dialed, err := s.proxy.dialNode(u.ctx, u.addr, &s.hello)
 		if err != nil {
-			u.end(err)
+			u.cancel(err)
 			return false
 		}
-		g = &greeted
+		g = &dialed
 		s.mu.Lock()
 		s.setFeatures(u, g.hello.Features)
 		s.mu.Unlock()
@@ -69,22 +71,28 @@ func (u *upstream) run(g *greeted) (reached bool) {
 	// Once the client has gone, the node gets a moment for what is still queued.
 	defer context.AfterFunc(s.ctx, func() {
 		u.out.Close()
-		time.AfterFunc(nodeTimeout, func() { u.end(errClientGone) })
+		time.AfterFunc(nodeTimeout, func() { u.cancel(errClientGone) })
 	})()
 	s.workers.Go(func() {
 		if err := u.out.run(g.conn); err != nil {
-			u.end(err)
-		} else if half, ok := g.conn.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
-			u.end(errClientGone)
+			u.cancel(err)
+			return
+		}
+		// A half-close lets the node read the last acks before it sees the end.
+		half, ok := g.conn.(interface{ CloseWrite() error })
+		if !ok {
+			u.cancel(errClientGone)
+		} else if err := half.CloseWrite(); err != nil {
+			u.cancel(errClientGone)
 		}
 	})
-	u.end(u.read(g))
+	u.cancel(u.read(g))
 	return true
 }
 
 var errClientGone = errors.New("the client has gone")
 
-func (u *upstream) read(g *greeted) error {
+func (u *upstream) read(g *nodeConn) error {
 	s := u.session
 	defer g.in.Release()
 	for {
@@ -92,15 +100,15 @@ func (u *upstream) read(g *greeted) error {
 		if err != nil {
 			return err
 		}
-		u.held.Store(true) // a frame has a time limit of its own
+		u.busy.Store(true) // a frame has a time limit of its own
 		body, err := g.in.Body()
 		if err != nil {
 			return err
 		}
 		s.mu.Lock()
 		err = s.fromNode(u, h, body)
-		if err == nil && u.retired {
-			u.retire()
+		if err == nil && u.draining {
+			u.drain()
 		}
 		s.mu.Unlock()
 		if err != nil {
@@ -108,7 +116,7 @@ func (u *upstream) read(g *greeted) error {
 		}
 		s.out.awaitRoom(s.ctx)
 		u.silent.Store(false)
-		u.held.Store(false)
+		u.busy.Store(false)
 	}
 }
 
@@ -118,13 +126,13 @@ func (u *upstream) begin(x *exchange, request []byte) {
 		// in case the connection is lost before the client's next heartbeat.
 		u.ping(new(ping))
 	}
-	x.with = append(x.with, u)
+	x.upstreams = append(x.upstreams, u)
 	u.exchanges++
 	u.out.Send(wire.FrameRequest, x.id, request)
 }
 
 func (u *upstream) leave(x *exchange) {
-	x.with = slices.DeleteFunc(x.with, func(other *upstream) bool { return other == u })
+	x.upstreams = slices.DeleteFunc(x.upstreams, func(other *upstream) bool { return other == u })
 	u.exchanges--
 }
 
@@ -134,43 +142,47 @@ func (u *upstream) ping(p *ping) {
 	u.out.Send(wire.FramePing, 0, nil)
 	if u.watchdog == nil {
 		u.silent.Store(true)
-		u.watchdog = time.AfterFunc(nodeTimeout, u.watch)
+		u.watchdog = time.AfterFunc(nodeTimeout, u.checkHeartbeat)
 	}
 }
 
-// watch drops a node that keeps a heartbeat waiting, and with it the client's lease.
-func (u *upstream) watch() {
+// checkHeartbeat is the watchdog. It drops a node that leaves a ping unanswered, since
+// the client's pong, and so its lease on every node, waits for that answer.
+func (u *upstream) checkHeartbeat() {
 	u.session.mu.Lock()
 	defer u.session.mu.Unlock()
-	switch {
-	case len(u.pings) == 0:
+	if len(u.pings) == 0 {
 		u.watchdog = nil
-	case u.silent.Swap(true) && !u.held.Load():
-		u.end(fmt.Errorf("it has not answered a heartbeat for %v", nodeTimeout))
-	default:
-		u.watchdog.Reset(nodeTimeout)
+		return
 	}
+	wasSilent := u.silent.Swap(true)
+	if wasSilent && !u.busy.Load() {
+		u.cancel(fmt.Errorf("it has not answered a heartbeat for %v", nodeTimeout))
+		return
+	}
+	u.watchdog.Reset(nodeTimeout)
 }
 
-// retire sends no more exchanges to a node that is shutting down, and lets go of
+// drain sends no more exchanges to a node that is shutting down, and lets go of
 // it once only consumers are left, which would never end by themselves.
-func (u *upstream) retire() {
+func (u *upstream) drain() {
 	s := u.session
-	if !u.retired {
-		u.retired = true
+	if !u.draining {
+		u.draining = true
 		delete(s.byAddr, u.addr)
-		s.proxy.shun(u.addr)
+		s.proxy.deprioritize(u.addr)
 	}
 	for _, x := range s.exchanges {
-		if x.op != wire.OpAttach && slices.Contains(x.with, u) {
+		if x.op != wire.OpAttach && slices.Contains(x.upstreams, u) {
 			return
 		}
 	}
-	u.end(errors.New("it is shutting down"))
+	u.cancel(errors.New("it is shutting down"))
 }
 
-// drop ends the exchanges of a connection that has ended. The node is never told
-// that a consumer has closed, since the client may not have heard yet.
+// drop ends the exchanges of a connection that has ended. The proxy never cancels
+// a consumer at its node: the client may not have heard yet, so the node must take the
+// consumer for lost, and allow for its lease.
 func (u *upstream) drop(reached bool) {
 	s := u.session
 	u.out.Close()
@@ -182,16 +194,17 @@ func (u *upstream) drop(reached bool) {
 	}
 	s.upstreams = slices.DeleteFunc(s.upstreams, func(other *upstream) bool { return other == u })
 	if s.ctx.Err() == nil && u.exchanges > 0 {
-		s.proxy.shun(u.addr)
+		s.proxy.deprioritize(u.addr)
 	}
 	lost := errLost(u.addr, context.Cause(u.ctx))
 	for _, x := range s.exchanges {
-		if !slices.Contains(x.with, u) {
+		if !slices.Contains(x.upstreams, u) {
 			continue
 		}
-		s.proxy.forgetMap(x.topic)
+		s.proxy.evictMap(x.topic)
 		fault := wire.NewFault(lost)
-		if fault.Untouched = !reached; reached && x.op != wire.OpAttach {
+		fault.Untouched = !reached
+		if reached && x.op != wire.OpAttach {
 			fault = wire.NewFault(fmt.Errorf("%w: %w", wire.ErrUnknownOutcome, lost))
 		}
 		send(s.out, wire.FrameEnd, x.id, fault)

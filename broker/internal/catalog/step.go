@@ -181,8 +181,8 @@ func redrive(ctx context.Context, x *execution) (err error) {
 	return err
 }
 
-// withDeadLetter gives a later partition the default dead-letter topic of the
-// first, where the engine would name one after the partition.
+// withDeadLetter makes all partitions share the first one's default dead-letter topic.
+// Left to itself, the engine would name one after each partition.
 func (p Partition) withDeadLetter(subscription string, o wire.SubscriptionOptions) wire.SubscriptionOptions {
 	if name := p.Topic + "/" + subscription + "/dead"; p.Number > 0 && o.DeadLetter == "" && len(name) <= wire.MaxNameBytes {
 		o.DeadLetter = name

@@ -10,23 +10,23 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// raw is a client that sends whatever a test says, and reads only when told to.
-type raw struct {
-	s *scene
+// rawClient is a client that sends whatever a test says, and reads only when told to.
+type rawClient struct {
+	s *fixture
 	net.Conn
 }
 
 // connect returns a connection from a host, on which nothing has been said.
-func (s *scene) connect(host string) raw {
+func (s *fixture) connect(host string) rawClient {
 	s.Helper()
 	near, far := net.Pipe()
 	OK(s, s.Accept(far, host))
 	s.Cleanup(func() { _ = near.Close() })
-	return raw{s, near}
+	return rawClient{s, near}
 }
 
-// greet returns a connection whose hello has been answered.
-func (s *scene) greet(host string, features ...wire.Feature) raw {
+// handshake returns a connection whose hello has been answered.
+func (s *fixture) handshake(host string, features ...wire.Feature) rawClient {
 	s.Helper()
 	r := s.connect(host)
 	r.hello(features...)
@@ -34,27 +34,27 @@ func (s *scene) greet(host string, features ...wire.Feature) raw {
 	return r
 }
 
-func (r raw) hello(features ...wire.Feature) {
+func (r rawClient) hello(features ...wire.Feature) {
 	r.send(wire.FrameHello, 0, Must(wire.EncodeBody(wire.FrameHello, &wire.Hello{Protocol: wire.Protocol, Features: features}))(r.s))
 }
 
-func (r raw) write(p []byte) {
+func (r rawClient) write(p []byte) {
 	r.s.Helper()
 	Must(r.Write(p))(r.s)
 }
 
-func (r raw) send(kind wire.FrameKind, id uint32, body []byte) {
+func (r rawClient) send(kind wire.FrameKind, id uint32, body []byte) {
 	r.s.Helper()
 	r.write(wire.AppendFrame(nil, kind, id, body))
 }
 
-func (r raw) request(id uint32, json string) {
+func (r rawClient) request(id uint32, json string) {
 	r.s.Helper()
 	r.send(wire.FrameRequest, id, []byte(json))
 }
 
 // open begins a stream.
-func (r raw) open(id uint32, json string) {
+func (r rawClient) open(id uint32, json string) {
 	r.s.Helper()
 	r.request(id, json)
 	r.expect(wire.FrameReply)
@@ -66,7 +66,7 @@ const (
 )
 
 // expect returns the next frame that is not a notice.
-func (r raw) expect(kind wire.FrameKind) Frame {
+func (r rawClient) expect(kind wire.FrameKind) Frame {
 	r.s.Helper()
 	OK(r.s, r.SetReadDeadline(time.Now().Add(time.Hour)))
 	for {
@@ -79,7 +79,7 @@ func (r raw) expect(kind wire.FrameKind) Frame {
 }
 
 // fault returns the error with which an exchange ends.
-func (r raw) fault(id uint32) error {
+func (r rawClient) fault(id uint32) error {
 	r.s.Helper()
 	f, fault := r.expect(wire.FrameEnd), new(wire.Fault)
 	Equal(r.s, "exchange", f.ID, id)
@@ -87,16 +87,16 @@ func (r raw) fault(id uint32) error {
 	return fault
 }
 
-// hungUp returns the error with which the connection ends.
-func (r raw) hungUp() error {
+// connectionFault returns the error with which the connection ends.
+func (r rawClient) connectionFault() error {
 	r.s.Helper()
 	err := r.fault(0)
 	Equal(r.s, "closed", errors.Is(ErrorOf(ReadFrame(r)), io.EOF), true)
 	return err
 }
 
-// alive checks that the connection still works.
-func (r raw) alive() {
+// checkAlive checks that the connection still works.
+func (r rawClient) checkAlive() {
 	r.s.Helper()
 	r.send(wire.FramePing, 0, nil)
 	r.expect(wire.FramePong)
@@ -114,8 +114,8 @@ func encode(o wire.BatchOptions, rs ...wire.Record) []byte {
 	return b.Batch().Bytes()
 }
 
-// unharmed checks that the broker serves others at once.
-func (s *scene) unharmed() {
+// checkServesOthers checks that the broker serves others at once.
+func (s *fixture) checkServesOthers() {
 	s.Helper()
 	began := time.Now()
 	Must(s.topic.Append(s.ctx, wire.Record{Value: make([]byte, 1<<20)}))(s)
