@@ -20,35 +20,35 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// rig is a cluster, and a client that knows all of its nodes.
-type rig struct {
+// fixture is a cluster, and a client that knows all of its nodes.
+type fixture struct {
 	*bt.Cluster
 	t      *testing.T
 	ctx    context.Context
 	client *client.Client
 }
 
-func newRig(t *testing.T, c *bt.Cluster) *rig {
-	return &rig{c, t, t.Context(), c.Dial("user", client.Options{})}
+func newFixture(t *testing.T, c *bt.Cluster) *fixture {
+	return &fixture{c, t, t.Context(), c.Dial("user", client.Options{})}
 }
 
 // onThree runs a test on the nodes a, b and c.
-func onThree(t *testing.T, test func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) { test(t, newRig(t, bt.StartCluster(t, "a", "b", "c"))) })
+func onThree(t *testing.T, test func(*testing.T, *fixture)) {
+	synctest.Test(t, func(t *testing.T) { test(t, newFixture(t, bt.StartCluster(t, "a", "b", "c"))) })
 }
 
-func (r *rig) create(name string, o wire.TopicOptions, l wire.Layout) *client.Topic {
+func (r *fixture) create(name string, o wire.TopicOptions, l wire.Layout) *client.Topic {
 	r.t.Helper()
 	return bt.Must(r.client.TopicWith(r.ctx, name, o, l))(r.t)
 }
 
 // onA creates a topic that node a leads when it can.
-func (r *rig) onA(o wire.TopicOptions) *client.Topic {
+func (r *fixture) onA(o wire.TopicOptions) *client.Topic {
 	return r.create("t", o, wire.Layout{On: []string{"a"}})
 }
 
 // fill appends the records numbered from first up to end, a few at a time.
-func (r *rig) fill(topic *client.Topic, first, end int) {
+func (r *fixture) fill(topic *client.Topic, first, end int) {
 	r.t.Helper()
 	for part := range slices.Chunk(bt.Numbered(first, end), 10) {
 		bt.Must(topic.Append(r.ctx, part...))(r.t)
@@ -56,7 +56,7 @@ func (r *rig) fill(topic *client.Topic, first, end int) {
 }
 
 // wantLog checks that a partition ends at end, and that each offset has its own number.
-func (r *rig) wantLog(topic *client.Topic, end int) (start wire.Offset) {
+func (r *fixture) wantLog(topic *client.Topic, end int) (start wire.Offset) {
 	r.t.Helper()
 	start = bt.Must(topic.Resolve(r.ctx, wire.Earliest()))(r.t)
 	next := start
@@ -71,7 +71,7 @@ func (r *rig) wantLog(topic *client.Topic, end int) (start wire.Offset) {
 	return start
 }
 
-func (r *rig) awaitLeader(topic *client.Topic, want string) {
+func (r *fixture) awaitLeader(topic *client.Topic, want string) {
 	r.t.Helper()
 	bt.Eventually(r.t, func() error {
 		m, err := topic.Map(r.ctx)
@@ -83,7 +83,7 @@ func (r *rig) awaitLeader(topic *client.Topic, want string) {
 }
 
 // settle waits until every partition has a leader, and nothing is moving or leaving.
-func (r *rig) settle() (s wire.ClusterStatus) {
+func (r *fixture) settle() (s wire.ClusterStatus) {
 	r.t.Helper()
 	bt.Eventually(r.t, func() (err error) {
 		s, err = r.client.Cluster(r.ctx)
@@ -96,7 +96,7 @@ func (r *rig) settle() (s wire.ClusterStatus) {
 	return s
 }
 
-func (r *rig) move(topic *client.Topic, to ...string) {
+func (r *fixture) move(topic *client.Topic, to ...string) {
 	r.t.Helper()
 	bt.Must(topic.Move(r.ctx, to...))(r.t)
 	r.settle()
@@ -104,12 +104,12 @@ func (r *rig) move(topic *client.Topic, to ...string) {
 }
 
 // logs counts the logs on a node's disk.
-func (r *rig) logs(node string) int {
+func (r *fixture) logs(node string) int {
 	return len(bt.Must(r.Nodes[node].Disk.List("/data/topics"))(r.t))
 }
 
 func TestAllThatIsDurableSurvivesTheLeader(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		ctx, topic := r.ctx, r.onA(wire.TopicOptions{})
 		sub := bt.Must(topic.Subscribe(ctx, "s", wire.SubscriptionOptions{Mode: wire.Shared}))(t)
 		bt.OK(t, sub.SetLane(ctx, "canary", wire.LaneOptions{Policy: wire.Hold}))
@@ -143,7 +143,7 @@ func TestAllThatIsDurableSurvivesTheLeader(t *testing.T) {
 }
 
 func TestAPowerCutOfAllNodesLosesNothingConfirmed(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic, rng := r.onA(wire.TopicOptions{SegmentBytes: 1 << 10}), rand.New(rand.NewPCG(1, 2))
 		for round := range 4 {
 			r.fill(topic, 100*round, 100*round+100)
@@ -157,7 +157,7 @@ func TestAPowerCutOfAllNodesLosesNothingConfirmed(t *testing.T) {
 }
 
 func TestLeadersSpreadOverTheNodes(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		r.create("t", wire.TopicOptions{}, wire.Layout{Partitions: 12, Replicas: 2})
 		for _, n := range r.settle().Nodes {
 			if n.Replicas != 8 || n.Leads != 4 {
@@ -171,7 +171,7 @@ func TestLeadersSpreadOverTheNodes(t *testing.T) {
 }
 
 func TestACleanStopHandsOverWithoutAnElection(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{})
 		r.fill(topic, 0, 10)
 		time.Sleep(time.Second)
@@ -186,7 +186,7 @@ func TestACleanStopHandsOverWithoutAnElection(t *testing.T) {
 }
 
 func TestWithoutAQuorumWritesAndSeeksFailAndSaySo(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		bt.Must(r.onA(wire.TopicOptions{}).Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
 		hasty := r.Dial("hasty", client.Options{RetryFor: -1}, "a")
 		topic := bt.Must(hasty.LookupTopic(r.ctx, "t"))(t)
@@ -208,7 +208,7 @@ func TestWithoutAQuorumWritesAndSeeksFailAndSaySo(t *testing.T) {
 }
 
 func TestAnIsolatedLeadersWritesAreCutOff(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{SegmentBytes: 1 << 10})
 		r.fill(topic, 0, 10)
 		stuck := bt.Must(r.Dial("stuck", client.Options{RetryFor: -1}, "a").LookupTopic(r.ctx, "t"))(t)
@@ -231,7 +231,7 @@ func TestADeposedLeadersConsumerHandsOutNothingAfterASeek(t *testing.T) {
 		nodes := bt.NewCluster(t, "a", "b", "c")
 		nodes.Nodes["a"].Options.Lease = 20 * time.Second // which outlasts the election, and is not the others' own
 		nodes.StartAll()
-		r := newRig(t, nodes)
+		r := newFixture(t, nodes)
 		topic := r.onA(wire.TopicOptions{})
 		r.fill(topic, 0, 100)
 		sub := bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
@@ -257,7 +257,7 @@ func TestADeposedLeadersConsumerHandsOutNothingAfterASeek(t *testing.T) {
 }
 
 func TestAnIsolatedLeaderStopsAnsweringBeforeAnotherCanBeElected(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		r.fill(r.onA(wire.TopicOptions{}), 0, 10)
 		stuck := bt.Must(r.Dial("stuck", client.Options{RetryFor: -1}, "a").LookupTopic(r.ctx, "t"))(t)
 		r.Isolate("a")
@@ -268,7 +268,7 @@ func TestAnIsolatedLeaderStopsAnsweringBeforeAnotherCanBeElected(t *testing.T) {
 	})
 }
 
-func (r *rig) awaitLeaderOtherThan(topic *client.Topic, old string) {
+func (r *fixture) awaitLeaderOtherThan(topic *client.Topic, old string) {
 	r.t.Helper()
 	bt.Eventually(r.t, func() error {
 		if _, err := topic.Resolve(r.ctx, wire.Latest()); err != nil {
@@ -283,7 +283,7 @@ func (r *rig) awaitLeaderOtherThan(topic *client.Topic, old string) {
 }
 
 func TestANodeThatIsBehindCatchesUpBySnapshot(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{MaxBytes: 16 << 10})
 		r.fill(topic, 0, 100)
 		r.Nodes["c"].Kill(nil)
@@ -304,7 +304,7 @@ func TestANodeThatIsBehindCatchesUpBySnapshot(t *testing.T) {
 }
 
 func TestRetentionRemovesFilesOnEveryReplica(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{MaxAge: time.Minute})
 		bt.Must(topic.Append(r.ctx, wire.Record{Value: make([]byte, 1<<20)}))(t)
 		used := func(disk *memfs.FS) (bytes int64) {
@@ -328,7 +328,7 @@ func TestRetentionRemovesFilesOnEveryReplica(t *testing.T) {
 }
 
 func TestDeadLettersCrossNodes(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.create("t", wire.TopicOptions{}, wire.Layout{Partitions: 3})
 		sub := bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{Mode: wire.Shared}))(t)
 		for i := range 3 {
@@ -346,7 +346,7 @@ func TestDeadLettersCrossNodes(t *testing.T) {
 }
 
 func TestADeletedTopicLeavesNothingForItsNamesake(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		r.fill(r.onA(wire.TopicOptions{}), 0, 10)
 		r.Nodes["c"].Kill(nil)
 		bt.OK(t, r.client.DeleteTopic(r.ctx, "t"))
@@ -361,7 +361,7 @@ func TestADeletedTopicLeavesNothingForItsNamesake(t *testing.T) {
 }
 
 func TestALeaderWithABadDiskGivesWay(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{})
 		r.fill(topic, 0, 10)
 		r.Nodes["a"].Disk.SetHook(func(op memfs.Op) error {
@@ -377,7 +377,7 @@ func TestALeaderWithABadDiskGivesWay(t *testing.T) {
 }
 
 func TestALeaderWhoseDiskHangsGivesWay(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{})
 		r.fill(topic, 0, 10)
 		repaired := make(chan struct{})
@@ -395,7 +395,7 @@ func TestALeaderWhoseDiskHangsGivesWay(t *testing.T) {
 }
 
 func TestAFullDiskRefusesAppendsOrFallsBehindAndRecovers(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic, large := r.onA(wire.TopicOptions{}), wire.Record{Value: make([]byte, 1<<20)}
 		r.Nodes["c"].Disk.SetCapacity(8 << 20)
 		for range 10 {
@@ -412,7 +412,7 @@ func TestAFullDiskRefusesAppendsOrFallsBehindAndRecovers(t *testing.T) {
 }
 
 func TestWritesFailWhenMostReplicasCannotStoreThem(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{})
 		r.fill(topic, 0, 10)
 		repaired := make(chan struct{})
@@ -450,7 +450,7 @@ func TestConnectionsThatTheNetworkForgetsAreReplaced(t *testing.T) {
 			return c.Net.Dialer(*host.Load())(ctx, addr)
 		}
 		c.StartAll()
-		r := newRig(t, c)
+		r := newFixture(t, c)
 		topic := r.create("t", wire.TopicOptions{}, wire.Layout{On: []string{"b"}})
 		bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
 		viaA := bt.Must(r.Dial("other", client.Options{Disable: []wire.Feature{wire.FeaturePartitionMap}}, "a").LookupTopic(r.ctx, "t"))(t)

@@ -19,7 +19,7 @@ var errDisk = errors.New("input/output error")
 // The other nodes go on for a while, so the old one may delete its copy.
 func TestAMoveSurvivesTheLossOfEachWriteToTheNewNodesState(t *testing.T) {
 	for allowed, failed := int32(0), true; failed && !t.Failed(); allowed++ {
-		onThree(t, func(t *testing.T, r *rig) {
+		onThree(t, func(t *testing.T, r *fixture) {
 			topic := r.create("t", wire.TopicOptions{}, wire.Layout{Replicas: 1, On: []string{"a"}})
 			r.fill(topic, 0, 10)
 			time.Sleep(time.Second)
@@ -48,7 +48,7 @@ func TestATopicThatCannotBeAdoptedHoldsUpNoOther(t *testing.T) {
 		asNode := a.Options.Cluster
 		a.Options.Cluster = broker.ClusterOptions{}
 		a.Start()
-		r := newRig(t, c)
+		r := newFixture(t, c)
 		bad := r.create("bad", wire.TopicOptions{}, wire.Layout{})
 		r.fill(bad, 0, 10)
 		dir := "/data/topics/" + bt.Must(a.Disk.List("/data/topics"))(t)[0]

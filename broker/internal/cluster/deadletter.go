@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/cluster/raftgroup"
 	storereplica "github.com/reel/reel/internal/store/replica"
 	"github.com/reel/reel/wire"
 )
 
-// lettersRequest is a call on a dead-letter topic. With no field set it only asks
+// deadLetterRequest is a call on a dead-letter topic. With no field set it only asks
 // what the topic holds.
-type lettersRequest struct {
+type deadLetterRequest struct {
 	// Store is a batch to queue.
 	Store []byte `json:"store,omitempty"`
 	// Sync is the term in which batches were queued, which must now be made durable.
@@ -21,27 +22,27 @@ type lettersRequest struct {
 	Read *wire.Offset `json:"read,omitempty"`
 }
 
-type lettersReply struct {
+type deadLetterReply struct {
 	Term        uint64     `json:"term"`
 	Offsets     wire.Range `json:"offsets"`
 	Incarnation uint64     `json:"incarnation"`
 	Batches     []byte     `json:"batches,omitempty"`
 }
 
-func (r *lettersRequest) run(ctx context.Context, reign *reign) (reply lettersReply, err error) {
-	reply = lettersReply{Term: reign.term, Offsets: reign.topic.Offsets(), Incarnation: reign.served.Incarnation()}
+func (r *deadLetterRequest) run(ctx context.Context, s *servedPartition) (reply deadLetterReply, err error) {
+	reply = deadLetterReply{Term: s.term, Offsets: s.Topic().Offsets(), Incarnation: s.Incarnation()}
 	switch {
 	case r.Store != nil:
 		var b wire.Batch
 		if b, err = wire.ParseBatch(r.Store); err == nil {
-			err = reign.served.Store(ctx, b)
+			err = s.Store(ctx, b)
 		}
-	case r.Sync == reign.term:
-		err = reign.served.Sync()
+	case r.Sync == s.term:
+		err = s.Sync()
 	case r.Sync != 0:
 		err = fmt.Errorf("%w: the dead-letter topic has a new leader", wire.ErrUnknownOutcome)
 	case r.Read != nil:
-		err = reign.topic.ViewBatches(ctx, *r.Read, maxMessageBytes, func(batches []byte) error {
+		err = s.Topic().ViewBatches(ctx, *r.Read, raftgroup.MaxMessageBytes, func(batches []byte) error {
 			reply.Batches = slices.Clone(batches)
 			return nil
 		})
@@ -51,12 +52,14 @@ func (r *lettersRequest) run(ctx context.Context, reign *reign) (reply lettersRe
 
 // deadLetters is a dead-letter topic, on whichever node leads its first partition.
 type deadLetters struct {
-	node      *Node
+	router    *router
 	partition catalog.Partition
-	opened    lettersReply
+	opened    deadLetterReply
 }
 
-func (n *Node) openDeadLetters(ctx context.Context, topic string, create *wire.TopicOptions) (storereplica.DeadLetters, error) {
+// openDeadLetters implements [storereplica.OpenDeadLetters].
+func (r *router) openDeadLetters(ctx context.Context, topic string, create *wire.TopicOptions) (storereplica.DeadLetters, error) {
+	n := r.member.node
 	var err error
 	if n.Lookup(topic) == nil && create != nil {
 		_, _, err = n.catalog.CreateTopic(ctx, topic, wire.Layout{}, *create)
@@ -70,31 +73,31 @@ func (n *Node) openDeadLetters(ctx context.Context, topic string, create *wire.T
 		}
 		return nil, err
 	}
-	d := &deadLetters{node: n, partition: e.Partition(topic, 0)}
-	d.opened, err = d.call(ctx, lettersRequest{})
+	d := &deadLetters{router: r, partition: e.Partition(topic, 0)}
+	d.opened, err = d.call(ctx, deadLetterRequest{})
 	return d, err
 }
 
-func (d *deadLetters) call(ctx context.Context, r lettersRequest) (lettersReply, error) {
-	res, err := d.node.call(ctx, &call{Topic: d.partition.Topic, Group: d.partition.Group, Letters: &r})
-	return res.Letters, err
+func (d *deadLetters) call(ctx context.Context, r deadLetterRequest) (deadLetterReply, error) {
+	res, err := d.router.callLeader(ctx, &call{Topic: d.partition.Topic, Group: d.partition.Group, DeadLetters: &r})
+	return res.DeadLetters, err
 }
 
 func (d *deadLetters) Extent() (wire.Range, uint64) { return d.opened.Offsets, d.opened.Incarnation }
 
 func (d *deadLetters) Store(ctx context.Context, b wire.Batch) error {
-	_, err := d.call(ctx, lettersRequest{Store: b.Bytes()})
+	_, err := d.call(ctx, deadLetterRequest{Store: b.Bytes()})
 	return err
 }
 
 // Sync succeeds only in the term in which the topic was opened, and so only if
 // every Store went to the same leader.
 func (d *deadLetters) Sync(ctx context.Context) error {
-	_, err := d.call(ctx, lettersRequest{Sync: d.opened.Term})
+	_, err := d.call(ctx, deadLetterRequest{Sync: d.opened.Term})
 	return err
 }
 
 func (d *deadLetters) Read(ctx context.Context, from wire.Offset) ([]byte, error) {
-	reply, err := d.call(ctx, lettersRequest{Read: &from})
+	reply, err := d.call(ctx, deadLetterRequest{Read: &from})
 	return reply.Batches, err
 }

@@ -2,14 +2,13 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/cluster/raftgroup"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
@@ -52,13 +51,18 @@ func (n *Node) Place(others []catalog.Home, count int, l wire.Layout) ([]catalog
 
 // Update changes a topic's entry, and gives new partitions a moment to elect leaders.
 func (n *Node) Update(ctx context.Context, topic string, f func(*catalog.Entry) (*catalog.Entry, error)) (next *catalog.Entry, err error) {
+	member, err := n.awaitMember(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var fresh []catalog.Partition
-	_, err = n.edit(ctx, func(m *metadata, e *edit) (err error) {
+	err = member.meta.edit(ctx, func(m *metadata, e *edit) (err error) {
 		fresh = nil
 		if next, err = f(m.Topics[topic]); err != nil || next == m.Topics[topic] {
 			return err
 		}
-		if e.Topics[topic] = next; next != nil {
+		e.Topics[topic] = next
+		if next != nil {
 			fresh = e.numberGroups(m, topic)
 		}
 		return nil
@@ -66,10 +70,10 @@ func (n *Node) Update(ctx context.Context, topic string, f func(*catalog.Entry) 
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, leaderWait)
 	defer cancel()
 	for _, p := range fresh {
-		_, _ = n.awaitLeader(ctx, p) // the topic exists either way
+		_, _ = member.router.awaitLeader(ctx, p) // the topic exists either way
 	}
 	return next, nil
 }
@@ -82,7 +86,7 @@ func (e *edit) numberGroups(m *metadata, topic string) (fresh []catalog.Partitio
 			if e.Roster == nil {
 				e.Roster = m.Roster.clone()
 			}
-			e.Roster.LastGroup = max(e.Roster.LastGroup, metaGroup) + 1
+			e.Roster.LastGroup = max(e.Roster.LastGroup, metaGroupID) + 1
 			entry.Homes[i].Group = e.Roster.LastGroup
 			fresh = append(fresh, entry.Partition(topic, i))
 		}
@@ -90,111 +94,61 @@ func (e *edit) numberGroups(m *metadata, topic string) (fresh []catalog.Partitio
 	return fresh
 }
 
+// Refresh returns once this node has heard of every earlier change to the metadata.
+func (n *Node) Refresh(ctx context.Context) error {
+	m, err := n.awaitMember(ctx)
+	if err != nil {
+		return err
+	}
+	return m.meta.refresh(ctx)
+}
+
 // Leader returns the node that serves a partition, if one says that it does.
 func (n *Node) Leader(p catalog.Partition) wire.Node {
-	if m := n.leader(p); m != nil {
-		return m.Node
+	if m := n.member.Load(); m != nil {
+		if leader := m.router.leader(p); leader != nil {
+			return leader.Node
+		}
 	}
 	return wire.Node{}
-}
-
-func (n *Node) leader(p catalog.Partition) *member {
-	latest := (*n.claims.Load())[p.Group]
-	var id uint64
-	if latest != 0 {
-		id = n.self.ID
-	}
-	for _, other := range *n.peers.Load() {
-		if term := other.claim(p.Group); term > latest {
-			latest, id = term, other.id
-		}
-	}
-	return n.metadata().Roster.numbered(id)
-}
-
-// checkQuorum gives [wire.ErrUnavailable] if too few of a partition's replicas are
-// up for it to have a leader.
-func (n *Node) checkQuorum(p catalog.Partition) error {
-	roster := &n.metadata().Roster
-	down := slices.DeleteFunc(slices.Clone(p.Replicas), func(node string) bool {
-		m := roster.named(node)
-		return m != nil && n.up(*m)
-	})
-	// During a move the voters may be others, and at the start none has been heard yet.
-	if 2*len(down) < len(p.Replicas) || len(down) == 0 || len(p.MovingTo) > 0 || n.clock() < linkTimeout {
-		return nil
-	}
-	return fmt.Errorf("%w: partition %d of topic %q has no quorum: of its replicas %q, node %q cannot reach %q",
-		wire.ErrUnavailable, p.Number, p.Topic, p.Replicas, n.options.Name, down)
-}
-
-// awaitLeader waits for a partition to be served, unless there is no hope of that.
-func (n *Node) awaitLeader(ctx context.Context, p catalog.Partition) (*member, error) {
-	for timeout := time.After(patience); ; {
-		changed := n.Changed()
-		if m := n.leader(p); m != nil {
-			return m, nil
-		}
-		p, exists := n.metadata().latest(p)
-		if !exists {
-			return nil, fmt.Errorf("topic %q: %w", p.Topic, wire.ErrNotFound)
-		} else if err := n.checkQuorum(p); err != nil {
-			return nil, err
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return nil, fmt.Errorf("%w: partition %d of topic %q has no leader", wire.ErrUnavailable, p.Number, p.Topic)
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }
 
 // Serve returns a partition's topic while no other node can be its leader, so
 // what is read from it is never stale.
 func (n *Node) Serve(ctx context.Context, p catalog.Partition) (*engine.Topic, error) {
-	reign, err := n.reignOver(ctx, p)
+	m, err := n.awaitMember(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return reign.topic, nil
+	s, err := m.router.served(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	return s.Topic(), nil
 }
 
-func (n *Node) reignOver(ctx context.Context, p catalog.Partition) (*reign, error) {
-	if r := n.replica(p.Group); r != nil {
-		// On a busy machine the answer to a heartbeat may be just late.
-		for waited := time.Duration(0); waited < readLease; waited += tick / 4 {
-			reign := r.reign.Load()
-			if reign == nil {
-				break
-			} else if r.group.confirmed(reign.term, readLease) {
-				return reign, nil
-			} else if err := sleep(ctx, tick/4); err != nil {
-				return nil, err
-			}
-		}
+// Do runs a request on a partition's leader, and follows the lead if it moves.
+func (n *Node) Do(ctx context.Context, p catalog.Partition, r *catalog.Request) (catalog.Reply, error) {
+	m, err := n.awaitMember(ctx)
+	if err != nil {
+		return catalog.Reply{}, err
 	}
-	return nil, n.errNotLeader(p)
-}
-
-func (n *Node) errNotLeader(p catalog.Partition) error {
-	refusal := &wire.NotLeaderError{Topic: p.Topic, Partition: p.Number}
-	if leader := n.Leader(p); leader.Name != "" && leader.Name != n.options.Name {
-		refusal.Leader = leader
-	} else if err := n.checkQuorum(p); err != nil {
-		return err
-	}
-	return refusal
+	res, err := m.router.callLeader(ctx, &call{Topic: p.Topic, Number: p.Number, Group: p.Group, Request: r})
+	return res.Reply, err
 }
 
 // MayRenew reports whether a quorum has lately confirmed this node as the leader.
 func (n *Node) MayRenew(p catalog.Partition) bool {
-	if r := n.replica(p.Group); r != nil {
-		reign := r.reign.Load()
-		return reign != nil && r.group.confirmed(reign.term, renewWindow)
+	m := n.member.Load()
+	if m == nil {
+		return false
 	}
-	return false
+	r := m.replicas.all()[p.Group]
+	if r == nil {
+		return false
+	}
+	s := r.serving.Load()
+	return s != nil && r.group.HasLease(s.term, raftgroup.RenewWindow)
 }
 
 // Health returns nil while this node is in touch with a quorum, and none of its
@@ -203,20 +157,10 @@ func (n *Node) Health() error {
 	if err := n.engine.Err(); err != nil {
 		return err
 	}
-	if !n.joined() || n.leaderless.Load() >= 0 {
-		return n.errNoQuorum()
+	if m := n.member.Load(); m != nil {
+		return m.health()
 	}
-	if err := n.trouble.Load(); err != nil && *err != nil {
-		return *err
-	}
-	if self := n.metadata().Roster.numbered(n.self.ID); self == nil || !self.equal(n.registration(*self)) {
-		return fmt.Errorf("%w: node %q has yet to register", wire.ErrUnavailable, n.self.Name)
-	}
-	var failures []error
-	for _, r := range *n.replicas.Load() {
-		failures = append(failures, r.err())
-	}
-	return errors.Join(failures...)
+	return n.errNotJoined()
 }
 
 // Property returns a shared value.
@@ -246,7 +190,7 @@ func (n *Node) Properties(ctx context.Context, prefix string) (map[string][]byte
 
 // UpdateProperty changes a shared value.
 func (n *Node) UpdateProperty(ctx context.Context, key string, f func([]byte) ([]byte, error)) error {
-	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+	return n.edit(ctx, func(m *metadata, e *edit) error {
 		old := m.Properties[key]
 		value, err := f(old)
 		if (value == nil) != (old == nil) || !slices.Equal(value, old) {
@@ -254,5 +198,4 @@ func (n *Node) UpdateProperty(ctx context.Context, key string, f func([]byte) ([
 		}
 		return err
 	})
-	return err
 }

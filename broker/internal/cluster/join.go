@@ -1,5 +1,10 @@
 package cluster
 
+// A node with an empty directory cannot tell whether it is to found a cluster, has been
+// added to one, or is a member that has lost its disk. The last must not come back under
+// its old id, since it has forgotten its votes. So it first probes its peers, and takes an
+// identity only if the roster has a place for it that no directory has taken yet.
+
 import (
 	"context"
 	"crypto/rand"
@@ -8,20 +13,20 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/reel/reel/broker/internal/cluster/raftstore"
+	"github.com/reel/reel/broker/internal/cluster/tasks"
+	"github.com/reel/reel/broker/internal/cluster/transport"
+	"github.com/reel/reel/engine"
+	storereplica "github.com/reel/reel/internal/store/replica"
 	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
-// identity is who a node is. It is stored when the node first joins.
-type identity struct {
-	Name string `json:"name"`
-	ID   uint64 `json:"id"`
-	// Store is random. It tells a node that has lost its directory, and so the
-	// promises that it made, from one that has not.
-	Store string `json:"store"`
-	// Cluster is empty while the cluster has no id yet. Founders stands in for it then.
-	Cluster  string      `json:"cluster"`
-	Founders []wire.Node `json:"founders"`
+// identityRow is the node's row that holds its [transport.Identity].
+const identityRow = "identity"
+
+func readIdentity(db *state.DB) (transport.Identity, error) {
+	return raftstore.GetRow[transport.Identity](db, identityRow)
 }
 
 // founders returns the list with which this node would found a cluster.
@@ -32,26 +37,19 @@ func (o *Options) founders() (nodes []wire.Node) {
 	return nodes
 }
 
-func (n *Node) hello(why purpose) hello {
-	h := hello{Purpose: why, Addr: n.options.Peers[n.options.Name], Features: n.options.Features}
-	if h.Name = n.options.Name; n.joined() {
-		h.identity = n.self
-		if id := n.metadata().Roster.Cluster; id != "" {
-			h.Cluster = id
-		}
+// checkHello decides whether to talk to a node that knows the secret. m is nil if this node
+// has yet to join.
+func checkHello(o *Options, m *member, h *transport.Hello) error {
+	self := o.hello(transport.Identity{})
+	if m != nil {
+		self = m.hello()
 	}
-	return h
-}
-
-// checkHello decides whether to talk to a node that knows the secret.
-func (n *Node) checkHello(h *hello) error {
-	self := n.hello("")
 	switch {
 	case h.To != self.Name:
 		return fmt.Errorf("%w: this is node %q, not %q", wire.ErrConflict, self.Name, h.To)
-	case h.Purpose == forProbe:
+	case h.Purpose == transport.ForProbe:
 		return nil
-	case !n.joined():
+	case m == nil:
 		return fmt.Errorf("%w: node %q has yet to join a cluster", wire.ErrUnavailable, self.Name)
 	case h.Cluster != "" && self.Cluster != "" && h.Cluster != self.Cluster:
 		return fmt.Errorf("%w: node %q belongs to cluster %s, and node %q to cluster %s", wire.ErrConflict, h.Name, h.Cluster, self.Name, self.Cluster)
@@ -62,11 +60,10 @@ func (n *Node) checkHello(h *hello) error {
 	case h.ID == 0 || h.ID == self.ID || h.ID != nodeOf(h.ID):
 		return fmt.Errorf("%w: node %q has the id %d", wire.ErrConflict, h.Name, h.ID)
 	}
-	r := &n.metadata().Roster
-	// An id above the last is that of a member of which this node has yet to hear.
-	if m := r.numbered(h.ID); m == nil && h.ID <= r.LastNode {
+	r := &m.meta.current().Roster
+	if r.removed(h.ID) {
 		return errRemoved(h.Name)
-	} else if m != nil && m.Store != "" && m.Store != h.Store {
+	} else if node := r.byID(h.ID); node != nil && node.Store != "" && node.Store != h.Store {
 		return errLostStore(h.Name)
 	}
 	return r.checkFeatures(h.Name, h.Features)
@@ -96,36 +93,43 @@ type probeReply struct {
 	Roster roster `json:"roster"`
 }
 
-func (n *Node) probeReply() probeReply {
-	if n.joined() {
-		return probeReply{true, n.metadata().Roster}
+func newProbeReply(o *Options, m *member) probeReply {
+	if m != nil {
+		return probeReply{true, m.meta.current().Roster}
 	}
-	return probeReply{Roster: roster{Founders: n.options.founders()}}
+	return probeReply{Roster: roster{Founders: o.founders()}}
 }
 
-// join gives a node with no identity one, by joining the cluster that its peers
-// are in or by founding it with them. It tries until it can.
-func (n *Node) join(ctx context.Context) (identity, error) {
+// joiner gives a node its identity.
+type joiner struct {
+	options *Options
+	dir     storereplica.Replication[*engine.Topic]
+}
+
+// join joins the cluster that the node's peers are in, or founds it with them. It tries
+// until it can, and reports why each try failed.
+func (j joiner) join(ctx context.Context, report func(error)) (transport.Identity, error) {
 	for {
-		r, err := n.findCluster(ctx)
+		r, err := j.findCluster(ctx)
 		if err == nil {
-			return n.enrol(r)
+			return j.enrol(r)
 		}
-		n.setTrouble(err)
-		if err := sleep(ctx, tick); err != nil {
-			return identity{}, err
+		report(err)
+		if err := tasks.Sleep(ctx, tick); err != nil {
+			return transport.Identity{}, err
 		}
 	}
 }
 
 // findCluster returns a roster in which this node has a place that is still free.
-func (n *Node) findCluster(ctx context.Context) (*roster, error) {
-	name, founders := n.options.Name, n.options.founders()
+func (j joiner) findCluster(ctx context.Context) (*roster, error) {
+	name, founders := j.options.Name, j.options.founders()
 	replies, errs := make([]probeReply, len(founders)), make([]error, len(founders))
 	var wg sync.WaitGroup
 	for i, node := range founders {
-		if replies[i] = n.probeReply(); node.Name != name {
-			wg.Go(func() { replies[i], errs[i] = n.probe(ctx, node) })
+		replies[i] = newProbeReply(j.options, nil)
+		if node.Name != name {
+			wg.Go(func() { replies[i], errs[i] = j.probe(ctx, node) })
 		}
 	}
 	wg.Wait()
@@ -134,7 +138,7 @@ func (n *Node) findCluster(ctx context.Context) (*roster, error) {
 	willing, exists := 0, false
 	for i, reply := range replies {
 		r := &reply.Roster
-		m := r.named(name)
+		m := r.byName(name)
 		exists = exists || reply.Joined
 		switch {
 		case errs[i] != nil:
@@ -150,7 +154,7 @@ func (n *Node) findCluster(ctx context.Context) (*roster, error) {
 		case m.Store != "":
 			return nil, errLostStore(name)
 		default:
-			return r, r.checkFeatures(name, n.options.Features)
+			return r, r.checkFeatures(name, j.options.Features)
 		}
 	}
 	// Alone, a node that has lost its directory could not tell that it had.
@@ -160,71 +164,33 @@ func (n *Node) findCluster(ctx context.Context) (*roster, error) {
 	return nil, fmt.Errorf("node %q is waiting to join a cluster: %w", name, obstacle)
 }
 
-func (n *Node) probe(ctx context.Context, node wire.Node) (probeReply, error) {
-	c, err := n.dialMember(ctx, member{Node: node}, forProbe)
+func (j joiner) probe(ctx context.Context, node wire.Node) (probeReply, error) {
+	h := j.options.hello(transport.Identity{})
+	h.Purpose, h.To = transport.ForProbe, node.Name
+	c, err := j.options.network().Connect(ctx, node.Addr, h)
 	if err != nil {
 		return probeReply{}, err
 	}
 	defer func() { _ = c.Close() }()
-	defer c.closeWith(ctx)()
-	c.allow(handshakeTimeout)
-	return readJSON[probeReply](c, maxFrameBytes)
+	defer c.CloseWith(ctx)()
+	c.SetTimeout(transport.HandshakeTimeout)
+	return transport.ReadJSON[probeReply](c, transport.MaxFrameBytes)
 }
 
 // enrol stores this node's identity and, if it is a founder, the first metadata.
-func (n *Node) enrol(r *roster) (identity, error) {
-	self := identity{Name: n.options.Name, ID: r.named(n.options.Name).ID, Store: rand.Text(), Cluster: r.Cluster, Founders: r.Founders}
+func (j joiner) enrol(r *roster) (transport.Identity, error) {
+	self := transport.Identity{Name: j.options.Name, ID: r.byName(j.options.Name).ID, Store: rand.Text(), Cluster: r.Cluster, Founders: r.Founders}
 	var c state.NodeChange
-	err := putJSON(&c, identityRow, self)
+	err := raftstore.PutRow(&c, identityRow, self)
 	if err == nil && self.ID <= uint64(len(r.Founders)) {
-		err = foundMetadata(&c, r.Founders)
+		first := foundingMetadata(r.Founders)
+		err = raftstore.BootstrapMetaLog(&c, first.voters(), first)
 	}
 	if err == nil {
-		err = n.host.MarkReplicated()
+		err = j.dir.MarkReplicated()
 	}
 	if err == nil {
-		err = n.db.CommitNode(&c)
+		err = j.dir.DB().CommitNode(&c)
 	}
 	return self, err
-}
-
-// registration returns this node's entry in the roster as it should be.
-func (n *Node) registration(old member) member {
-	old.Addr, old.PulsarAddr = n.options.Peers[n.self.Name], *n.pulsarAddr.Load()
-	old.Store, old.Features, old.Lease = n.self.Store, n.options.Features, n.options.Lease
-	return old
-}
-
-// register brings this node's entry in the roster up to date. The last founder
-// to do so finalizes the features that all of them have.
-func (n *Node) register(m *metadata, e *edit) error {
-	r := m.Roster.clone()
-	self := r.numbered(n.self.ID)
-	if self == nil {
-		return errRemoved(n.self.Name)
-	} else if self.Store != "" && self.Store != n.self.Store {
-		return errLostStore(n.self.Name)
-	} else if err := r.checkFeatures(n.self.Name, n.options.Features); err != nil {
-		return err
-	}
-	if want := n.registration(*self); !want.equal(*self) {
-		*self, e.Roster = want, r
-	}
-	if r.Cluster == "" {
-		r.Cluster, e.Roster = rand.Text(), r
-	}
-	if r.Finalized == nil && r.find(func(m member) bool { return m.Store == "" }) == nil {
-		r.Finalized, e.Roster = self.Features.Where(func(f wire.Feature) bool { return touchesData(f) && r.lacking(f) == nil }), r
-	}
-	return nil
-}
-
-func (m member) equal(o member) bool {
-	return m.Node == o.Node && m.Store == o.Store && m.Lease == o.Lease && slices.Equal(m.Features, o.Features)
-}
-
-// touchesData reports whether a feature leaves something in a partition that
-// each of its replicas must understand. One that is unknown is taken to.
-func touchesData(f wire.Feature) bool {
-	return f != wire.FeatureResetNotify && f != wire.FeatureRangeAcks && f != wire.FeaturePartitionMap
 }

@@ -7,6 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/reel/reel/broker/internal/cluster/raftgroup"
+	"github.com/reel/reel/broker/internal/cluster/raftstore"
+	"github.com/reel/reel/broker/internal/cluster/tasks"
 	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
@@ -14,29 +17,29 @@ import (
 
 const (
 	// maxUnappliedBytes is how much may await its commit before Write blocks.
-	maxUnappliedBytes = 2 * maxInflightBytes
+	maxUnappliedBytes = 2 * raftgroup.MaxInflightBytes
 	// roomBytes is how much is written between two looks at the disk's free space.
 	roomBytes = 1 << 20
 )
 
-// journal is the [replica.Journal] of a partition's leader, for one term. It turns
+// journal is the store.Journal of a partition's leader, for one term. It turns
 // writes into proposals, and counts them committed when they have been applied.
 type journal struct {
-	group *group
+	group *raftgroup.Group
 	term  uint64
 	log   *commitlog.Log
-	// refusal is what calls get once this member no longer leads.
+	// refusal is what calls get once this replica no longer leads.
 	refusal error
-	// gone is closed when the engine has let go of the log and the rows. Until then
+	// released is closed when the engine has let go of the log and the rows. Until then
 	// no entry of a later term may touch them.
-	gone chan struct{}
-	news chan struct{} // wakes announce
+	released chan struct{}
+	wake     chan struct{} // wakes runCallbacks
 
 	written, committed atomic.Uint64
 
 	proposing sync.Mutex // orders proposals, and guards these
-	time      int64
-	room      int
+	time      int64      // of the latest append
+	room      int        // bytes that may be written before the next look at the disk
 	scratch   []byte
 
 	mu        sync.Mutex // guards the rest
@@ -45,18 +48,19 @@ type journal struct {
 	applied   uint64
 	unapplied int // bytes
 	ended     bool
-	notices   []notice
-	silent    bool // announce has returned
+	callbacks []callback
+	drained   bool // runCallbacks has returned, so Notify must call back by itself
 }
 
-type notice struct {
+// callback is a call of Notify that waits for the offsets before end to be committed.
+type callback struct {
 	end, first wire.Offset
 	done       func(wire.Offset, error)
 }
 
 // newJournal returns a journal for a log whose entries have all been applied.
-func newJournal(g *group, term uint64, log *commitlog.Log, refusal error) *journal {
-	j := &journal{group: g, term: term, log: log, refusal: refusal, time: log.Mark().Time, gone: make(chan struct{}), news: make(chan struct{}, 1)}
+func newJournal(g *raftgroup.Group, term uint64, log *commitlog.Log, refusal error) *journal {
+	j := &journal{group: g, term: term, log: log, refusal: refusal, time: log.Mark().Time, released: make(chan struct{}), wake: make(chan struct{}, 1)}
 	j.changed.L = &j.mu
 	j.written.Store(uint64(log.Committed()))
 	j.committed.Store(uint64(log.Committed()))
@@ -72,7 +76,8 @@ func (j *journal) Write(b wire.Batch, now int64) (wire.Offset, error) {
 	}
 	j.proposing.Lock()
 	defer j.proposing.Unlock()
-	if j.room -= len(b.Bytes()); j.room < 0 {
+	j.room -= len(b.Bytes())
+	if j.room < 0 {
 		if err := j.log.CheckRoom(len(b.Bytes()) + roomBytes); err != nil {
 			return 0, err
 		}
@@ -88,8 +93,8 @@ func (j *journal) Write(b wire.Batch, now int64) (wire.Offset, error) {
 func (j *journal) propose(b wire.Batch) error {
 	j.scratch = append(j.scratch[:0], b.Bytes()...)
 	wire.Stamp{First: j.Written(), Time: j.time}.Put(j.scratch, 0)
-	index, err := j.group.propose(j.term, j.scratch)
-	if cap(j.scratch) > maxMessageBytes {
+	index, err := j.group.Propose(j.term, j.scratch)
+	if cap(j.scratch) > raftgroup.MaxMessageBytes {
 		j.scratch = nil
 	}
 	if err != nil {
@@ -103,9 +108,9 @@ func (j *journal) propose(b wire.Batch) error {
 	return nil
 }
 
-// order proposes a batch with no records. It keeps the time of the last append,
+// proposeControl proposes a batch with no records. It keeps the time of the last append,
 // so that it does not make its segment look younger.
-func (j *journal) order(kind wire.Kind, body []byte) error {
+func (j *journal) proposeControl(kind wire.Kind, body []byte) error {
 	if most := wire.MaxBatchBytes - wire.HeaderBytes; len(body) > most {
 		return fmt.Errorf("%w: a change of %d bytes is over the limit of %d", wire.ErrTooLarge, len(body), most)
 	}
@@ -114,10 +119,10 @@ func (j *journal) order(kind wire.Kind, body []byte) error {
 	return j.propose(wire.NewBatch(kind, 0, body))
 }
 
-func (j *journal) Roll() error { return j.order(kindRoll, nil) }
+func (j *journal) Roll() error { return j.proposeControl(raftstore.KindRoll, nil) }
 
 func (j *journal) Commit(c *state.Change) error {
-	if err := j.order(kindChange, c.Bytes()); err != nil {
+	if err := j.proposeControl(raftstore.KindChange, c.Bytes()); err != nil {
 		return err
 	}
 	return j.Sync()
@@ -158,22 +163,22 @@ func (j *journal) Wait(ctx context.Context, end wire.Offset) error {
 }
 
 func (j *journal) Notify(end, first wire.Offset, done func(wire.Offset, error)) {
-	n := notice{end, first, done}
+	n := callback{end, first, done}
 	j.mu.Lock()
-	silent := j.silent
-	if !silent {
-		j.notices = append(j.notices, n)
+	drained := j.drained
+	if !drained {
+		j.callbacks = append(j.callbacks, n)
 	}
 	ended := j.ended
 	j.mu.Unlock()
-	if silent {
-		j.tell(n)
+	if drained {
+		j.complete(n)
 	} else if ended || end <= j.Committed() {
-		poke(j.news)
+		tasks.Wake(j.wake)
 	}
 }
 
-func (j *journal) tell(n notice) {
+func (j *journal) complete(n callback) {
 	if n.end <= j.Committed() {
 		n.done(n.first, nil)
 	} else {
@@ -189,7 +194,7 @@ func (j *journal) advance(index uint64, bytes int) {
 	j.applied = index
 	j.unapplied -= bytes
 	j.changed.Broadcast()
-	poke(j.news)
+	tasks.Wake(j.wake)
 }
 
 // end fails the calls that wait, and all later ones.
@@ -198,38 +203,38 @@ func (j *journal) end() {
 	defer j.mu.Unlock()
 	j.ended = true
 	j.changed.Broadcast()
-	poke(j.news)
+	tasks.Wake(j.wake)
 }
 
-// announce runs onCommit and the notices, until the journal has ended. They take
+// runCallbacks runs onCommit and the callbacks, until the journal has ended. They take
 // the engine's locks, under which it may be waiting for an entry to be applied,
 // so they cannot run where entries are.
-func (j *journal) announce(onCommit func()) {
-	var due []notice
-	for announced := j.Committed(); ; {
-		<-j.news
+func (j *journal) runCallbacks(onCommit func()) {
+	var due []callback
+	for reported := j.Committed(); ; {
+		<-j.wake
 		committed := j.Committed()
-		if committed > announced {
-			announced = committed
+		if committed > reported {
+			reported = committed
 			onCommit()
 		}
 		j.mu.Lock()
-		n := slices.IndexFunc(j.notices, func(n notice) bool { return n.end > committed })
+		n := slices.IndexFunc(j.callbacks, func(n callback) bool { return n.end > committed })
 		if n < 0 || j.ended {
-			n = len(j.notices)
+			n = len(j.callbacks)
 		}
-		due = append(due[:0], j.notices[:n]...)
-		j.notices = slices.Delete(j.notices, 0, n)
+		due = append(due[:0], j.callbacks[:n]...)
+		j.callbacks = slices.Delete(j.callbacks, 0, n)
 		ended := j.ended
-		j.silent = ended && n == 0
+		j.drained = ended && n == 0
 		j.mu.Unlock()
 		if ended && n == 0 {
 			return
 		} else if ended {
-			poke(j.news)
+			tasks.Wake(j.wake)
 		}
 		for _, n := range due {
-			j.tell(n)
+			j.complete(n)
 		}
 		clear(due)
 	}

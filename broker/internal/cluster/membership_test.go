@@ -31,7 +31,7 @@ func refused(t *testing.T, n *bt.Node, words ...string) {
 }
 
 func TestAMoveUnderLoadKeepsOffsetsAndCursors(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		const n = 600
 		topic := r.create("t", wire.TopicOptions{}, wire.Layout{Replicas: 1, On: []string{"a"}})
 		sub := bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
@@ -58,7 +58,7 @@ func TestAMoveUnderLoadKeepsOffsetsAndCursors(t *testing.T) {
 
 func TestAMoveGoesOnAfterACrash(t *testing.T) {
 	for delay := time.Duration(0); delay < 600*time.Millisecond; delay += 90 * time.Millisecond {
-		onThree(t, func(t *testing.T, r *rig) {
+		onThree(t, func(t *testing.T, r *fixture) {
 			topic := r.create("t", wire.TopicOptions{}, wire.Layout{Replicas: 1, On: []string{"a"}})
 			r.fill(topic, 0, 50)
 			bt.Must(topic.Move(r.ctx, "b"))(t)
@@ -74,7 +74,7 @@ func TestAMoveGoesOnAfterACrash(t *testing.T) {
 }
 
 func TestANodeThatLostItsDiskIsRefusedUntilItIsReplaced(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{})
 		r.fill(topic, 0, 50)
 		r.Nodes["a"].Kill(nil)
@@ -94,7 +94,7 @@ func TestANodeThatLostItsDiskIsRefusedUntilItIsReplaced(t *testing.T) {
 }
 
 func TestEveryFounderCanBeReplacedWhileItRuns(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{})
 		for i, name := range []string{"d", "e", "f"} {
 			r.fill(topic, 10*i, 10*i+10)
@@ -124,7 +124,7 @@ func TestALoneDirectoryBecomesTheFirstMember(t *testing.T) {
 		asNode := a.Options.Cluster
 		a.Options.Cluster = broker.ClusterOptions{}
 		a.Start()
-		r := newRig(t, c)
+		r := newFixture(t, c)
 		topic := r.create("t", wire.TopicOptions{MaxBytes: 16 << 10}, wire.Layout{Partitions: 2})
 		empty := r.create("empty", wire.TopicOptions{}, wire.Layout{})
 		r.fill(topic.Partition(1), 0, 3000)
@@ -145,7 +145,7 @@ func TestALoneDirectoryBecomesTheFirstMember(t *testing.T) {
 		bt.Is(t, a.Engine.Backup(r.ctx, "/backup"), wire.ErrUnsupported, "cluster")
 		a.Stop()
 
-		r = newRig(t, c)
+		r = newFixture(t, c)
 		topic, empty = bt.Must(r.client.LookupTopic(r.ctx, "t"))(t), bt.Must(r.client.LookupTopic(r.ctx, empty.Name()))(t)
 		r.wantLog(topic.Partition(1), 3010)
 		r.wantLog(empty, 0)
@@ -205,7 +205,7 @@ func TestAFeatureWaitsForEveryRegisteredNode(t *testing.T) {
 }
 
 func TestStrangersAreRefusedByName(t *testing.T) {
-	onThree(t, func(t *testing.T, r *rig) {
+	onThree(t, func(t *testing.T, r *fixture) {
 		// Another cluster, with the same names and addresses.
 		other := bt.StartCluster(t, "a", "b", "c")
 		other.Nodes["c"].Kill(nil)

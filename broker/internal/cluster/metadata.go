@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,7 +34,7 @@ type roster struct {
 	Cluster string `json:"cluster"`
 	// Founders is the list with which the cluster was started, sorted by name.
 	Founders []wire.Node `json:"founders"`
-	Members  []member    `json:"members"`
+	Members  []nodeInfo  `json:"members"`
 	// LastNode and LastGroup are the highest ids ever given out.
 	LastNode  uint64 `json:"last_node"`
 	LastGroup uint64 `json:"last_group"`
@@ -41,29 +42,30 @@ type roster struct {
 	Finalized wire.FeatureSet `json:"finalized"`
 }
 
-// member is a node of the cluster. It fills in the last three fields itself, when
-// it registers.
-type member struct {
+// nodeInfo is a node's entry in the roster. The node fills in the last three fields
+// itself, when it registers.
+type nodeInfo struct {
 	wire.Node
 	ID      uint64 `json:"id"`
 	Leaving bool   `json:"leaving,omitzero"`
-	// Store tells the node's directory from any other.
+	// Store names the node's directory: see [transport.Identity]. It is empty until the node first starts.
 	Store    string          `json:"store,omitzero"`
 	Features wire.FeatureSet `json:"features,omitempty"`
 	Lease    time.Duration   `json:"lease_ns,omitzero"`
 }
 
-// A seat is a node's id in one group: its own id, and above that the revision at
-// which it joined. A node that leaves a group forgets its votes there, so it must
-// come back as another member. In the metadata group a seat is just the node's id.
+// A replica's id holds its node's id in the low nodeBits, and above those the revision
+// at which the replica was added. A node that leaves a group forgets its votes there, so
+// it must come back as another replica. In the metadata group, and for the founders of
+// any other, the id is just the node's.
 const nodeBits = 16
 
-func nodeOf(seat uint64) uint64 { return seat & (1<<nodeBits - 1) }
+func nodeOf(replica uint64) uint64 { return replica & (1<<nodeBits - 1) }
 
 func foundingMetadata(founders []wire.Node) *metadata {
 	r := roster{Founders: founders, LastNode: uint64(len(founders))}
 	for i, node := range founders {
-		r.Members = append(r.Members, member{Node: node, ID: uint64(i + 1)})
+		r.Members = append(r.Members, nodeInfo{Node: node, ID: uint64(i + 1)})
 	}
 	return &metadata{Roster: r}
 }
@@ -74,19 +76,31 @@ func (r *roster) clone() *roster {
 	return &c
 }
 
-func (r *roster) find(match func(member) bool) *member {
+func (r *roster) find(match func(nodeInfo) bool) *nodeInfo {
 	if i := slices.IndexFunc(r.Members, match); i >= 0 {
 		return &r.Members[i]
 	}
 	return nil
 }
 
-func (r *roster) named(name string) *member {
-	return r.find(func(m member) bool { return m.Name == name })
+func (r *roster) byName(name string) *nodeInfo {
+	return r.find(func(m nodeInfo) bool { return m.Name == name })
 }
 
-func (r *roster) numbered(id uint64) *member {
-	return r.find(func(m member) bool { return m.ID == id })
+func (r *roster) byID(id uint64) *nodeInfo {
+	return r.find(func(m nodeInfo) bool { return m.ID == id })
+}
+
+// removed reports whether an id is that of a node that has left. One above LastNode is
+// not: it belongs to a member of which this roster has yet to hear.
+func (r *roster) removed(id uint64) bool { return id <= r.LastNode && r.byID(id) == nil }
+
+// longestLease returns the longest lease that any member grants its clients.
+func (r *roster) longestLease() (longest time.Duration) {
+	for _, m := range r.Members {
+		longest = max(longest, m.Lease)
+	}
+	return longest
 }
 
 // staying returns the names of the members that are not leaving.
@@ -136,6 +150,15 @@ func (e *edit) setHome(m *metadata, p catalog.Partition) {
 		e.Topics[p.Topic] = m.Topics[p.Topic].Clone()
 	}
 	e.Topics[p.Topic].Homes[p.Number] = p.Home
+}
+
+// withEntry returns the metadata that follows from an entry of the group's log.
+func (m *metadata) withEntry(data []byte) (*metadata, error) {
+	var e edit
+	if err := json.Unmarshal(data, &e); err != nil {
+		return nil, err
+	}
+	return m.with(&e), nil
 }
 
 // with returns the metadata that follows from an edit.
@@ -195,7 +218,7 @@ func (m *metadata) latest(p catalog.Partition) (catalog.Partition, bool) {
 	return p, false
 }
 
-// holds reports whether a node has a seat in any partition.
+// holds reports whether a node has a replica of any partition.
 func (m *metadata) holds(node string) bool {
 	for p := range m.partitions {
 		if p.Seats[node] != 0 {
@@ -205,13 +228,13 @@ func (m *metadata) holds(node string) bool {
 	return false
 }
 
-// voters returns the seats that the metadata group should have. A node that is
+// voters returns the voters that the metadata group should have. A node that is
 // leaving stays until its partitions have gone.
-func (m *metadata) voters() (seats []uint64) {
+func (m *metadata) voters() (ids []uint64) {
 	for _, member := range m.Roster.Members {
 		if !member.Leaving || m.holds(member.Name) {
-			seats = append(seats, member.ID)
+			ids = append(ids, member.ID)
 		}
 	}
-	return seats
+	return ids
 }

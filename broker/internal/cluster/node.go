@@ -1,13 +1,3 @@
-// Package cluster replicates a broker's partitions with Raft.
-//
-// All nodes belong to one group, which keeps the members, the finalized features
-// and the partition map. Each partition is a group of its own, whose Raft log is
-// its commit log. A follower only stores batches and applies changes to the
-// state; the leader also has the engine serve the partition as a topic, through
-// a journal that commits to the group. docs/cluster.md has the whole design.
-//
-// Locks are taken in this order: Node.editing, group.applying, group.mu, and then
-// any one of the others.
 package cluster
 
 import (
@@ -16,15 +6,28 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/cluster/raftgroup"
+	"github.com/reel/reel/broker/internal/cluster/tasks"
+	"github.com/reel/reel/broker/internal/cluster/transport"
 	"github.com/reel/reel/engine"
 	storereplica "github.com/reel/reel/internal/store/replica"
-	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
+)
+
+// Magic is what a node sends first on a connection to another's listener.
+const Magic = transport.Magic
+
+const (
+	tick = raftgroup.TickInterval
+	// leaderWait is how long a request waits for a leader. That is enough for an
+	// election that takes two rounds.
+	leaderWait = 4 * raftgroup.ElectionTimeout
+	// retryInterval is how long background work waits after it has failed.
+	retryInterval = raftgroup.ElectionTimeout
 )
 
 // Options configure a [Node].
@@ -63,62 +66,37 @@ func checkNode(name, addr string) error {
 	return wire.CheckName("node", name)
 }
 
-type replication = storereplica.Replication[*engine.Topic]
-
-// Node is one member of a cluster, and the [catalog.Directory] of its broker. It
-// is safe for concurrent use.
-type Node struct {
-	catalog.Signal
-	options Options
-	logger  *slog.Logger
-	engine  *engine.Engine
-	catalog *catalog.Catalog // for dead-letter topics
-	host    replication
-	db      *state.DB
-	began   time.Time
-
-	ctx  context.Context // ends at Close
-	stop context.CancelFunc
-
-	// These are set once, before ready is closed.
-	ready chan struct{}
-	self  identity
-	store *metaStore
-	meta  *group
-
-	edited     catalog.Signal // the metadata, or what this node should register, has changed
-	editing    chan struct{}  // holds a token while this node proposes an edit
-	leaderless atomic.Int64   // the clock when the metadata lost its leader, or -1 if it has one
-	pulsarAddr atomic.Pointer[string]
-	trouble    atomic.Pointer[error] // why the node cannot join or register
-	draining   atomic.Bool
-	streaming  chan struct{} // holds a token for each snapshot being sent
-	swept      bool          // the stored replicas are those that are open; keepReplicas's own
-
-	// These maps are replaced, never written to: the first two under peering, and
-	// replicas by keepReplicas alone.
-	peering  sync.Mutex
-	peers    atomic.Pointer[map[uint64]*peer]
-	claims   atomic.Pointer[claims]
-	replicas atomic.Pointer[map[uint64]*replica]
-
-	mu     sync.Mutex // guards closed, and adding to tasks
-	closed bool
-	tasks  sync.WaitGroup
+func (o *Options) network() transport.Network {
+	return transport.Network{Secret: o.Secret, Dial: o.Dial}
 }
 
-// IsMember reports whether e's directory belongs to a node of a cluster, and its name.
+// hello returns how a node with this identity presents itself.
+func (o *Options) hello(self transport.Identity) transport.Hello {
+	self.Name = o.Name
+	return transport.Hello{Identity: self, Addr: o.Peers[o.Name], Features: o.Features}
+}
+
+// Node is one node of a cluster, and the [catalog.Directory] of its broker. It is safe
+// for concurrent use.
+type Node struct {
+	catalog.Signal
+	options Options // its Logger names the node
+	engine  *engine.Engine
+	dir     storereplica.Replication[*engine.Topic]
+	catalog *catalog.Catalog // for creating dead-letter topics
+	tasks   *tasks.Group
+	started time.Time
+
+	member     atomic.Pointer[member] // nil until the node has joined
+	joinErr    atomic.Pointer[error]  // why it cannot join or register
+	pulsarAddr atomic.Pointer[string]
+}
+
+// IsMember returns the name of the node that e's directory belongs to, or "" if it
+// belongs to none.
 func IsMember(e *engine.Engine) (name string, err error) {
 	self, err := readIdentity(storereplica.ReplicationOf(e).DB())
 	return self.Name, err
-}
-
-func readIdentity(db *state.DB) (self identity, err error) {
-	rows, err := db.NodeRows(identityRow)
-	if err == nil {
-		err = getJSON(rows, identityRow, &self)
-	}
-	return self, err
 }
 
 // Start makes e's directory a node, or resumes it as one. It does not wait for
@@ -131,252 +109,155 @@ func Start(e *engine.Engine, o Options) (*Node, error) {
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
-	host := storereplica.ReplicationOf(e)
-	n := &Node{
-		options: o, logger: o.Logger.With("node", o.Name), engine: e, host: host, db: host.DB(), began: time.Now(),
-		ready: make(chan struct{}), editing: make(chan struct{}, 1), streaming: make(chan struct{}, maxSnapshots),
-	}
-	n.ctx, n.stop = context.WithCancel(context.Background())
+	o.Logger = o.Logger.With("node", o.Name)
+	n := &Node{options: o, engine: e, dir: storereplica.ReplicationOf(e), tasks: tasks.NewGroup(context.Background()), started: time.Now()}
 	n.pulsarAddr.Store(new(""))
-	n.peers.Store(&map[uint64]*peer{})
-	n.claims.Store(&claims{})
-	n.replicas.Store(&map[uint64]*replica{})
-
-	self, err := readIdentity(n.db)
-	if err == nil {
-		n.catalog, err = catalog.Open(n.ctx, e, catalog.Options{Cluster: n})
-	}
-	if err == nil && self.Name != "" {
-		err = n.resume(self)
-	} else if err == nil {
-		n.spawn(func() {
-			self, err := n.join(n.ctx)
-			if err == nil {
-				err = n.resume(self)
-			}
-			n.setTrouble(err)
-		})
-	}
-	if err != nil {
+	n.joinErr.Store(new(error))
+	if err := n.start(); err != nil {
 		n.Close()
 		return nil, err
 	}
 	return n, nil
 }
 
-// resume starts the work of a node that has an identity.
-func (n *Node) resume(self identity) (err error) {
-	if self.Name != n.options.Name {
-		return fmt.Errorf("%w: the directory belongs to node %q, not %q", wire.ErrConflict, self.Name, n.options.Name)
-	}
-	n.self = self
-	n.store, err = openMetaStore(n.db, func() {
-		n.edited.Notify()
-		n.Notify()
-	})
+func (n *Node) start() error {
+	self, err := readIdentity(n.dir.DB())
 	if err != nil {
 		return err
 	}
-	if err := n.store.now.Load().Roster.checkFeatures(self.Name, n.options.Features); err != nil {
-		return err
-	}
-	var lead leadership
-	n.meta, err = newGroup(metaGroup, self.ID, n.store, n.store.applied, true, groupHost{
-		logger: n.logger.With("group", "metadata"),
-		clock:  n.clock,
-		send:   func(e envelope) { n.sendMetadata(e) },
-		changed: func(s status) {
-			n.noteLeader(s.leader)
-			lead.follow(n, s, n.leadMetadata)
-		},
-	})
+	n.catalog, err = catalog.Open(n.tasks.Context(), n.engine, catalog.Options{Cluster: n})
 	if err != nil {
 		return err
 	}
-	n.leaderless.Store(int64(n.clock()))
-	close(n.ready)
-	n.spawn(n.keepTime)
-	n.spawn(n.keepReplicas)
-	n.spawn(n.keepRegistered)
+	if self.Name != "" {
+		return n.resume(self)
+	}
+	n.tasks.Go(func() {
+		self, err := joiner{&n.options, n.dir}.join(n.tasks.Context(), n.setJoinErr)
+		if err == nil {
+			err = n.resume(self)
+		}
+		n.setJoinErr(err)
+	})
 	return nil
 }
 
-func (n *Node) joined() bool {
-	select {
-	case <-n.ready:
-		return true
+// resume starts the work of a node that has an identity.
+func (n *Node) resume(self transport.Identity) error {
+	if self.Name != n.options.Name {
+		return fmt.Errorf("%w: the directory belongs to node %q, not %q", wire.ErrConflict, self.Name, n.options.Name)
+	}
+	m, err := openMember(n, self)
+	if err != nil {
+		return err
+	}
+	n.member.Store(m)
+	m.start()
+	n.Notify()
+	return nil
+}
+
+// awaitMember returns the running node. One that has only just started is given a
+// moment to join.
+func (n *Node) awaitMember(ctx context.Context) (*member, error) {
+	for {
+		changed := n.Changed()
+		if m := n.member.Load(); m != nil {
+			return m, nil
+		}
+		select {
+		case <-changed:
+		case <-time.After(leaderWait - time.Since(n.started)):
+			return nil, n.errNotJoined()
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (n *Node) errNotJoined() error {
+	if err := *n.joinErr.Load(); err != nil {
+		return fmt.Errorf("%w: %v", wire.ErrUnavailable, err) //nolint:errorlint // the cause is not the caller's to act on
+	}
+	return errNoQuorum(n.options.Name, "")
+}
+
+// setJoinErr notes why the node cannot join or register, and logs each new reason once.
+func (n *Node) setJoinErr(err error) {
+	old := *n.joinErr.Swap(&err)
+	switch {
+	case err == nil || n.tasks.Context().Err() != nil || old != nil && old.Error() == err.Error():
+	case errors.Is(err, wire.ErrConflict) || errors.Is(err, wire.ErrDenied) || errors.Is(err, wire.ErrUnsupported):
+		n.options.Logger.Error("cannot join the cluster", "error", err)
 	default:
-		return false
+		n.options.Logger.Info("not in the cluster yet", "reason", err)
 	}
 }
 
 var noMetadata metadata
 
+// metadata returns the metadata as this node last heard it.
 func (n *Node) metadata() *metadata {
-	if !n.joined() {
-		return &noMetadata
+	if m := n.member.Load(); m != nil {
+		return m.meta.current()
 	}
-	return n.store.now.Load()
+	return &noMetadata
 }
 
-// clock never goes back, and runs on while the process is paused.
-func (n *Node) clock() time.Duration { return time.Since(n.began) }
-
-// group returns this node's member of a group, or nil.
-func (n *Node) group(id uint64) *group {
-	if id == metaGroup {
-		return n.meta
+// edit changes the metadata: see [metaGroup.edit].
+func (n *Node) edit(ctx context.Context, f func(*metadata, *edit) error) error {
+	m, err := n.awaitMember(ctx)
+	if err != nil {
+		return err
 	}
-	if r := n.replica(id); r != nil {
-		return r.group
-	}
-	return nil
+	return m.meta.edit(ctx, f)
 }
 
-func (n *Node) replica(group uint64) *replica { return (*n.replicas.Load())[group] }
-
-func (n *Node) keepTime() {
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	up := 0
-	for {
-		select {
-		case <-ticker.C:
-		case <-n.ctx.Done():
-			return
-		}
-		n.meta.tick(n.self.ID == 1)
-		n.meta.do(func() { n.noteLeader(n.meta.status.leader) })
-		for _, r := range *n.replicas.Load() {
-			r.tick()
-		}
-		// A node's claims lapse with no message to say so.
-		was := up
-		up = 0
-		for _, p := range *n.peers.Load() {
-			if p.up() {
-				up++
-			}
-		}
-		if up != was {
-			n.Notify()
-		}
-	}
+// up reports whether a node is this one, or is being heard.
+func (n *Node) up(node nodeInfo) bool {
+	m := n.member.Load()
+	return m != nil && m.up(node)
 }
 
-// noteLeader keeps n.leaderless. A member with no vote never gives up on its
-// leader, so it also goes by whether that node is heard.
-func (n *Node) noteLeader(id uint64) {
-	if p := (*n.peers.Load())[id]; id == n.self.ID || p != nil && p.up() {
-		n.leaderless.Store(-1)
-	} else {
-		n.leaderless.CompareAndSwap(-1, int64(n.clock()))
-	}
-}
-
-// enter admits a task, which must then call n.tasks.Done, unless n is closed.
-func (n *Node) enter() bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if !n.closed {
-		n.tasks.Add(1)
-	}
-	return !n.closed
-}
-
-func (n *Node) spawn(f func()) (started bool) {
-	if started = n.enter(); started {
-		go func() {
-			defer n.tasks.Done()
-			f()
-		}()
-	}
-	return started
-}
-
-func (n *Node) setTrouble(err error) {
-	old := n.trouble.Swap(&err)
+// Accept takes over a connection from another node, whose [Magic] has been read.
+// It returns once that node has been admitted or refused.
+func (n *Node) Accept(raw net.Conn) {
+	m := n.member.Load()
+	c, h, err := n.options.network().Admit(raw, func(h *transport.Hello) error { return checkHello(&n.options, m, h) })
 	switch {
-	case err == nil || n.ctx.Err() != nil || old != nil && *old != nil && (*old).Error() == err.Error():
-	case errors.Is(err, wire.ErrConflict) || errors.Is(err, wire.ErrDenied) || errors.Is(err, wire.ErrUnsupported):
-		n.logger.Error("cannot join the cluster", "error", err)
+	case err != nil:
+		// The other side logs the reason once, and this would be logged at each try.
+		n.options.Logger.Debug("refused a node", "from", raw.RemoteAddr(), "error", err)
+		_ = c.Close()
+	case h.Purpose == transport.ForProbe:
+		c.SetTimeout(transport.HandshakeTimeout)
+		_ = transport.SendJSON(c, newProbeReply(&n.options, m)) // the other node will ask again
+		_ = c.Close()
 	default:
-		n.logger.Info("not in the cluster yet", "reason", err)
+		m.transport.Serve(c, h)
 	}
 }
 
 // Advertise tells the cluster where this node speaks Pulsar's protocol.
 func (n *Node) Advertise(pulsarAddr string) {
 	n.pulsarAddr.Store(&pulsarAddr)
-	n.edited.Notify()
+	if m := n.member.Load(); m != nil {
+		m.meta.changes.Notify()
+	}
 }
 
-// Drain hands each group that this node leads to another member, as far as there
-// is one to take it before ctx ends.
+// Drain hands each group that this node leads to another node, as far as there is one
+// to take it before ctx ends.
 func (n *Node) Drain(ctx context.Context) {
-	if !n.joined() || ctx.Err() != nil {
-		return
-	}
-	n.draining.Store(true)
-	n.edited.Notify()
-	groups := []*group{n.meta}
-	for _, r := range *n.replicas.Load() {
-		if poke(r.wake); r.group != nil {
-			groups = append(groups, r.group)
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for _, g := range groups {
-		if s, at := g.current(); g.heir(s.term, at.Voters) != 0 {
-			_ = g.await(ctx, func() bool { return g.status.term != s.term }) // at worst there is an election
-		}
+	if m := n.member.Load(); m != nil && ctx.Err() == nil {
+		m.drain(ctx)
 	}
 }
 
 // Close stops the node at once, and leaves the engine open.
 func (n *Node) Close() {
-	n.mu.Lock()
-	n.closed = true
-	n.mu.Unlock()
-	n.stop()
-	n.tasks.Wait()
-	if n.meta != nil {
-		n.meta.stop()
-	}
-	for _, r := range *n.replicas.Load() {
-		r.close()
-	}
-	for _, p := range *n.peers.Load() {
-		p.closeIdle()
-	}
-}
-
-// leadership runs a func for as long as a member leads its group. It is guarded
-// by the group's lock.
-type leadership struct {
-	end   context.CancelFunc
-	ended chan struct{} // closed when the last run has returned; nil if there was none
-}
-
-// follow starts or ends the run, as the group's status demands.
-func (l *leadership) follow(n *Node, s status, lead func(context.Context, status)) {
-	if l.end != nil {
-		l.end()
-		l.end = nil
-	}
-	if !s.leading {
-		return
-	}
-	ctx, end := context.WithCancel(n.ctx)
-	before, ended := l.ended, make(chan struct{})
-	if l.end = end; n.spawn(func() {
-		defer close(ended)
-		if before != nil {
-			<-before
-		}
-		lead(ctx, s)
-	}) {
-		l.ended = ended
+	n.tasks.Close()
+	if m := n.member.Load(); m != nil {
+		m.close()
 	}
 }

@@ -20,12 +20,12 @@ func destination(h catalog.Home) []string {
 	return h.Replicas
 }
 
-// wantedSeats returns the seats of its destination, the preferred leader's first.
-func wantedSeats(h catalog.Home) (seats []uint64) {
+// wantedReplicas returns the ids of the replicas at its destination, the preferred leader's first.
+func wantedReplicas(h catalog.Home) (ids []uint64) {
 	for _, node := range destination(h) {
-		seats = append(seats, h.Seats[node])
+		ids = append(ids, h.Seats[node])
 	}
-	return seats
+	return ids
 }
 
 // planner spreads replicas and leaders evenly. It prefers nodes that are up, but
@@ -33,15 +33,16 @@ func wantedSeats(h catalog.Home) (seats []uint64) {
 type planner struct {
 	roster       *roster
 	revision     uint64
-	up           func(member) bool
+	up           func(nodeInfo) bool
 	holds, leads map[string]int
 }
 
-func newPlanner(m *metadata, r *roster, up func(member) bool) *planner {
+func newPlanner(m *metadata, r *roster, up func(nodeInfo) bool) *planner {
 	p := &planner{roster: r, revision: m.Revision + 1, up: up, holds: map[string]int{}, leads: map[string]int{}}
 	for partition := range m.partitions {
 		for i, node := range destination(partition.Home) {
-			if p.holds[node]++; i == 0 {
+			p.holds[node]++
+			if i == 0 {
 				p.leads[node]++
 			}
 		}
@@ -67,9 +68,11 @@ func (p *planner) fill(nodes []string, n int) []string {
 	nodes = slices.Clone(nodes)
 	spare := slices.DeleteFunc(p.roster.staying(), func(node string) bool { return slices.Contains(nodes, node) })
 	for len(nodes) < n && len(spare) > 0 {
+		// Nodes are compared by whether they are down, then, when choosing the leader, by
+		// how many partitions they lead, and then by how many they hold.
 		load := func(node string) []int {
 			l := []int{1, 0, p.holds[node]}
-			if p.up(*p.roster.named(node)) {
+			if p.up(*p.roster.byName(node)) {
 				l[0] = 0
 			}
 			if len(nodes) == 0 {
@@ -79,7 +82,8 @@ func (p *planner) fill(nodes []string, n int) []string {
 		}
 		best := slices.MinFunc(spare, func(a, b string) int { return slices.Compare(load(a), load(b)) })
 		spare = slices.DeleteFunc(spare, func(node string) bool { return node == best })
-		if p.holds[best]++; len(nodes) == 0 {
+		p.holds[best]++
+		if len(nodes) == 0 {
 			p.leads[best]++
 		}
 		nodes = append(nodes, best)
@@ -106,7 +110,7 @@ func (p *planner) place(others []catalog.Home, n int, l wire.Layout) ([]catalog.
 		h := catalog.Home{Copies: cmp.Or(l.Replicas, max(copies, len(l.On))), Seats: map[string]uint64{}}
 		h.Replicas = p.fill(l.On, h.Copies)
 		for _, node := range h.Replicas {
-			h.Seats[node] = p.roster.named(node).ID
+			h.Seats[node] = p.roster.byName(node).ID
 			h.Founders = append(h.Founders, h.Seats[node])
 		}
 		homes[i] = h
@@ -115,27 +119,27 @@ func (p *planner) place(others []catalog.Home, n int, l wire.Layout) ([]catalog.
 }
 
 // move sends a partition towards some nodes. Those that an earlier move was bound
-// for keep their seats until this one ends, since the group may depend on them.
+// for keep their replicas until this one ends, since the group may depend on them.
 func (p *planner) move(h catalog.Home, to []string) catalog.Home {
 	h.MovingTo, h.Seats = to, maps.Clone(h.Seats)
 	for _, node := range to {
 		if h.Seats[node] == 0 {
-			h.Seats[node] = p.revision<<nodeBits | p.roster.named(node).ID
+			h.Seats[node] = p.revision<<nodeBits | p.roster.byName(node).ID
 		}
 	}
 	return h
 }
 
-// arrive ends a move.
-func arrive(h catalog.Home) catalog.Home {
+// finishMove ends a move.
+func finishMove(h catalog.Home) catalog.Home {
 	h.Replicas, h.MovingTo, h.Seats = h.MovingTo, nil, maps.Clone(h.Seats)
 	maps.DeleteFunc(h.Seats, func(node string, _ uint64) bool { return !slices.Contains(h.Replicas, node) })
 	return h
 }
 
-// repair moves replicas off the nodes that are leaving, and gives partitions that
+// fitToRoster moves replicas off the nodes that are leaving, and gives partitions that
 // are short of copies as many as the nodes allow.
-func (p *planner) repair(m *metadata, e *edit) {
+func (p *planner) fitToRoster(m *metadata, e *edit) {
 	staying := p.roster.staying()
 	for partition := range m.partitions {
 		now := destination(partition.Home)

@@ -4,83 +4,102 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/reel/reel/broker/internal/catalog"
-	storereplica "github.com/reel/reel/internal/store/replica"
-	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/broker/internal/cluster/raftgroup"
+	"github.com/reel/reel/broker/internal/cluster/raftstore"
+	"github.com/reel/reel/broker/internal/cluster/tasks"
+	"github.com/reel/reel/broker/internal/cluster/transport"
 )
 
-// The rows that a node keeps for each replica, by its group.
-const (
-	replicaRows = storereplica.ReplicaRows
-	ballotRows  = "ballot/"
-)
+// idleTicks is how long a replica goes without a write before it gives back its buffers.
+const idleTicks = int32(raftgroup.ElectionTimeout / tick)
 
-func groupRow(prefix string, group uint64) string { return fmt.Sprintf("%s%016x", prefix, group) }
-
-type replicaRecord = storereplica.ReplicaRecord
-
-// replica is this node's copy of a partition, and its group's machine.
+// replica is this node's copy of a partition: a Raft group over a log.
 type replica struct {
-	raftLog
-	node   *Node
-	record replicaRecord // Storage is as it was at the start
-	ballot ballot        // likewise
-	group  *group        // nil if the replica could not be opened
-	broken error         // and why
+	member *member
+	id     uint64 // within the group
+	logger *slog.Logger
+	ctx    context.Context // ends when the replica closes
+	cancel context.CancelFunc
 
-	ctx  context.Context // ends when the replica closes
-	stop context.CancelFunc
+	// Either storage and group are set, or else openErr is.
+	storage *replicaStorage
+	group   *raftgroup.Group
+	openErr error
 
-	partition atomic.Pointer[catalog.Partition] // as the map last had it
-	wake      chan struct{}                     // tells lead that it has changed
-	journal   atomic.Pointer[journal]           // of the latest term that this node led
-	reign     atomic.Pointer[reign]             // while it serves
-	staged    atomic.Pointer[stagedSnapshot]
-	receiving atomic.Bool
-	idle      atomic.Int32 // ticks since the last write
+	placement atomic.Pointer[catalog.Partition] // as the map last had it
+	wake      chan struct{}                     // tells the leader that its placement has changed
+	serving   atomic.Pointer[servedPartition]   // nil unless this node serves the partition
 }
 
-func (n *Node) newReplica(record replicaRecord, p catalog.Partition) *replica {
-	r := &replica{node: n, record: record, wake: make(chan struct{}, 1)}
-	r.host, r.logger = n.host, n.logger.With("topic", p.Topic, "partition", p.Number)
-	r.ctx, r.stop = context.WithCancel(n.ctx)
-	r.partition.Store(&p)
+func newReplica(m *member, id uint64, p catalog.Partition) *replica {
+	r := &replica{member: m, id: id, logger: m.logger.With("topic", p.Topic, "partition", p.Number), wake: make(chan struct{}, 1)}
+	r.ctx, r.cancel = context.WithCancel(m.tasks.Context())
+	r.placement.Store(&p)
 	return r
 }
 
-// openReplica starts a replica. One that cannot be opened is kept, and reported
-// by Health, so that the node's other partitions are served.
-func (n *Node) openReplica(record replicaRecord, p catalog.Partition, b ballot) *replica {
-	r := n.newReplica(record, p)
-	r.ballot = b
-	var lead leadership
-	if r.broken = r.open(record.Storage); r.broken == nil {
-		r.group, r.broken = newGroup(record.Group, record.Seat, r, r.current().Applied, false, groupHost{
-			logger: r.logger, clock: n.clock, send: r.send,
-			changed: func(s status) { lead.follow(n, s, r.lead) },
-		})
+// open starts the replica. One that cannot be opened keeps its error for Health to
+// report, so that the node's other partitions are served.
+func (r *replica) open(record raftstore.Record) {
+	log, err := raftstore.Open(r.ctx, r.member.node.dir, record, r.logger)
+	if err != nil {
+		r.failed(err)
+		return
 	}
-	if r.broken != nil {
-		r.group = nil
-		r.logger.Error("cannot open a replica", "error", r.broken)
+	r.storage = &replicaStorage{Log: log}
+	leading := &leaderTask{tasks: r.member.tasks, lead: func(ctx context.Context, s raftgroup.Status) { leader{r, s}.run(ctx) }}
+	r.group, err = raftgroup.New(raftgroup.Config{
+		Group: record.Group, Replica: r.id, Storage: r.storage, Applied: log.Progress().Applied,
+		Logger: r.logger, Send: r.send, OnStatus: leading.onStatus,
+	})
+	if err != nil {
+		log.Close()
+		r.failed(err)
 	}
+}
+
+// failed notes why the replica could not be opened, and returns it.
+func (r *replica) failed(err error) *replica {
+	r.openErr = err
+	r.logger.Error("cannot open a replica", "error", err)
 	return r
 }
 
-// err returns why the replica takes no part, if it does not.
-func (r *replica) err() error {
-	err := r.broken
+func (r *replica) close() {
+	r.cancel()
+	if r.group != nil {
+		r.group.Stop()
+		r.storage.awaitEngine()
+		r.storage.Close()
+	}
+}
+
+func (r *replica) partition() catalog.Partition { return *r.placement.Load() }
+
+func (r *replica) setPartition(p catalog.Partition) {
+	old := r.placement.Swap(&p)
+	if !slices.Equal(old.Replicas, p.Replicas) || !slices.Equal(old.MovingTo, p.MovingTo) {
+		tasks.Wake(r.wake)
+	}
+}
+
+// health returns why the replica takes no part, if it does not.
+func (r *replica) health() error {
+	err := r.openErr
 	if err == nil {
-		err = r.group.health()
+		err = r.group.Health()
 	}
-	if err == nil || errors.Is(err, errStopped) {
+	if err == nil || errors.Is(err, raftgroup.ErrStopped) {
 		return nil
 	}
-	p := r.partition.Load()
+	p := r.partition()
 	return fmt.Errorf("replica of partition %d of topic %q: %w", p.Number, p.Topic, err)
 }
 
@@ -88,77 +107,95 @@ func (r *replica) tick() {
 	if r.group == nil {
 		return
 	}
-	p := r.partition.Load()
-	r.group.tick(p.Seats[p.Replicas[0]] == r.record.Seat)
-	if r.idle.Add(1) == electionTicks && r.files.TryRLock() {
-		r.log.Rest()
-		r.files.RUnlock()
+	p := r.partition()
+	r.group.Tick(p.Seats[p.Replicas[0]] == r.id)
+	idle := r.storage.idle.Add(1)
+	if idle == idleTicks {
+		r.storage.Rest()
 	}
 }
 
-func (r *replica) close() {
-	r.stop()
-	if r.group != nil {
-		r.group.stop()
+func (r *replica) send(m raftgroup.Message) {
+	if m.Raft.GetType() != pb.MsgSnap {
+		r.member.send(m)
+		return
 	}
-	r.awaitEngine()
-	r.files.Lock()
-	defer r.files.Unlock()
-	if r.log != nil {
-		_ = r.log.Close() // nothing was promised that had not been synced
-	}
+	r.member.tasks.Go(func() {
+		err := r.sendSnapshot(m.Raft)
+		if err != nil && r.ctx.Err() == nil {
+			r.logger.Warn("cannot send a snapshot", "to", nodeOf(m.Raft.GetTo()), "error", err)
+			_ = tasks.Sleep(r.ctx, retryInterval) // Raft would try again at once
+		}
+		r.group.ReportSnapshot(m.Raft.GetTo(), err == nil)
+	})
 }
 
-// awaitEngine waits until the engine has let go of the partition, which this node
-// has ceased to lead.
-func (r *replica) awaitEngine() {
-	if j := r.journal.Load(); j != nil {
-		<-j.gone
+func (r *replica) sendSnapshot(m *pb.Message) error {
+	sending := r.member.replicas.sending
+	select {
+	case sending <- struct{}{}:
+		defer func() { <-sending }()
+	case <-r.ctx.Done():
+		return r.ctx.Err()
 	}
-}
-
-func (r *replica) send(e envelope) {
-	if e.message.GetType() == pb.MsgSnap {
-		r.node.spawn(func() { r.sendSnapshot(e.message) })
-	} else {
-		r.node.send(e)
+	if s, _ := r.group.Status(); s.Term != m.GetTerm() {
+		return nil
 	}
-}
-
-func (r *replica) InitialState() (*pb.HardState, *pb.ConfState, error) {
-	return r.ballot.initialState(r.current().Applied)
-}
-
-func (r *replica) saveBallot(b ballot) error {
-	var c state.NodeChange
-	if err := putJSON(&c, groupRow(ballotRows, r.record.Group), b); err != nil {
+	c, err := r.member.transport.Connect(r.ctx, nodeOf(m.GetTo()), transport.ForSnapshot)
+	if err != nil {
 		return err
 	}
-	return r.node.db.CommitNode(&c)
+	defer func() { _ = c.Close() }()
+	defer c.CloseWith(r.ctx)()
+	return r.storage.SendSnapshot(c, m)
 }
 
-func (r *replica) store(entries []*pb.Entry) error {
-	r.idle.Store(0)
-	if _, last := r.bounds(); entries[0].GetIndex() <= last.Index {
-		r.awaitEngine()
-		if err := r.cut(entries[0].GetIndex()); err != nil {
-			return err
-		}
+func (r *replica) receiveSnapshot(c *transport.Conn, h raftstore.SnapshotHeader) error {
+	defer c.CloseWith(r.ctx)()
+	return r.storage.ReceiveSnapshot(c, h, func() error { return r.group.OfferSnapshot(h.From, h.Term, h.Progress.Applied) })
+}
+
+// replicaStorage is a replica's log as its Raft group sees it. The engine reads the
+// same files while this node leads, so this type keeps a later leader's writes away
+// from them until the engine has let go, and tells the journal what has been applied.
+type replicaStorage struct {
+	*raftstore.Log
+	journal atomic.Pointer[journal] // of the latest term in which this node led
+	idle    atomic.Int32            // ticks since the last write
+}
+
+// awaitEngine waits until the engine has let go of the partition, which this node has
+// ceased to lead.
+func (s *replicaStorage) awaitEngine() {
+	if j := s.journal.Load(); j != nil {
+		<-j.released
 	}
-	return r.append(r.ctx, entries)
 }
 
-func (r *replica) apply(entries []*pb.Entry, to position) error {
-	j := r.journal.Load()
+func (s *replicaStorage) Append(entries []*pb.Entry) error {
+	s.idle.Store(0)
+	if last, _ := s.LastIndex(); entries[0].GetIndex() <= last {
+		s.awaitEngine() // cutting the log closes it
+	}
+	return s.Log.Append(entries)
+}
+
+func (s *replicaStorage) Install(snapshot *pb.Snapshot) error {
+	s.awaitEngine()
+	return s.Log.Install(snapshot)
+}
+
+func (s *replicaStorage) Apply(entries []*pb.Entry, to raftgroup.Position) error {
+	j := s.journal.Load()
 	if j != nil && to.Term > j.term {
-		<-j.gone
+		<-j.released
 	}
-	if err := r.raftLog.apply(entries, to); err != nil || j == nil || to.Term != j.term {
+	if err := s.Log.Apply(entries, to); err != nil || j == nil || to.Term != j.term {
 		return err
 	}
 	bytes := 0
 	for _, e := range entries {
-		if !isConfChange(e) {
+		if !raftgroup.IsConfChange(e) {
 			bytes += len(e.Data)
 		}
 	}

@@ -16,7 +16,7 @@ const ReplicaRows = "replica/"
 // installs a snapshot.
 type ReplicaRecord struct {
 	Group   uint64        `json:"group"`
-	Seat    uint64        `json:"seat"`
+	ID      uint64        `json:"seat"` // of the replica, within its group
 	Storage state.TopicID `json:"storage"`
 }
 

@@ -1,4 +1,4 @@
-package cluster
+package transport
 
 import (
 	"bytes"
@@ -22,13 +22,13 @@ func (r *replay) Read(p []byte) (int, error)  { return r.says.Read(p) }
 func (r *replay) Write(p []byte) (int, error) { return r.heard.Write(p) }
 func (r *replay) SetDeadline(time.Time) error { return nil }
 
-// tapped notes what is written to a connection.
-type tapped struct {
+// recorder notes what is written to a connection.
+type recorder struct {
 	net.Conn
 	sent bytes.Buffer
 }
 
-func (t *tapped) Write(p []byte) (int, error) {
+func (t *recorder) Write(p []byte) (int, error) {
 	t.sent.Write(p)
 	return t.Conn.Write(p)
 }
@@ -38,16 +38,16 @@ const secret = "0123456789abcdef"
 // handshake returns what each side sent in one that succeeded, without the magic.
 func handshake(t testing.TB) (dialer, listener []byte) {
 	a, b := net.Pipe()
-	near, far := &tapped{Conn: a}, &tapped{Conn: b}
+	near, far := &recorder{Conn: a}, &recorder{Conn: b}
 	admitted := make(chan error)
 	go func() {
 		_, err := io.ReadFull(far, make([]byte, len(Magic)))
 		if err == nil {
-			_, err = newConn(far).admit(secret, func(*hello) error { return nil })
+			_, err = newConn(far).admit(secret, func(*Hello) error { return nil })
 		}
 		admitted <- err
 	}()
-	if err := errors.Join(newConn(near).greet(secret, hello{To: "b"}), <-admitted); err != nil {
+	if err := errors.Join(newConn(near).greet(secret, Hello{To: "b"}), <-admitted); err != nil {
 		t.Fatal(err)
 	}
 	return near.sent.Bytes()[len(Magic):], far.sent.Bytes()
@@ -61,7 +61,7 @@ func TestAHandshakeCannotBeReplayed(t *testing.T) {
 	if _, err := newConn(&replay{says: bytes.NewReader(dialer)}).admit(secret, nil); !errors.Is(err, wire.ErrDenied) {
 		t.Errorf("the listener gave %v", err)
 	}
-	if err := newConn(&replay{says: bytes.NewReader(listener)}).greet(secret, hello{To: "b"}); !errors.Is(err, wire.ErrDenied) {
+	if err := newConn(&replay{says: bytes.NewReader(listener)}).greet(secret, Hello{To: "b"}); !errors.Is(err, wire.ErrDenied) {
 		t.Errorf("the dialer gave %v", err)
 	}
 }
@@ -72,7 +72,7 @@ func FuzzHandshake(f *testing.F) {
 	f.Add([]byte{0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, input []byte) {
 		c := newConn(&replay{says: bytes.NewReader(input)})
-		if _, err := c.admit(secret, nil); err == nil || cap(c.buf) > 2*maxHelloBytes {
+		if _, err := c.admit(secret, nil); err == nil || cap(c.buf) > 2*MaxHelloBytes {
 			t.Errorf("got %v, with a buffer of %d bytes", err, cap(c.buf))
 		}
 	})

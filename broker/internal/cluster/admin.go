@@ -13,20 +13,15 @@ import (
 // to every other.
 const maxNodes = 32
 
-func (n *Node) up(m member) bool {
-	p := (*n.peers.Load())[m.ID]
-	return m.Name == n.options.Name || p != nil && p.up()
-}
-
 // Add makes room for a node, which is then started on an empty directory.
 // Partitions that are short of replicas get one there. It is safe to repeat.
 func (n *Node) Add(ctx context.Context, node wire.Node) error {
 	if err := checkNode(node.Name, node.Addr); err != nil {
 		return err
 	}
-	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+	return n.edit(ctx, func(m *metadata, e *edit) error {
 		r := m.Roster.clone()
-		switch old := r.find(func(m member) bool { return m.Name == node.Name || m.Addr == node.Addr }); {
+		switch old := r.find(func(m nodeInfo) bool { return m.Name == node.Name || m.Addr == node.Addr }); {
 		case old != nil && old.Leaving:
 			return fmt.Errorf("%w: node %q is still leaving the cluster", wire.ErrBusy, old.Name)
 		case old != nil && old.Name == node.Name && old.Addr == node.Addr:
@@ -37,33 +32,31 @@ func (n *Node) Add(ctx context.Context, node wire.Node) error {
 			return fmt.Errorf("%w: a cluster can have %d nodes at a time, and %d in its life", wire.ErrTooLarge, maxNodes, 1<<nodeBits-1)
 		}
 		r.LastNode++
-		r.Members = append(r.Members, member{Node: wire.Node{Name: node.Name, Addr: node.Addr}, ID: r.LastNode})
+		r.Members = append(r.Members, nodeInfo{Node: wire.Node{Name: node.Name, Addr: node.Addr}, ID: r.LastNode})
 		e.Roster = r
-		newPlanner(m, r, n.up).repair(m, e)
+		newPlanner(m, r, n.up).fitToRoster(m, e)
 		return nil
 	})
-	return err
 }
 
 // Remove begins to take a node out of the cluster, whether it is up or not. Its
 // replicas move to the others, and then it drops out of [Node.Status].
 func (n *Node) Remove(ctx context.Context, name string) error {
-	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+	return n.edit(ctx, func(m *metadata, e *edit) error {
 		r := m.Roster.clone()
-		leaver := r.named(name)
+		leaver := r.byName(name)
 		if leaver == nil {
 			return fmt.Errorf("node %q: %w", name, wire.ErrNotFound)
 		} else if leaver.Leaving {
 			return nil
 		}
 		leaver.Leaving, e.Roster = true, r
-		if r.find(func(m member) bool { return !m.Leaving && m.Store != "" }) == nil {
+		if r.find(func(m nodeInfo) bool { return !m.Leaving && m.Store != "" }) == nil {
 			return fmt.Errorf("%w: node %q is the cluster's last", wire.ErrConflict, name)
 		}
-		newPlanner(m, r, n.up).repair(m, e)
+		newPlanner(m, r, n.up).fitToRoster(m, e)
 		return nil
 	})
-	return err
 }
 
 // Move begins to move some partitions of a topic, or else all, to some nodes, of
@@ -73,7 +66,7 @@ func (n *Node) Move(ctx context.Context, topic string, partitions []int, to []st
 	if len(to) == 0 {
 		return fmt.Errorf("%w move: it names no node", wire.ErrInvalid)
 	}
-	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+	return n.edit(ctx, func(m *metadata, e *edit) error {
 		entry, plan := m.Topics[topic], newPlanner(m, &m.Roster, n.up)
 		if entry == nil {
 			return fmt.Errorf("topic %q: %w", topic, wire.ErrNotFound)
@@ -92,13 +85,12 @@ func (n *Node) Move(ctx context.Context, topic string, partitions []int, to []st
 		}
 		return nil
 	})
-	return err
 }
 
 // Finalize puts features to use, for good. Every member must have registered them,
 // whether it is up or not.
 func (n *Node) Finalize(ctx context.Context, features []wire.Feature) error {
-	_, err := n.edit(ctx, func(m *metadata, e *edit) error {
+	return n.edit(ctx, func(m *metadata, e *edit) error {
 		r := m.Roster.clone()
 		for _, f := range features {
 			if lacking := r.lacking(f); !touchesData(f) {
@@ -111,20 +103,23 @@ func (n *Node) Finalize(ctx context.Context, features []wire.Feature) error {
 		}
 		return nil
 	})
-	return err
 }
 
 // Status describes the cluster. With no quorum it says what this node last knew.
 func (n *Node) Status(ctx context.Context) (wire.ClusterStatus, error) {
-	err := n.Refresh(ctx)
-	if err != nil && (!n.joined() || !errors.Is(err, wire.ErrUnavailable)) {
+	member, err := n.awaitMember(ctx)
+	if err != nil {
 		return wire.ClusterStatus{}, err
 	}
-	m := n.metadata()
+	err = member.meta.refresh(ctx)
+	if err != nil && !errors.Is(err, wire.ErrUnavailable) {
+		return wire.ClusterStatus{}, err
+	}
+	m := member.meta.current()
 	r := &m.Roster
-	s := wire.ClusterStatus{ID: r.Cluster, From: n.self.Name, MapEpoch: m.Epoch}
-	if now, _ := n.meta.current(); err == nil && r.numbered(now.leader) != nil {
-		s.Leader = r.numbered(now.leader).Name
+	s := wire.ClusterStatus{ID: r.Cluster, From: n.options.Name, MapEpoch: m.Epoch}
+	if now, _ := member.meta.group.Status(); err == nil && r.byID(now.Leader) != nil {
+		s.Leader = r.byID(now.Leader).Name
 	}
 	holds, leads := map[string]int{}, map[string]int{}
 	for p := range m.partitions {
@@ -140,12 +135,12 @@ func (n *Node) Status(ctx context.Context) (wire.ClusterStatus, error) {
 	s.Leaderless = leads[""]
 
 	features := slices.Clone(r.Finalized)
-	for _, member := range r.Members {
+	for _, node := range r.Members {
 		s.Nodes = append(s.Nodes, wire.NodeStatus{
-			Node: member.Node, State: n.stateOf(member), Features: member.Features,
-			Replicas: holds[member.Name], Leads: leads[member.Name],
+			Node: node.Node, State: n.stateOf(node), Features: node.Features,
+			Replicas: holds[node.Name], Leads: leads[node.Name],
 		})
-		features = append(features, member.Features.Where(touchesData)...)
+		features = append(features, node.Features.Where(touchesData)...)
 	}
 	slices.Sort(features)
 	for _, f := range slices.Compact(features) {
@@ -154,7 +149,7 @@ func (n *Node) Status(ctx context.Context) (wire.ClusterStatus, error) {
 	return s, nil
 }
 
-func (n *Node) stateOf(m member) string {
+func (n *Node) stateOf(m nodeInfo) string {
 	switch {
 	case m.Leaving:
 		return "leaving"

@@ -1,0 +1,205 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/reel/reel/broker/internal/cluster/raftgroup"
+	"github.com/reel/reel/broker/internal/cluster/tasks"
+	"github.com/reel/reel/broker/internal/cluster/transport"
+	"github.com/reel/reel/wire"
+)
+
+// member is a node that has joined a cluster, while it runs. It connects the node's
+// groups to the transport and to the clock.
+type member struct {
+	node     *Node
+	self     transport.Identity
+	logger   *slog.Logger
+	tasks    *tasks.Group
+	draining atomic.Bool // the node is about to stop, and should lead nothing
+
+	transport *transport.Transport
+	meta      *metaGroup
+	replicas  *replicaSet
+	router    *router
+}
+
+// openMember reads the metadata. The member does nothing until it is started.
+func openMember(n *Node, self transport.Identity) (m *member, err error) {
+	m = &member{node: n, self: self, logger: n.options.Logger, tasks: tasks.NewGroup(n.tasks.Context())}
+	m.replicas = newReplicaSet(m)
+	m.router = &router{member: m, started: time.Now()}
+	m.transport = transport.New(m.tasks.Context(), transport.Config{
+		Network: n.options.network(), Self: self.ID, Logger: m.logger,
+		Route: m.route, Deliver: m.deliver, Answer: m.router.answerPeer, Receive: m.replicas.receiveSnapshot, OnLeaders: n.Notify,
+	})
+	m.meta, err = openMetaGroup(m)
+	if err != nil {
+		m.tasks.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *member) start() {
+	m.tasks.Go(m.runClock)
+	m.tasks.Go(m.replicas.run)
+	m.tasks.Go(func() { keepRegistered(m) })
+}
+
+func (m *member) close() {
+	m.tasks.Close()
+	m.transport.Close()
+	m.meta.group.Stop()
+	for _, r := range m.replicas.all() {
+		r.close()
+	}
+}
+
+// runClock ticks all of the node's groups.
+func (m *member) runClock() {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for wasUp := 0; ; {
+		select {
+		case <-ticker.C:
+		case <-m.tasks.Context().Done():
+			return
+		}
+		m.meta.tick()
+		for _, r := range m.replicas.all() {
+			r.tick()
+		}
+		// A node that goes down ceases to lead its partitions, and no message says so.
+		up := 0
+		for _, node := range m.meta.current().Roster.Members {
+			if m.up(node) {
+				up++
+			}
+		}
+		if up != wasUp {
+			m.node.Notify()
+		}
+		wasUp = up
+	}
+}
+
+func (m *member) up(node nodeInfo) bool { return node.Name == m.self.Name || m.transport.Up(node.ID) }
+
+func (m *member) hello() transport.Hello {
+	h := m.node.options.hello(m.self)
+	h.Cluster = cmp.Or(m.meta.current().Roster.Cluster, h.Cluster)
+	return h
+}
+
+// route says how to reach a node: at the address that it gave, or else the one that
+// this node was started with, or else the one in the roster.
+func (m *member) route(id uint64, heard wire.Node) (addr string, h transport.Hello) {
+	h = m.hello()
+	h.To, addr = heard.Name, heard.Addr
+	if node := m.meta.current().Roster.byID(id); node != nil {
+		h.To, h.ToStore = node.Name, node.Store
+		addr = cmp.Or(addr, m.node.options.Peers[node.Name], node.Addr)
+	}
+	return addr, h
+}
+
+// send is the way out for every group's messages. It never waits.
+func (m *member) send(msg raftgroup.Message) { m.transport.Send(nodeOf(msg.Raft.GetTo()), msg) }
+
+// deliver hands a message to its replica, or drops it if this node has no such replica.
+func (m *member) deliver(msg raftgroup.Message) error {
+	g := m.meta.group
+	if msg.Group != metaGroupID {
+		if msg.Raft.GetType() == pb.MsgSnap {
+			return transport.ErrFrame // a partition's snapshot has a connection of its own
+		}
+		g = m.replicas.group(msg.Group)
+	}
+	if g != nil && g.Replica() == msg.Raft.GetTo() {
+		g.Step(msg)
+	}
+	return nil
+}
+
+// drain makes each leader on this node transfer its lead, and waits for those that can.
+func (m *member) drain(ctx context.Context) {
+	m.draining.Store(true)
+	m.meta.changes.Notify()
+	groups := []*raftgroup.Group{m.meta.group}
+	for _, r := range m.replicas.all() {
+		tasks.Wake(r.wake)
+		if r.group != nil {
+			groups = append(groups, r.group)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaderWait)
+	defer cancel()
+	for _, g := range groups {
+		if led, at := g.Status(); g.Transferee(led.Term, at.Voters) != 0 {
+			_ = g.Await(ctx, func(s raftgroup.Status) bool { return s.Term != led.Term }) // at worst there is an election
+		}
+	}
+}
+
+// health returns nil while the member is in touch with a quorum, has registered, and
+// has no replica that has failed.
+func (m *member) health() error {
+	if m.meta.leaderlessFor() >= 0 {
+		return errNoQuorum(m.self.Name, m.transport.Refusal())
+	}
+	if err := *m.node.joinErr.Load(); err != nil {
+		return err
+	}
+	if self := m.meta.current().Roster.byID(m.self.ID); self == nil || !self.equal(registration(m, *self)) {
+		return fmt.Errorf("%w: node %q has yet to register", wire.ErrUnavailable, m.self.Name)
+	}
+	var failures []error
+	for _, r := range m.replicas.all() {
+		failures = append(failures, r.health())
+	}
+	return errors.Join(failures...)
+}
+
+// leaderTask runs a func for as long as a replica leads its group. The group's lock
+// guards it.
+type leaderTask struct {
+	tasks *tasks.Group
+	lead  func(context.Context, raftgroup.Status)
+
+	cancel context.CancelFunc
+	done   chan struct{} // closed when the last run has returned; nil if there was none
+}
+
+// onStatus ends the run if there is one, and starts another if the replica leads. That
+// waits for the one before to return.
+func (t *leaderTask) onStatus(s raftgroup.Status) {
+	if t.cancel != nil {
+		t.cancel()
+		t.cancel = nil
+	}
+	if !s.Leading {
+		return
+	}
+	ctx, cancel := context.WithCancel(t.tasks.Context())
+	t.cancel = cancel
+	previous, done := t.done, make(chan struct{})
+	started := t.tasks.Go(func() {
+		defer close(done)
+		if previous != nil {
+			<-previous
+		}
+		t.lead(ctx, s)
+	})
+	if started {
+		t.done = done
+	}
+}

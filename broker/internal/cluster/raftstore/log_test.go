@@ -1,0 +1,117 @@
+package raftstore_test
+
+import (
+	"fmt"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/reel/reel/broker/internal/cluster/raftgroup"
+	"github.com/reel/reel/broker/internal/cluster/raftstore"
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/env"
+	"github.com/reel/reel/internal/store/replica"
+	"github.com/reel/reel/internal/store/state"
+	bt "github.com/reel/reel/internal/testing/brokertest"
+	"github.com/reel/reel/internal/vfs/memfs"
+	"github.com/reel/reel/wire"
+)
+
+const group = 2
+
+var founders = []uint64{1, 2, 3}
+
+// fixture is one replica on a disk in memory, with no Raft: the test plays that part.
+type fixture struct {
+	*raftstore.Log
+	t         *testing.T
+	disk      *memfs.FS
+	inventory raftstore.Inventory
+	stop      func()
+}
+
+func newFixture(t *testing.T) *fixture {
+	f := &fixture{t: t, disk: memfs.New()}
+	f.openDir()
+	bt.Must(f.inventory.Create([]raftstore.NewReplica{{Group: group, ID: 1, Founders: founders, Topic: state.TopicRecord{Name: "t"}}}))(t)
+	bt.OK(t, f.open())
+	t.Cleanup(func() { f.stop() })
+	return f
+}
+
+func (f *fixture) openDir() {
+	var o engine.Options
+	env.Set(&o, env.Env{FS: f.disk})
+	e := bt.Must(engine.Open("/data", o))(f.t)
+	f.inventory = raftstore.Inventory{Dir: replica.ReplicationOf(e), Logger: slog.New(slog.DiscardHandler)}
+	f.stop = func() {
+		if f.Log != nil {
+			f.Close()
+		}
+		_ = e.Close() // its disk may have been taken away
+	}
+}
+
+func (f *fixture) open() (err error) {
+	record := bt.Must(f.inventory.List())(f.t)[group]
+	f.Log, err = raftstore.Open(f.t.Context(), f.inventory.Dir, record, f.inventory.Logger)
+	return err
+}
+
+// cutPower loses some of what was not synced, and opens the replica again.
+func (f *fixture) cutPower(seed uint64) {
+	f.disk = f.disk.Crash(rand.New(rand.NewPCG(seed, 0)))
+	f.stop()
+	f.openDir()
+	bt.OK(f.t, f.open())
+}
+
+// store syncs entries of a term from index first up to end. Entry i holds offset i-2.
+func (f *fixture) store(term, first, end uint64) (entries []*pb.Entry) {
+	for index := first; index < end; index++ {
+		b := wire.NewBatch(wire.KindGap, 1, fmt.Appendf(nil, "%d in %d", index, term))
+		wire.Stamp{First: wire.Offset(index - 2)}.Put(b.Bytes(), 0)
+		entries = append(entries, &pb.Entry{Term: &term, Index: &index, Data: b.Bytes()})
+	}
+	bt.OK(f.t, f.Append(entries))
+	bt.OK(f.t, f.Sync())
+	return entries
+}
+
+func (f *fixture) apply(entries []*pb.Entry) {
+	bt.OK(f.t, f.Apply(entries, raftgroup.Position{EntryID: raftgroup.IDOf(entries[len(entries)-1]), Voters: founders}))
+}
+
+// bodies returns what the entries from an index on hold.
+func (f *fixture) bodies(first uint64) (bodies []string) {
+	for _, e := range bt.Must(f.Entries(first, bt.Must(f.LastIndex())(f.t)+1, math.MaxUint64))(f.t) {
+		bodies = append(bodies, string(e.Data[wire.HeaderBytes:]))
+	}
+	return bodies
+}
+
+func TestOverruledEntriesDoNotComeBackAfterAPowerCut(t *testing.T) {
+	for seed := range uint64(10) {
+		f := newFixture(t)
+		f.store(2, 2, 7)
+		bt.OK(t, f.SaveHardState(raftgroup.HardState{Term: 3, Vote: 2}))
+		f.store(3, 4, 5)
+		f.cutPower(seed)
+		bt.Equal(t, "entries", f.bodies(2), []string{"2 in 2", "3 in 2", "4 in 3"})
+		hard, _, err := f.InitialState()
+		bt.OK(t, err)
+		bt.Equal(t, "term and vote", []uint64{hard.GetTerm(), hard.GetVote()}, []uint64{3, 2})
+	}
+}
+
+func TestReadersSeeOnlyWhatHasBeenApplied(t *testing.T) {
+	f := newFixture(t)
+	entries := f.store(2, 2, 7)
+	_, log := f.Files()
+	bt.Equal(t, "end", log.Committed(), 0)
+	f.apply(entries[:3])
+	bt.Equal(t, "end", log.Committed(), 3)
+}
