@@ -72,8 +72,8 @@ func (e *Entry) Clone() *Entry {
 type Home struct {
 	// Group names the partition's replication group, and is never used again.
 	Group uint64 `json:"group,omitzero"`
-	// Seats gives the replica id, within the group, of each node that holds a replica.
-	Seats map[string]uint64 `json:"seats,omitempty"`
+	// ReplicaIDs gives the replica id, within the group, of each node that holds a replica.
+	ReplicaIDs map[string]uint64 `json:"seats,omitempty"`
 	// Founders are the replica ids with which the group began.
 	Founders []uint64 `json:"founders,omitempty"`
 	// Adopted says that the partition comes from a broker that stood alone before it

@@ -128,7 +128,7 @@ func (n *Node) Status(ctx context.Context) (wire.ClusterStatus, error) {
 		if len(p.MovingTo) > 0 {
 			s.Moving++
 		}
-		for node := range p.Seats {
+		for node := range p.ReplicaIDs {
 			holds[node]++
 		}
 	}

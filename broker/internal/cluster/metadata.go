@@ -221,7 +221,7 @@ func (m *metadata) latest(p catalog.Partition) (catalog.Partition, bool) {
 // holds reports whether a node has a replica of any partition.
 func (m *metadata) holds(node string) bool {
 	for p := range m.partitions {
-		if p.Seats[node] != 0 {
+		if p.ReplicaIDs[node] != 0 {
 			return true
 		}
 	}

@@ -23,7 +23,7 @@ func destination(h catalog.Home) []string {
 // wantedReplicas returns the ids of the replicas at its destination, the preferred leader's first.
 func wantedReplicas(h catalog.Home) (ids []uint64) {
 	for _, node := range destination(h) {
-		ids = append(ids, h.Seats[node])
+		ids = append(ids, h.ReplicaIDs[node])
 	}
 	return ids
 }
@@ -107,11 +107,11 @@ func (p *planner) place(others []catalog.Home, n int, l wire.Layout) ([]catalog.
 	}
 	homes := make([]catalog.Home, n)
 	for i := range homes {
-		h := catalog.Home{Copies: cmp.Or(l.Replicas, max(copies, len(l.On))), Seats: map[string]uint64{}}
+		h := catalog.Home{Copies: cmp.Or(l.Replicas, max(copies, len(l.On))), ReplicaIDs: map[string]uint64{}}
 		h.Replicas = p.fill(l.On, h.Copies)
 		for _, node := range h.Replicas {
-			h.Seats[node] = p.roster.byName(node).ID
-			h.Founders = append(h.Founders, h.Seats[node])
+			h.ReplicaIDs[node] = p.roster.byName(node).ID
+			h.Founders = append(h.Founders, h.ReplicaIDs[node])
 		}
 		homes[i] = h
 	}
@@ -121,10 +121,10 @@ func (p *planner) place(others []catalog.Home, n int, l wire.Layout) ([]catalog.
 // move sends a partition towards some nodes. Those that an earlier move was bound
 // for keep their replicas until this one ends, since the group may depend on them.
 func (p *planner) move(h catalog.Home, to []string) catalog.Home {
-	h.MovingTo, h.Seats = to, maps.Clone(h.Seats)
+	h.MovingTo, h.ReplicaIDs = to, maps.Clone(h.ReplicaIDs)
 	for _, node := range to {
-		if h.Seats[node] == 0 {
-			h.Seats[node] = p.revision<<nodeBits | p.roster.byName(node).ID
+		if h.ReplicaIDs[node] == 0 {
+			h.ReplicaIDs[node] = p.revision<<nodeBits | p.roster.byName(node).ID
 		}
 	}
 	return h
@@ -132,8 +132,8 @@ func (p *planner) move(h catalog.Home, to []string) catalog.Home {
 
 // finishMove ends a move.
 func finishMove(h catalog.Home) catalog.Home {
-	h.Replicas, h.MovingTo, h.Seats = h.MovingTo, nil, maps.Clone(h.Seats)
-	maps.DeleteFunc(h.Seats, func(node string, _ uint64) bool { return !slices.Contains(h.Replicas, node) })
+	h.Replicas, h.MovingTo, h.ReplicaIDs = h.MovingTo, nil, maps.Clone(h.ReplicaIDs)
+	maps.DeleteFunc(h.ReplicaIDs, func(node string, _ uint64) bool { return !slices.Contains(h.Replicas, node) })
 	return h
 }
 

@@ -116,7 +116,7 @@ func adoptTopics(ctx context.Context, member *member) error {
 				here := []string{self.Name}
 				h := catalog.Home{
 					Adopted: true, Copies: defaultCopies, Replicas: here,
-					Seats: map[string]uint64{self.Name: self.ID}, Founders: []uint64{self.ID},
+					ReplicaIDs: map[string]uint64{self.Name: self.ID}, Founders: []uint64{self.ID},
 				}
 				if to := plan.fill(here, h.Copies); len(to) > 1 {
 					h = plan.move(h, to)

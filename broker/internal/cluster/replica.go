@@ -108,7 +108,7 @@ func (r *replica) tick() {
 		return
 	}
 	p := r.partition()
-	r.group.Tick(p.Seats[p.Replicas[0]] == r.id)
+	r.group.Tick(p.ReplicaIDs[p.Replicas[0]] == r.id)
 	idle := r.storage.idle.Add(1)
 	if idle == idleTicks {
 		r.storage.Rest()

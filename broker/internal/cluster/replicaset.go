@@ -94,7 +94,7 @@ func (s *replicaSet) linkPeers(r *roster) {
 }
 
 // replicaID returns the id that the map gives this node's replica of a partition.
-func (s *replicaSet) replicaID(p catalog.Partition) uint64 { return p.Seats[s.member.self.Name] }
+func (s *replicaSet) replicaID(p catalog.Partition) uint64 { return p.ReplicaIDs[s.member.self.Name] }
 
 func (s *replicaSet) reconcile(m *metadata) error {
 	mine := map[uint64]catalog.Partition{}
