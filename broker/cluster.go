@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"slices"
+	"time"
 
 	"github.com/reel/reel/broker/internal/cluster"
 	"github.com/reel/reel/engine"
@@ -29,6 +31,16 @@ type ClusterOptions struct {
 	TLS *tls.Config
 	// Dial makes those connections, over TCP by default.
 	Dial func(ctx context.Context, addr string) (net.Conn, error)
+
+	// RefillBytesPerSecond caps what this node sends, in all, to fill and mend other
+	// nodes' replicas. The default is 100 MiB.
+	RefillBytesPerSecond int64
+	// ScrubInterval is how long after the start of one scrub the next begins. A scrub
+	// reads all of the node's data, to find damage while other copies are whole. The
+	// first begins when the node starts. The default is six hours.
+	ScrubInterval time.Duration
+	// ScrubBytesPerSecond caps how fast a scrub reads. The default is 16 MiB.
+	ScrubBytesPerSecond int64
 }
 
 // startNode starts this broker's node of a cluster. It returns nil for a broker that
@@ -48,6 +60,9 @@ func startNode(e *engine.Engine, o *Options, features wire.FeatureSet) (*cluster
 	case (o.TokenFile != "" || c.Secret != "") && len(c.Secret) < minSecretBytes:
 		return nil, fmt.Errorf("%w cluster secret: it must have at least %d bytes, and with tokens there must be one, since a node has every right", wire.ErrInvalid, minSecretBytes)
 	}
+	if !slices.Contains(o.Disable, wire.FeatureSelfHealing) {
+		features = slices.Sorted(slices.Values(append(slices.Clone(features), wire.FeatureSelfHealing)))
+	}
 	var config *tls.Config
 	if o.TLS != nil {
 		config = cmp.Or(c.TLS, new(tls.Config))
@@ -55,6 +70,7 @@ func startNode(e *engine.Engine, o *Options, features wire.FeatureSet) (*cluster
 	return cluster.Start(e, cluster.Options{
 		Name: c.Node, Peers: c.Peers, Secret: c.Secret, Dial: dialer(c.Dial, config),
 		Features: features, Lease: o.Lease, Logger: o.Logger,
+		RefillBytesPerSecond: c.RefillBytesPerSecond, ScrubInterval: c.ScrubInterval, ScrubBytesPerSecond: c.ScrubBytesPerSecond,
 	})
 }
 

@@ -7,13 +7,14 @@ import (
 )
 
 // ClusterStatus is a cluster as one node sees it: ID, From, Leader, MapEpoch,
-// Nodes, Features, and the counts Partitions, Leaderless and Moving.
+// Nodes, Features, the counts Partitions, Leaderless, Moving and Unhealthy, Problems,
+// and Removed.
 //
 // See [wire.ClusterStatus] for details.
 type ClusterStatus = wire.ClusterStatus
 
 // NodeStatus describes a member of a cluster: its [Node], and State, Replicas,
-// Leads and Features.
+// Leads, Features, Error and Repairs.
 //
 // See [wire.NodeStatus] for details.
 type NodeStatus = wire.NodeStatus
@@ -23,6 +24,24 @@ type NodeStatus = wire.NodeStatus
 //
 // See [wire.FeatureStatus] for details.
 type FeatureStatus = wire.FeatureStatus
+
+// ReplicaStatus says what is wrong with a replica: its Topic, Partition and Node, its
+// State, the Reason, and the Action that is being taken.
+//
+// See [wire.ReplicaStatus] for details.
+type ReplicaStatus = wire.ReplicaStatus
+
+// RecoverOptions say what to recover: From which node, which Topic and Partition, and
+// whether it is a DryRun.
+//
+// See [wire.RecoverOptions] for details.
+type RecoverOptions = wire.RecoverOptions
+
+// Recovery is the outcome of [Client.Recover]: the Nodes that were given up, and what
+// is left of the Partitions.
+//
+// See [wire.Recovery] for details.
+type Recovery = wire.Recovery
 
 // Cluster describes the cluster, as one of its nodes sees it. This and the other
 // calls on a cluster give [ErrUnsupported] on a broker that stands alone.
@@ -51,6 +70,27 @@ func (c *Client) AddNode(ctx context.Context, name, addr string) error {
 func (c *Client) RemoveNode(ctx context.Context, name string) error {
 	_, err := c.callOnce(ctx, &wire.Request{Op: wire.OpRemoveNode, Node: wire.Node{Name: name}})
 	return err
+}
+
+// ReplaceNode says that a node has lost its directory. The node can then start on an
+// empty one, and is refilled with the replicas that it had. Its old directory is
+// refused from then on. It gives [ErrConflict] while the node is taking part.
+func (c *Client) ReplaceNode(ctx context.Context, name string) error {
+	_, err := c.callOnce(ctx, &wire.Request{Op: wire.OpReplaceNode, Node: wire.Node{Name: name}})
+	return err
+}
+
+// Recover says that a majority of some replicas is gone for good, and has the cluster
+// go on from one node's copy. What only the others had is lost, confirmed or not, so
+// look at a dry run first. It gives [ErrConflict] for what still has a majority.
+func (c *Client) Recover(ctx context.Context, o RecoverOptions) (Recovery, error) {
+	reply, err := c.callOnce(ctx, &wire.Request{Op: wire.OpRecover, Recover: o})
+	if err != nil {
+		return Recovery{}, err
+	} else if reply.Recovery == nil {
+		return Recovery{}, protocolError("no outcome of the recovery")
+	}
+	return *reply.Recovery, nil
 }
 
 // Finalize has the cluster use features from now on. It cannot be undone, and

@@ -29,12 +29,16 @@ const (
 	// FeaturePartitionMap tells the client which node leads each partition.
 	// Without it, every partition seems to be at the address that it dialled.
 	FeaturePartitionMap Feature = "partition-map"
+	// FeatureSelfHealing lets a cluster's nodes record what they have confirmed, and
+	// mend and replace each other's damaged replicas. It is between nodes only, so it is
+	// not among [Features], and clients are not offered it.
+	FeatureSelfHealing Feature = "self-healing"
 )
 
 // FeatureSet is a sorted list of features.
 type FeatureSet []Feature
 
-// Features returns every feature of this build.
+// Features returns every feature of the native protocol in this build.
 func Features() FeatureSet {
 	return FeatureSet{
 		FeatureDecaton, FeatureFilters, FeatureLanes, FeaturePartitionMap,
@@ -47,7 +51,7 @@ func Features() FeatureSet {
 func FeaturesWithout(disabled []Feature) (FeatureSet, error) {
 	all := Features()
 	for _, f := range disabled {
-		if !all.Has(f) {
+		if !all.Has(f) && f != FeatureSelfHealing {
 			return nil, fmt.Errorf("%w feature %q: choose from %v", ErrInvalid, f, all)
 		}
 	}

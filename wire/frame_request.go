@@ -54,6 +54,8 @@ const (
 	OpAddNode       Op = "cluster.add"
 	OpRemoveNode    Op = "cluster.remove"
 	OpFinalize      Op = "cluster.finalize"
+	OpReplaceNode   Op = "cluster.replace"
+	OpRecover       Op = "cluster.recover"
 )
 
 // Request is the body of a FrameRequest. Each [Op] reads only the fields that it needs.
@@ -95,10 +97,12 @@ type Request struct {
 	Range Range `json:"range,omitzero"`
 	// Path is where [OpBackup] writes: an absolute path on the broker's machine.
 	Path string `json:"path,omitzero"`
-	// Node is the member for [OpAddNode] and [OpRemoveNode].
+	// Node is the member for [OpAddNode], [OpRemoveNode] and [OpReplaceNode].
 	Node Node `json:"node,omitzero"`
 	// Features is what [OpFinalize] puts into use.
 	Features []Feature `json:"features,omitempty"`
+	// Recover is for [OpRecover].
+	Recover RecoverOptions `json:"recover,omitzero"`
 	// Session is for [OpPublish] and [OpAttach].
 	Session Session `json:"session,omitzero"`
 	// Attach describes the consumer, for [OpAttach].
@@ -194,6 +198,8 @@ type Reply struct {
 	Count int `json:"count,omitzero"`
 	// Cluster answers [OpClusterStatus].
 	Cluster *ClusterStatus `json:"cluster,omitempty"`
+	// Recovery answers [OpRecover].
+	Recovery *Recovery `json:"recovery,omitempty"`
 	// Attached answers [OpAttach].
 	Attached Attached `json:"attached,omitzero"`
 }

@@ -94,6 +94,12 @@ func (m *member) runClock() {
 
 func (m *member) up(node nodeInfo) bool { return node.Name == m.self.Name || m.transport.Up(node.ID) }
 
+// selfHealing reports whether the cluster has finalized that feature. Until then a node
+// stores and sends nothing that the first release does not understand.
+func (m *member) selfHealing() bool {
+	return m.meta.current().Roster.Finalized.Has(wire.FeatureSelfHealing)
+}
+
 func (m *member) hello() transport.Hello {
 	h := m.node.options.hello(m.self)
 	h.Cluster = cmp.Or(m.meta.current().Roster.Cluster, h.Cluster)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,9 +46,24 @@ type Options struct {
 	// Lease is the longest lease that it grants a client.
 	Lease  time.Duration
 	Logger *slog.Logger
+
+	// These are as in the broker's ClusterOptions.
+	RefillBytesPerSecond int64
+	ScrubInterval        time.Duration
+	ScrubBytesPerSecond  int64
+}
+
+func (o *Options) setDefaults() {
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler)).With("node", o.Name)
+	o.RefillBytesPerSecond = cmp.Or(o.RefillBytesPerSecond, 100<<20)
+	o.ScrubInterval = cmp.Or(o.ScrubInterval, 6*time.Hour)
+	o.ScrubBytesPerSecond = cmp.Or(o.ScrubBytesPerSecond, 16<<20)
 }
 
 func (o *Options) validate() error {
+	if o.RefillBytesPerSecond < 0 || o.ScrubInterval < 0 || o.ScrubBytesPerSecond < 0 {
+		return fmt.Errorf("%w cluster options: a rate or an interval is negative", wire.ErrInvalid)
+	}
 	for name, addr := range o.Peers {
 		if err := checkNode(name, addr); err != nil {
 			return err
@@ -106,10 +122,7 @@ func Start(e *engine.Engine, o Options) (*Node, error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
-	}
-	o.Logger = o.Logger.With("node", o.Name)
+	o.setDefaults()
 	n := &Node{options: o, engine: e, dir: storereplica.ReplicationOf(e), tasks: tasks.NewGroup(context.Background()), started: time.Now()}
 	n.pulsarAddr.Store(new(""))
 	n.joinErr.Store(new(error))
