@@ -46,6 +46,7 @@ var probes = map[wire.Feature]func(*fixture, *Peer) bool{
 			topic.Configure(s.ctx, client.TopicOptions{Format: client.Decaton}),
 			ErrorOf(sub.Attach(s.ctx, client.ConsumerOptions{Form: client.FormEnvelope})))
 	},
+	wire.FeatureRecall: probeRecall,
 	// One broker has no leaders to name, and a grown topic must work either way.
 	wire.FeaturePartitionMap: func(s *fixture, p *Peer) bool {
 		topic, sub := s.newTopic(p, 0)
@@ -141,6 +142,22 @@ func probeCompression(s *fixture, p *Peer, compression wire.Compression, flag wi
 	Equal(s, "messages", len(ms), 4)
 	Equal(s, "some were compressed and some not", packed.Load() > 0 && plain.Load() > 0, false)
 	return packed.Load() > 0
+}
+
+// probeRecall needs a change of leader, so it starts a cluster whose client has
+// the feature only if p has it. It reports whether a receipt outlives the change.
+func probeRecall(s *fixture, p *Peer) bool {
+	nodes := StartCluster(s, "a", "b")
+	user := nodes.Dial("user", client.Options{Disable: without(wire.FeatureRecall, !slices.Contains(p.Features(), wire.FeatureRecall))})
+	topic := Must(user.TopicWith(s.ctx, "t", client.TopicOptions{}, client.Layout{On: []string{"a"}}))(s)
+	Must(topic.Append(s.ctx, client.Record{}))(s)
+	c := Must(Must(topic.Subscribe(s.ctx, "s", client.SubscriptionOptions{}))(s).Attach(s.ctx, client.ConsumerOptions{}))(s)
+	held := Take(s, c, 1)
+	Must(topic.Move(s.ctx, "b", "a"))(s)
+	time.Sleep(5 * time.Second)
+	Equal(s, "the leader", Must(topic.Map(s.ctx))(s).Partitions[0].Leader.Name, "b")
+	OK(s, c.Ack(Receipts(held)...))
+	return len(TakeAll(s, c)) == 0
 }
 
 func without(f wire.Feature, lacking bool) []wire.Feature {

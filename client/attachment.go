@@ -27,12 +27,22 @@ type attachment struct {
 	since         time.Duration // when it opened
 	settlesAtOpen uint64        // owner.settles when it opened
 	flushQueued   bool          // in conn.unflushed
-	draining      bool
-	grace         *time.Timer // ends a drain after drainGrace
+	draining      bool          // it hands out nothing more, and ends when the application has settled
+	recalled      bool          // the drain is for a change of leader; see recall.go
+	left          bool          // it has answered the recall
+	grace         *time.Timer   // ends a drain that takes too long
 }
 
 // unsynced reports whether acks were made on a that are not known to be durable.
 func (a *attachment) unsynced() bool { return a.owner.settles > max(a.owner.synced, a.settlesAtOpen) }
+
+// openedWithin reports whether a is open, and has been for less than d.
+func (a *attachment) openedWithin(d time.Duration) bool {
+	c := a.owner.consumer
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return a.owner.attachment == a && c.client.now()-a.since < d
+}
 
 // opened makes a the partition's current attachment, and checks whether a seek
 // happened while there was none.
@@ -104,6 +114,13 @@ func (a *attachment) deliver() error {
 		d.release()
 		return nil
 	}
+	a.tries = 0
+	pc.setStalled(nil)
+	pc.adoptCarried(d)
+	if len(d.rest) == 0 {
+		d.release()
+		return nil
+	}
 	pc.queue = append(pc.queue, d)
 	if len(pc.queue) == 1 {
 		pc.unpacker.Load(d.Batches)
@@ -112,8 +129,6 @@ func (a *attachment) deliver() error {
 		pc.inReady = true
 		c.ready = append(c.ready, pc)
 	}
-	a.tries = 0
-	pc.setStalled(nil)
 	c.changed.broadcast()
 	return nil
 }
@@ -129,7 +144,8 @@ func (a *attachment) reset(r Reset) {
 	pc.put(&wire.Settle{Verb: wire.VerbConfirm})
 }
 
-// notice records an eviction or a stall for the next receive call.
+// notice records an eviction or a stall for the next receive call, or begins to
+// answer a recall.
 func (a *attachment) notice(n *wire.Notice) {
 	pc := a.owner
 	pc.consumer.mu.Lock()
@@ -146,6 +162,10 @@ func (a *attachment) notice(n *wire.Notice) {
 	} else if n.Resumed {
 		pc.setStalled(nil)
 	}
+	if n.Recall != nil && !a.draining {
+		a.recalled = true
+		a.beginDrain(*n.Recall)
+	}
 }
 
 // wake wakes the receive calls that were waiting for the lease to be renewed.
@@ -160,25 +180,39 @@ func (a *attachment) wake() {
 // application drainGrace to settle the messages that it holds, so that none of
 // them is handled twice.
 func (a *attachment) drain() {
-	pc, c := a.owner, a.owner.consumer
+	c := a.owner.consumer
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if a.draining {
-		return
+	if !a.draining {
+		a.beginDrain(drainGrace)
 	}
+}
+
+// beginDrain drops the prefetched messages, and calls endDrain once the application
+// holds nothing, or after grace.
+func (a *attachment) beginDrain(grace time.Duration) {
+	pc, c := a.owner, a.owner.consumer
 	a.draining = true
 	pc.emptyQueue()
-	if pc.held <= 0 {
-		pc.detach(errDraining)
+	if pc.held.Len() == 0 || grace <= 0 {
+		a.endDrain()
 		return
 	}
-	a.grace = time.AfterFunc(drainGrace, func() {
+	a.grace = time.AfterFunc(grace, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if pc.attachment == a {
-			pc.detach(errDraining)
+			a.endDrain()
 		}
 	})
+}
+
+func (a *attachment) endDrain() {
+	if a.recalled {
+		a.leave()
+	} else {
+		a.owner.detach(errDraining)
+	}
 }
 
 // ended fences the partition and records whether acks may have been lost. Then it
@@ -199,7 +233,9 @@ func (a *attachment) ended(err error) {
 	case pc.settles > pc.synced && !endedBySeek:
 		pc.ackLoss, pc.recentAckLoss = err, pc.recentAckLoss || a.unsynced()
 	}
-	pc.fence(err)
+	if !a.left || !transient(err) {
+		pc.fence(err)
+	}
 	pc.attachment, pc.ticket.Attachment, pc.detachCause = nil, 0, err
 	c.changed.broadcast()
 
@@ -208,7 +244,7 @@ func (a *attachment) ended(err error) {
 	}
 	switch {
 	case c.err != nil:
-	case endedBySeek:
+	case endedBySeek, errors.Is(err, errRecalled): // after a recall, the old leader will name the new
 		c.client.spawn(func() { pc.reattach(0, nil) })
 	case transient(err):
 		c.client.spawn(func() { pc.reattach(a.tries, err) })

@@ -155,7 +155,9 @@ func (b *backoff) wait(ctx context.Context, err error) (again bool, _ error) {
 	if !b.forever && now-b.since > b.client.options.RetryFor {
 		return false, err
 	}
-	if b.tries == 1 {
+	// A node that names the leader is followed at once, but not for ever, since two may
+	// name each other.
+	if b.tries == 1 || b.tries <= 3 && namedLeader(err).Addr != "" {
 		return true, nil
 	}
 	// The pause doubles from 4 ms to a quarter of a second. Jitter keeps many

@@ -20,7 +20,8 @@ const closeTimeout = 10 * time.Second
 // prefetches, and attaches again by itself when it loses its connection.
 //
 // What it held at that point is delivered again, and calls on the old receipts
-// do nothing; [Consumer.Sync] says when acks were lost in this way.
+// do nothing; [Consumer.Sync] says when acks were lost in this way. When a
+// partition's leader gives way on purpose, receipts stay good.
 type Consumer struct {
 	sub     *Subscription
 	client  *Client
@@ -193,6 +194,9 @@ func (c *Consumer) Close() error {
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for slices.ContainsFunc(c.ownPartitions(), (*partitionConsumer).hasDeferred) && ctx.Err() == nil {
+		_ = c.changed.wait(ctx, &c.mu) // its error is ctx's
+	}
 	healthy := c.err == nil
 	c.fail(errConsumerClosed)
 	var lost error

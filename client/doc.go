@@ -54,7 +54,8 @@
 //     OnReset before it hands out any message of the new epoch.
 //
 // A consumer that was detached during the seek presents the last epoch that it
-// saw when it attaches again, and the broker then sends the reset.
+// saw when it attaches again, and the broker then sends the reset. recall.go
+// says how a consumer keeps its receipts through a planned change of leader.
 //
 // # Invariants
 //

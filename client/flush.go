@@ -48,7 +48,7 @@ func (pc *partitionConsumer) recordHandOver(pass wire.Pass, end Offset) {
 func (pc *partitionConsumer) handedOut(pass wire.Pass, s wire.Span) {
 	pc.recordHandOver(pass, s.End)
 	pc.lastHandOver = handOver{pass, s.End}
-	pc.held += int(s.Len())
+	pc.held.add(pass, s.Range)
 	// A window smaller than MaxInFlight is what limits delivery, so its permits
 	// are sent once half of it is free. Otherwise the broker is waiting for acks,
 	// and the permits can travel with those.
@@ -65,8 +65,8 @@ func (pc *partitionConsumer) handedOut(pass wire.Pass, s wire.Span) {
 // broker may be waiting for them to deliver more, and completes a drain.
 func (pc *partitionConsumer) settled() {
 	switch {
-	case pc.attachment.draining && pc.held <= 0:
-		pc.detach(errDraining)
+	case pc.attachment.draining && pc.held.Len() == 0:
+		pc.attachment.endDrain()
 	case len(pc.queue) == 0 || 4*pc.acked >= pc.consumer.options.MaxInFlight:
 		pc.flush()
 	default:
@@ -165,6 +165,13 @@ func (c *conn) flush() {
 func (pc *partitionConsumer) sync(ctx context.Context) error {
 	c := pc.consumer
 	c.mu.Lock()
+	// What was settled during a recall reaches the new leader a moment later.
+	for pc.hasDeferred() || pc.attachment != nil && pc.attachment.left {
+		if err := c.changed.wait(ctx, &c.mu); err != nil {
+			c.mu.Unlock()
+			return err
+		}
+	}
 	pc.flush()
 	a, settles := pc.attachment, pc.settles
 	unsynced := settles > pc.synced && pc.ackLoss == nil
@@ -183,7 +190,7 @@ func (pc *partitionConsumer) sync(ctx context.Context) error {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err != nil {
+	if savedByRecall := a != nil && a.left && pc.synced >= settles; err != nil && !savedByRecall {
 		return err
 	}
 	pc.synced = max(pc.synced, settles)

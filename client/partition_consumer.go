@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/reel/reel/cursor"
 	"github.com/reel/reel/wire"
 )
 
@@ -40,7 +41,8 @@ type partitionConsumer struct {
 	unpacker     wire.Unpacker // loaded with the head of queue
 	inReady      bool          // in Consumer.ready
 	lastHandOver handOver      // ends at the last message handed out
-	held         int           // messages handed out and not settled; too low if acks are repeated
+	held         holding
+	carried      *carryOver // nil unless receipts from before a recall still count
 	unsent
 
 	// The next receive call reports these to the application.
@@ -55,7 +57,8 @@ type partitionConsumer struct {
 	ackLoss         error // why acks may have been lost, until Sync reports it
 	recentAckLoss   bool  // the loss came after the last attach, so Close reports it too
 	// handlers has, for each call of Work, the func that cancels its handlers'
-	// context. That context lasts for one epoch of one attachment.
+	// context. That context lasts for one epoch of one attachment, and through
+	// any recalls that follow.
 	handlers map[*pool]context.CancelCauseFunc
 }
 
@@ -112,7 +115,8 @@ func (pc *partitionConsumer) reattach(tries int, cause error) {
 func (pc *partitionConsumer) fence(cause error) {
 	pc.emptyQueue()
 	pc.discard()
-	pc.held = 0
+	pc.held.Remove(cursor.Everything())
+	pc.endCarryOver()
 	pc.setStalled(nil)
 	for _, cancel := range pc.handlers {
 		cancel(cause)
@@ -132,14 +136,14 @@ func (pc *partitionConsumer) emptyQueue() {
 	pc.queue = nil
 }
 
-// detach sends the buffered acks and asks the broker to end the attachment. It
-// does nothing if there is none, or it is already ending.
+// detach sends the buffered acks and asks the broker to end the attachment. If
+// there is none, or it is already ending, it only fences what a recall has left.
 func (pc *partitionConsumer) detach(cause error) {
+	pc.flush()
+	pc.fence(cause)
 	if pc.ticket.Attachment == 0 {
 		return
 	}
-	pc.flush()
-	pc.fence(cause)
 	pc.ticket.Attachment, pc.detachCause = 0, cause
 	pc.attachment.conn.cancel(pc.attachment.exchange)
 }

@@ -20,6 +20,9 @@ import (
 // refreshTimeout is how long one node gets to produce a map.
 const refreshTimeout = time.Second
 
+// mapLag is how long a map that is out of date may still arrive after a change of leader.
+const mapLag = 250 * time.Millisecond
+
 // route is what the client knows of one topic's partitions.
 type route struct {
 	client       *Client
@@ -140,18 +143,44 @@ func (c *Client) addAddrs(nodes ...wire.Node) {
 // abandonFormerLeaders ends the exchanges with nodes that have stopped leading
 // their partition, since such a node may be down or cut off. The exchanges' owners
 // then retry at the new leader.
+//
+// Just after a change of leader, a map from a third node may still name the old one. So
+// an attachment that has only just opened is judged by the map of a moment later.
 func (r *route) abandonFormerLeaders() {
+	for {
+		spared := r.abandonSettled()
+		if !spared {
+			return
+		}
+		select {
+		case <-time.After(mapLag):
+		case <-r.client.lifetime.Done():
+			return
+		}
+	}
+}
+
+// abandonSettled is one round of abandonFormerLeaders. It reports whether it has spared
+// an attachment for being new.
+func (r *route) abandonSettled() (spared bool) {
 	for _, conn := range r.client.connections() {
 		for _, x := range conn.all() {
 			if x.route != r {
 				continue
 			}
-			if addr := r.address(x.partition); addr != "" && addr != conn.addr {
-				conn.flush()
-				conn.abandon(x, fmt.Errorf("%w: partition %d of topic %q has moved to %q", ErrNotLeader, x.partition, r.name, addr))
+			addr := r.address(x.partition)
+			if addr == "" || addr == conn.addr {
+				continue
 			}
+			if a, ok := x.stream.(*attachment); ok && a.openedWithin(mapLag) {
+				spared = true
+				continue
+			}
+			conn.flush()
+			conn.abandon(x, fmt.Errorf("%w: partition %d of topic %q has moved to %q", ErrNotLeader, x.partition, r.name, addr))
 		}
 	}
+	return spared
 }
 
 // refresh asks one node for the map. Callers that overlap share the answer.
@@ -201,15 +230,23 @@ func (r *route) fetch() {
 
 func leaderless(p Placement) bool { return len(p.Replicas) > 0 && p.Leader.Addr == "" }
 
+// namedLeader returns the leader that a refusal names, if it names one.
+func namedLeader(err error) wire.Node {
+	if refusal, ok := errors.AsType[*NotLeaderError](err); ok {
+		return refusal.Leader
+	}
+	return wire.Node{}
+}
+
 // reroute corrects the map after a transient failure on a partition: from the
 // leader that the error names, or else by asking for the map.
 func (r *route) reroute(ctx context.Context, partition int, err error) {
-	hint, _ := errors.AsType[*NotLeaderError](err)
+	leader := namedLeader(err)
 	m := *r.current.Load()
 	switch {
-	case hint != nil && hint.Leader.Addr != "" && 0 <= partition && partition < len(m.Partitions):
+	case leader.Addr != "" && 0 <= partition && partition < len(m.Partitions):
 		m.Partitions = slices.Clone(m.Partitions)
-		m.Partitions[partition].Leader = hint.Leader
+		m.Partitions[partition].Leader = leader
 		r.update(&m)
 	case errors.Is(err, ErrNotLeader) || r.address(partition) != "" || slices.ContainsFunc(m.Partitions, leaderless):
 		r.refresh(ctx)

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reel/reel/cursor"
 	"github.com/reel/reel/wire"
 )
 
@@ -16,28 +17,40 @@ const maxReasonBytes = 1 << 10
 // from before a seek that the client has heard of give [ErrStaleEpoch], while the
 // others of the same call apply.
 func (c *Consumer) Ack(rs ...Receipt) error {
-	return c.eachRange(rs, func(pc *partitionConsumer, _ wire.Pass, r Range) {
-		if n := len(pc.acks); n > 0 && pc.acks[n-1].End == r.First {
-			pc.acks[n-1].End = r.End
-		} else {
-			pc.acks = append(pc.acks, r)
-		}
-		pc.acked += int(r.Len())
-		if len(pc.acks) == wire.MaxSettleRanges {
-			pc.flush()
-		}
-	})
+	return c.eachRange(rs, (*partitionConsumer).ack, (*partitionConsumer).settleCarried)
+}
+
+func (pc *partitionConsumer) ack(_ wire.Pass, r Range) {
+	pc.held.Remove(r)
+	if n := len(pc.acks); n > 0 && pc.acks[n-1].End == r.First {
+		pc.acks[n-1].End = r.End
+	} else {
+		pc.acks = append(pc.acks, r)
+	}
+	pc.acked += int(r.Len())
+	if len(pc.acks) == wire.MaxSettleRanges {
+		pc.flush()
+	}
 }
 
 // AckThrough acks r, and what the consumer still holds of r's partition that was
 // handed out before it.
 func (c *Consumer) AckThrough(r Receipt) error {
-	return c.eachRange([]Receipt{r}, func(pc *partitionConsumer, pass wire.Pass, r Range) {
-		pc.send(wire.Settle{Verb: wire.VerbAckThrough, Pass: pass}, r)
-		if pc.lastHandOver == (handOver{pass, r.End}) {
-			pc.held = 0
+	return c.eachRange([]Receipt{r}, (*partitionConsumer).ackThrough, func(pc *partitionConsumer, r Range, _ settleFunc) { pc.ackCarriedThrough(r) })
+}
+
+func (pc *partitionConsumer) ackThrough(pass wire.Pass, r Range) {
+	pc.send(wire.Settle{Verb: wire.VerbAckThrough, Pass: pass}, r)
+	// Across passes this may forget too much, which at worst repeats a message.
+	pc.held.Remove(Range{End: r.End})
+	if pc.lastHandOver == (handOver{pass, r.End}) {
+		pc.held.Remove(cursor.Everything())
+	}
+	if pc.carried != nil && !pc.carried.expired { // what was carried over was handed out earlier
+		for _, run := range within(&pc.carried.awaited, cursor.Everything()) {
+			pc.carried.deferred = append(pc.carried.deferred, deferredSettle{run, (*partitionConsumer).ack})
 		}
-	})
+	}
 }
 
 // Nack fails an attempt. The messages come again after delay, or if that is zero,
@@ -50,8 +63,7 @@ func (c *Consumer) Nack(delay time.Duration, rs ...Receipt) error {
 func (c *Consumer) Extend(d time.Duration, rs ...Receipt) error {
 	return c.eachRange(rs, func(pc *partitionConsumer, pass wire.Pass, r Range) {
 		pc.send(wire.Settle{Verb: wire.VerbExtend, Pass: pass, Delay: max(d, 0)}, r)
-		pc.held += int(r.Len()) // undo eachRange's subtraction, since these are still held
-	})
+	}, (*partitionConsumer).settleCarried)
 }
 
 // Release gives messages back at once, and costs them no attempt.
@@ -79,15 +91,22 @@ func (c *Consumer) Stale(r Receipt) bool {
 func (c *Consumer) settle(s wire.Settle, rs []Receipt) error {
 	return c.eachRange(rs, func(pc *partitionConsumer, pass wire.Pass, r Range) {
 		s.Pass = pass
+		pc.held.Remove(r)
 		pc.send(s, r)
-	})
+	}, (*partitionConsumer).settleCarried)
+}
+
+// apply has f settle r, and counts that as something to sync.
+func (pc *partitionConsumer) apply(f settleFunc, pass wire.Pass, r Range) {
+	pc.settles++
+	f(pc, pass, r)
 }
 
 // eachRange calls f, under c.mu, for each run of consecutive receipts from the
-// current attachment and epoch. Receipts from another consumer or an older epoch
-// give an error. Those from an earlier attachment are dropped, and Sync reports
-// that.
-func (c *Consumer) eachRange(rs []Receipt, f func(*partitionConsumer, wire.Pass, Range)) (err error) {
+// current attachment and epoch. It passes f to carried for a run from before a
+// recall. Receipts from another consumer or an older epoch give an error. Those
+// from an attachment that was lost are dropped, and Sync reports that.
+func (c *Consumer) eachRange(rs []Receipt, f settleFunc, carried func(*partitionConsumer, Range, settleFunc)) (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.err != nil {
@@ -104,6 +123,8 @@ func (c *Consumer) eachRange(rs []Receipt, f func(*partitionConsumer, wire.Pass,
 			if err == nil {
 				err = fmt.Errorf("%w: %d, and the subscription is in epoch %d", ErrStaleEpoch, t.Epoch, pc.ticket.Epoch)
 			}
+		case pc.carries(t):
+			carried(pc, r, f)
 		case t.Attachment != pc.ticket.Attachment:
 			pc.ackLoss, pc.recentAckLoss = pc.detachCause, pc.ticket.Attachment == 0
 		default:
@@ -111,9 +132,7 @@ func (c *Consumer) eachRange(rs []Receipt, f func(*partitionConsumer, wire.Pass,
 				last.settled()
 			}
 			last = pc
-			pc.settles++
-			pc.held -= int(r.Len())
-			f(pc, t.Pass, r)
+			pc.apply(f, t.Pass, r)
 		}
 	}
 	if last != nil {

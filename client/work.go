@@ -204,10 +204,16 @@ func (p *pool) contextOf(parent context.Context, r Receipt) context.Context {
 	switch pc := c.issuer(t); {
 	case pc.stale(t):
 		cancel(ErrStaleEpoch)
-	case pc.ticket != t:
+	case pc.ticket != t && !pc.carries(t):
 		cancel(pc.detachCause)
 	case pc.handlers == nil:
 		pc.handlers = map[*pool]context.CancelCauseFunc{p: cancel}
+	case pc.handlers[p] != nil: // handlers from before a recall may still be running
+		cancelEarlier := pc.handlers[p]
+		pc.handlers[p] = func(cause error) {
+			cancelEarlier(cause)
+			cancel(cause)
+		}
 	default:
 		pc.handlers[p] = cancel
 	}

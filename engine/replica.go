@@ -73,6 +73,18 @@ func (s servedTopic) Life() context.Context { return s.t.lifetime }
 func (s servedTopic) Incarnation() uint64   { return s.t.record.Load().Incarnation }
 func (s servedTopic) Sync() error           { return s.t.storage.Sync() }
 
+func (s servedTopic) Consumers() map[string]int {
+	counts := map[string]int{}
+	for _, sub := range s.t.subscriptions() {
+		sub.mu.Lock()
+		if n := len(sub.attachments); n > 0 {
+			counts[sub.name] = n
+		}
+		sub.mu.Unlock()
+	}
+	return counts
+}
+
 func (s servedTopic) Close(reason error, save bool) error {
 	defer s.t.engine.unload(s.key())
 	return s.t.close(reason, save)

@@ -29,6 +29,9 @@ const (
 	// FeaturePartitionMap tells the client which node leads each partition.
 	// Without it, every partition seems to be at the address that it dialled.
 	FeaturePartitionMap Feature = "partition-map"
+	// FeatureRecall lets a leader ask its consumers to detach before it gives way. Without
+	// it their last acks may be lost, and a seek on the next leader waits for their leases.
+	FeatureRecall Feature = "recall"
 	// FeatureSelfHealing lets a cluster's nodes record what they have confirmed, and
 	// mend and replace each other's damaged replicas. It is between nodes only, so it is
 	// not among [Features], and clients are not offered it.
@@ -42,7 +45,7 @@ type FeatureSet []Feature
 func Features() FeatureSet {
 	return FeatureSet{
 		FeatureDecaton, FeatureFilters, FeatureLanes, FeaturePartitionMap,
-		FeatureRangeAcks, FeatureResetNotify, FeatureS2, FeatureZstd,
+		FeatureRangeAcks, FeatureRecall, FeatureResetNotify, FeatureS2, FeatureZstd,
 	}
 }
 

@@ -1,6 +1,9 @@
 package wire
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Op names what a [Request] asks for. A broker refuses one that it does not know.
 type Op string
@@ -231,4 +234,7 @@ type Notice struct {
 	Stalled *Fault `json:"stalled,omitempty"`
 	// Resumed says that the cause of Stalled has gone.
 	Resumed bool `json:"resumed,omitzero"`
+	// Recall, on a consuming stream, says that the partition's lead is about to move. The
+	// consumer should cancel the stream within this time, and attach again.
+	Recall *time.Duration `json:"recall_ns,omitempty"`
 }

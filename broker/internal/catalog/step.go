@@ -70,6 +70,11 @@ type Reply struct {
 // Repeatable reports whether running r twice does no more than running it once.
 func (r *Request) Repeatable() bool { return !steps[r.Op].once || r.Seek.DryRun }
 
+// MovesCursor reports whether r is a seek, and not a dry run of one.
+func (r *Request) MovesCursor() bool {
+	return r.Op == operations[wire.OpSeek].step.name && !r.Seek.DryRun
+}
+
 // checkOffsets refuses a request that names offsets, unless it is for one partition.
 func (r *Request) checkOffsets(topic string, partitions int) error {
 	_, seeks := r.Seek.To.Offset()

@@ -33,6 +33,9 @@
 // A seek, like any other change to the saved state, takes the same way through
 // journal.Commit, as a batch with no messages.
 //
+// transfer.go follows a planned change of leader, and leases.go says what a seek waits for
+// after any change.
+//
 // # Invariants
 //
 //   - The engine has a partition loaded for one term at most. Nothing of a later term
@@ -50,5 +53,6 @@
 //	those of a raftgroup.Group
 //	those of a raftstore.Log
 //	journal.mu, or the transport's
+//	leaseTable.mu
 //	the lock of a catalog.Signal or a tasks.Group
 package cluster

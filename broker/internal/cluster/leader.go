@@ -21,10 +21,8 @@ const steadyFor = 3 * raftgroup.ElectionTimeout
 // servedPartition is a partition as its leader serves it, for one term.
 type servedPartition struct {
 	storereplica.Served[*engine.Topic]
-	term uint64
-	// seekableAt is when no client can still hold a lease from an earlier leader. Until
-	// then such a client may hand out messages that it has prefetched, so a seek waits.
-	seekableAt time.Time
+	term   uint64
+	leases *leaseTable
 }
 
 // leader is the work of a replica during one term in which it leads. It has the engine
@@ -37,7 +35,7 @@ type leader struct {
 // run serves the partition until ctx ends with the term, or until the lead should go
 // to another replica.
 func (l leader) run(ctx context.Context) {
-	transferee, err := l.serve(ctx)
+	transferee, note, err := l.serve(ctx)
 	if ctx.Err() != nil {
 		return
 	}
@@ -47,17 +45,15 @@ func (l leader) run(ctx context.Context) {
 		_ = tasks.Sleep(ctx, retryInterval)
 		transferee = l.group.Transferee(l.status.Term, wantedReplicas(l.partition().Home))
 	}
-	l.group.TransferLeadership(l.ctx, l.status.Term, transferee)
+	l.group.TransferWithNote(l.ctx, l.status.Term, transferee, note)
 }
 
-// serve loads the partition into the engine, and returns once it has unloaded it.
-func (l leader) serve(ctx context.Context) (transferee uint64, err error) {
+// serve loads the partition into the engine, and returns once it has unloaded it. The
+// note is for the transferee.
+func (l leader) serve(ctx context.Context) (transferee uint64, note []byte, err error) {
 	m, p, term := l.member, l.partition(), l.status.Term
-	var seekableAt time.Time
-	if !l.status.FirstLeader {
-		seekableAt = time.Now().Add(raftgroup.RenewWindow + max(m.node.options.Lease, m.meta.current().Roster.longestLease()))
-	}
 	refusal := &wire.NotLeaderError{Topic: p.Topic, Partition: p.Number}
+	leases := newLeaseTable(l.inheritedLeases(), m.longestLease, refusal)
 	id, log := l.storage.Files()
 	j := newJournal(l.group, term, log, refusal)
 	l.storage.journal.Store(j)
@@ -66,21 +62,22 @@ func (l leader) serve(ctx context.Context) (transferee uint64, err error) {
 	// If the lead was lost before the journal was stored, a later leader's writes may not
 	// have waited for it.
 	if now, _ := l.group.Status(); !now.Leading || now.Term != term {
-		return 0, raftgroup.ErrNotLeader
+		return 0, nil, raftgroup.ErrNotLeader
 	}
 
 	served, err := m.node.dir.Serve(storereplica.Partition{
 		Name: catalog.PartitionName(p.Topic, p.Number), ID: id, Log: log, Journal: j, DeadLetters: m.router.openDeadLetters,
 	})
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	var callbacks sync.WaitGroup
 	callbacks.Go(func() { j.runCallbacks(served.Committed) })
 	defer callbacks.Wait()
 	defer j.end()
 
-	l.serving.Store(&servedPartition{served, term, seekableAt})
+	s := &servedPartition{served, term, leases}
+	l.serving.Store(s)
 	m.transport.SetLeading(p.Group, term)
 	l.logger.Debug("leading", "term", term)
 
@@ -88,15 +85,19 @@ func (l leader) serve(ctx context.Context) (transferee uint64, err error) {
 	defer cancel()
 	defer context.AfterFunc(served.Life(), cancel)()
 	transferee = l.followMap(loaded)
+	if transferee != 0 {
+		l.recallConsumers(loaded, s)
+	}
 
 	l.serving.Store(nil)
+	left := leases.close(len(served.Consumers()) > 0)
 	m.transport.SetLeading(p.Group, 0)
 	// If the lead is being transferred, this commits the last acks.
 	err = served.Close(refusal, transferee != 0)
 	if transferee != 0 {
-		return transferee, nil
+		return transferee, m.encodeNote(left), nil
 	}
-	return 0, err
+	return 0, nil, err
 }
 
 // followMap makes the group agree with the map. It returns the replica that should

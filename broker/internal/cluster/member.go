@@ -24,7 +24,8 @@ type member struct {
 	self     transport.Identity
 	logger   *slog.Logger
 	tasks    *tasks.Group
-	draining atomic.Bool // the node is about to stop, and should lead nothing
+	draining atomic.Bool               // the node is about to stop, and should lead nothing
+	stopBy   atomic.Pointer[time.Time] // when it stops at the latest, if it is draining and has a limit
 
 	transport *transport.Transport
 	meta      *metaGroup
@@ -134,26 +135,6 @@ func (m *member) deliver(msg raftgroup.Message) error {
 		g.Step(msg)
 	}
 	return nil
-}
-
-// drain makes each leader on this node transfer its lead, and waits for those that can.
-func (m *member) drain(ctx context.Context) {
-	m.draining.Store(true)
-	m.meta.changes.Notify()
-	groups := []*raftgroup.Group{m.meta.group}
-	for _, r := range m.replicas.all() {
-		tasks.Wake(r.wake)
-		if r.group != nil {
-			groups = append(groups, r.group)
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, leaderWait)
-	defer cancel()
-	for _, g := range groups {
-		if led, at := g.Status(); g.Transferee(led.Term, at.Voters) != 0 {
-			_ = g.Await(ctx, func(s raftgroup.Status) bool { return s.Term != led.Term }) // at worst there is an election
-		}
-	}
 }
 
 // health returns nil while the member is in touch with a quorum, has registered, and

@@ -83,7 +83,7 @@ func (m nodeInfo) equal(o nodeInfo) bool {
 // touchesData reports whether a feature leaves something in a partition that
 // each of its replicas must understand. One that is unknown is taken to.
 func touchesData(f wire.Feature) bool {
-	return f != wire.FeatureResetNotify && f != wire.FeatureRangeAcks && f != wire.FeaturePartitionMap
+	return f != wire.FeatureResetNotify && f != wire.FeatureRangeAcks && f != wire.FeaturePartitionMap && f != wire.FeatureRecall
 }
 
 // adoptTopics enters in the map the topics that this directory had before it was a

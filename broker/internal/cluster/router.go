@@ -127,7 +127,10 @@ func (r *router) callLeader(ctx context.Context, c *call) (result, error) {
 		case time.Duration(failures)*tick > leaderWait:
 			return res, fmt.Errorf("%w: %w", wire.ErrUnavailable, err)
 		}
-		if err := tasks.Sleep(ctx, tick); err != nil {
+		pause, cancel := context.WithTimeout(ctx, tick)
+		r.awaitOtherLeader(pause, c.partition(), leader.ID)
+		cancel()
+		if err := ctx.Err(); err != nil {
 			return result{}, err
 		}
 	}
@@ -173,7 +176,7 @@ func (r *router) answer(ctx context.Context, c *call) (res result, err error) {
 	switch {
 	case err != nil:
 	case c.Request != nil:
-		res.Reply, err = c.Request.Run(ctx, p, s.Topic(), s.seekableAt)
+		res.Reply, err = s.run(ctx, p, c.Request)
 	case c.DeadLetters != nil:
 		res.DeadLetters, err = c.DeadLetters.run(ctx, s)
 	default:

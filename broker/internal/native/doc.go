@@ -36,6 +36,9 @@
 // how much of its lease is left, and the seek waits that out instead: see lease.go. A
 // client without the feature reset-notify has no Sink.Reset, so a seek ends its stream.
 //
+// In a cluster, each feed has a [cluster.Lease], through which a leader that is giving way
+// recalls the consumer, and learns whether the next leader must wait for it.
+//
 // # Invariants
 //
 //   - A connection has one outbox, and the engine calls a feed's sink one call at a

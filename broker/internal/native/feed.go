@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reel/reel/broker/internal/cluster"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
@@ -24,6 +25,7 @@ type feed struct {
 	exchange *exchange
 	key      sessionKey
 	source   *engine.Feed
+	lease    *cluster.Lease    // nil on a broker that stands alone
 	release  func()            // lets the session be forgotten
 	stalled  *wire.DamageError // as the client was last sent; conn.mu guards it
 
@@ -34,12 +36,21 @@ type feed struct {
 }
 
 // attach serves the request that opens a consumer's stream.
-func (c *conn) attach(ctx context.Context, x *exchange, req *wire.Request) error {
+func (c *conn) attach(ctx context.Context, x *exchange, req *wire.Request) (err error) {
 	a := &req.Attach
 	if a.Window < 1 || a.Window > wire.Unlimited {
 		return fmt.Errorf("%w window %d: want 1 to %d", wire.ErrInvalid, a.Window, wire.Unlimited)
 	}
-	sub, err := c.subscription(ctx, req)
+	topic, lease, err := c.leasePartition(ctx, req)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			lease.Return()
+		}
+	}()
+	sub, err := topic.LookupSubscription(ctx, req.Subscription)
 	if err != nil {
 		return err
 	}
@@ -54,7 +65,7 @@ func (c *conn) attach(ctx context.Context, x *exchange, req *wire.Request) error
 	}
 	key := sessionKeyOf(req)
 	return c.server.sessions.open(ctx, key, req.Session.Turn, func(release func()) (stream, error) {
-		f := &feed{conn: c, exchange: x, key: key, release: release}
+		f := &feed{conn: c, exchange: x, key: key, lease: lease, release: release}
 		if err := f.start(ctx, sub, req); err != nil {
 			return nil, err
 		}
@@ -105,10 +116,12 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 	if err := f.checkLease(); err != nil {
 		f.ended = true
 		f.sendEnd(errors.Join(err, f.source.Close())) // it was sent nothing, so no seek need wait for it
+		f.lease.Return()
 		f.release()
 		return nil
 	}
 	f.source.Start()
+	f.lease.Attached(f.recall)
 	return nil
 }
 
@@ -212,6 +225,7 @@ func (f *feed) sendEnd(cause error) (leaseEnd time.Time) {
 // detached is the sink's Detached: the engine has ended the feed.
 func (f *feed) detached(cause error) {
 	f.sendEnd(cause)
+	f.lease.Lose()
 	f.release()
 }
 
@@ -221,6 +235,7 @@ func (f *feed) close() {
 	if !f.ended {
 		f.ended = true
 		f.sendEnd(f.source.Close())
+		f.lease.Return()
 		f.release()
 	}
 }
@@ -234,6 +249,7 @@ func (f *feed) lose(cause error) {
 		f.ended = true
 		lease := max(time.Until(f.sendEnd(cause)), 0)
 		f.source.Lose(lease)
+		f.lease.Lose()
 		time.AfterFunc(lease, f.release)
 	}
 }
@@ -243,5 +259,6 @@ func (f *feed) lose(cause error) {
 func (f *feed) replace() {
 	f.lose(errReplaced)
 	_ = f.source.Close() // after Lose, this only ends the lease
+	f.lease.Return()
 	f.release()
 }

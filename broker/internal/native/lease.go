@@ -6,11 +6,38 @@ package native
 // that cannot reach a consumer then only has to wait for its lease to end.
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/reel/reel/broker/internal/cluster"
+	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
+
+// leasePartition returns the partition to which a consumer asks to attach. In a cluster it
+// also enters the consumer with the partition's leader, which must account for its lease to
+// the next one.
+func (c *conn) leasePartition(ctx context.Context, req *wire.Request) (*engine.Topic, *cluster.Lease, error) {
+	node := c.server.options.Node
+	holder := cluster.LeaseHolder{Subscription: req.Subscription, Session: req.Session.ID, Recallable: c.activeFeatures().Has(wire.FeatureRecall)}
+	for {
+		topic, err := c.partition(ctx, req)
+		if err != nil || node == nil {
+			return topic, nil, err
+		}
+		lease, err := node.GrantLease(ctx, req.Topic, partitionOf(req), topic, holder)
+		if !errors.Is(err, wire.ErrNotLeader) { // otherwise the next round names the new leader
+			return topic, lease, err
+		}
+	}
+}
+
+// recall asks the client to detach, because the partition's lead is about to move.
+func (f *feed) recall(grace time.Duration) {
+	f.conn.notify(f.exchange.id, &wire.Notice{Recall: &grace})
+}
 
 // pong answers a ping, which renews the lease of all the connection's consumers. It first
 // ends the feeds of partitions that this node may have stopped leading, so that the

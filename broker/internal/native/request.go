@@ -2,7 +2,9 @@ package native
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/engine"
@@ -106,8 +108,28 @@ func partitionOf(req *wire.Request) int {
 	return *req.Partition
 }
 
+// successorWait is how long a request for a partition that has no leader waits for one.
+// That covers a planned change, and is short beside an election, during which this node
+// may be the one that is cut off.
+const successorWait = 250 * time.Millisecond
+
+// partition returns the partition that a request names, if this node leads it. Otherwise
+// it tries to name the leader, so that the client need not poll for one.
 func (c *conn) partition(ctx context.Context, req *wire.Request) (*engine.Topic, error) {
-	return c.server.catalog.Partition(ctx, req.Topic, partitionOf(req))
+	for deadline := time.Now().Add(successorWait); ; {
+		changed := c.server.catalog.Changed()
+		topic, err := c.server.catalog.Partition(ctx, req.Topic, partitionOf(req))
+		refusal, _ := errors.AsType[*wire.NotLeaderError](err)
+		if refusal == nil || refusal.Leader.Addr != "" || !time.Now().Before(deadline) {
+			return topic, err
+		}
+		select {
+		case <-changed:
+		case <-time.After(time.Until(deadline)):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
 }
 
 func (c *conn) subscription(ctx context.Context, req *wire.Request) (*engine.Subscription, error) {

@@ -56,6 +56,8 @@ type Served[T any] interface {
 	Committed()
 	// Life returns a context that ends when the topic fails or is closed.
 	Life() context.Context
+	// Consumers counts the consumers of each subscription that has any.
+	Consumers() map[string]int
 	// Close detaches the consumers with reason, which later calls get too. If save is
 	// set it commits their acks. It returns what failed the topic, if something did.
 	Close(reason error, save bool) error

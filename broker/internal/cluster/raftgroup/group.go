@@ -98,6 +98,7 @@ type Group struct {
 	appends     workQueue
 	applies     workQueue
 	lease       lease
+	notes       transferNotes
 	splitTerm   uint64            // the last term in which a replica with a higher id asked for this one's vote
 	reads       map[string]uint64 // the commit index for each pending read; 0 until it is known
 	advanced    chan struct{}     // if not nil, it is closed when applied, reads or status change
@@ -224,6 +225,8 @@ func (g *Group) route(m *pb.Message) {
 	default:
 		out := Message{Group: g.config.Group, Raft: m}
 		switch m.GetType() {
+		case pb.MsgTimeoutNow:
+			g.notes.attach(m)
 		case pb.MsgHeartbeat:
 			out.SentAt = g.now()
 		case pb.MsgHeartbeatResp:
@@ -240,6 +243,7 @@ func (g *Group) route(m *pb.Message) {
 func (g *Group) Step(m Message) {
 	g.do(func() {
 		g.lease.observe(m, g.status, g.Replica(), g.now())
+		g.notes.observe(m.Raft)
 		if g.lease.allows(m.Raft, g.now()) {
 			_ = g.raft.Step(m.Raft) // Raft makes up for a message that it drops
 		}
@@ -358,16 +362,25 @@ func (g *Group) Barrier(ctx context.Context, term uint64) error {
 // ReadIndex returns once this replica has applied all that was committed before the
 // call. The question to the leader can be lost, so ctx should have a short deadline.
 func (g *Group) ReadIndex(ctx context.Context) error {
-	if err := g.Await(ctx, func(s Status) bool { return s.Leader != raft.None }); err != nil {
-		return err
-	}
 	id := rand.Text() // a late answer to another read, even of an earlier process, must not pass for this one's
-	g.do(func() {
-		g.reads[id] = 0
-		g.raft.ReadIndex([]byte(id))
-	})
+	g.do(func() { g.reads[id] = 0 })
 	defer g.do(func() { delete(g.reads, id) })
-	return g.Await(ctx, func(Status) bool { return g.reads[id] != 0 && g.applied.Index >= g.reads[id] })
+	// A leader drops its questions when its term ends, so each new one is asked again.
+	for asked, done := uint64(0), false; ; {
+		err := g.Await(ctx, func(s Status) bool {
+			done = g.reads[id] != 0 && g.applied.Index >= g.reads[id]
+			return done || s.Leader != raft.None && s.Term != asked
+		})
+		if err != nil || done {
+			return err
+		}
+		g.do(func() {
+			if g.status.Leader != raft.None {
+				asked = g.status.Term
+				g.raft.ReadIndex([]byte(id))
+			}
+		})
+	}
 }
 
 // ReportSnapshot tells Raft whether a snapshot that it asked to be sent has arrived.
