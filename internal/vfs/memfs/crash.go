@@ -63,7 +63,7 @@ func (c copier) copy(n *node) *node {
 	}
 	dup := &node{
 		entries: maps.Clone(n.entries), syncedEntries: maps.Clone(n.syncedEntries),
-		size: n.size, syncedSize: n.syncedSize,
+		size: n.size, syncedSize: n.syncedSize, unreadable: slices.Clone(n.unreadable),
 		pages: maps.Clone(n.pages), syncedPages: maps.Clone(n.syncedPages), dirty: maps.Clone(n.dirty),
 	}
 	c[n] = dup

@@ -39,6 +39,9 @@ func (h *handle) do(kind Kind, off, n int64, permitted bool, call func() error) 
 
 func (h *handle) ReadAt(p []byte, off int64) (n int, err error) {
 	err = h.do(OpRead, off, int64(len(p)), h.readable, func() error {
+		if !h.node.canRead(off, min(off+int64(len(p)), h.node.size)) {
+			return syscall.EIO
+		}
 		n = h.node.within(off, len(p))
 		h.node.read(p[:n], off)
 		h.fs.stats.BytesRead += int64(n)

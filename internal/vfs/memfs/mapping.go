@@ -36,6 +36,7 @@ func (h *handle) Map(n int, writable bool) (mapped vfs.Mapping, err error) {
 			m.show(p.bytes(), i*pageSize)
 		}
 		h.node.mappings = append(h.node.mappings, m)
+		h.node.setFaulting(true)
 		h.node.refs++
 		h.fs.stats.Mappings++
 		mapped = m
@@ -60,7 +61,8 @@ func (m *mapping) do(kind Kind, off, n int, call func() error) error {
 			return fs.ErrClosed
 		case off < 0 || n < 0 || n > len(m.region.data)-off:
 			return syscall.EINVAL
-		case n > 0 && int64(off+n) > roundUp(m.node.size):
+		case n > 0 && int64(off+n) > roundUp(m.node.size),
+			n > 0 && !m.node.canRead(int64(off)/pageSize*pageSize, roundUp(int64(off+n))):
 			return vfs.ErrFault
 		}
 		return call()

@@ -1,5 +1,5 @@
 // Package memfs is a [vfs.FS] in memory, for tests. It can fail or stall any
-// call, fill up, and show what a power cut or a killed process would leave.
+// call, fill up, damage a file, and show what a power cut or a killed process would leave.
 //
 // It promises no more than POSIX does. Until a file is synced, each of its
 // written pages may be kept, lost or torn at a sector boundary, and its size may
@@ -299,15 +299,20 @@ func (m *FS) SyncDir(dir string) error {
 		if err != nil {
 			return err
 		}
-		var durable []dirOp
-		durable, m.pending = choose(m.pending, func(op dirOp) bool {
+		m.syncOps(func(op dirOp) bool {
 			return slices.ContainsFunc(op, func(b binding) bool { return b.dir == n })
 		})
-		for _, b := range slices.Concat(durable...) {
-			b.applyTo(b.dir.syncedEntries)
-		}
 		return nil
 	})
+}
+
+// syncOps makes the wanted operations on directories durable, with those that they need.
+func (m *FS) syncOps(want func(dirOp) bool) {
+	var durable []dirOp
+	durable, m.pending = choose(m.pending, want)
+	for _, b := range slices.Concat(durable...) {
+		b.applyTo(b.dir.syncedEntries)
+	}
 }
 
 // Lock implements [vfs.FS].

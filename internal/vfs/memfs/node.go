@@ -42,6 +42,7 @@ type node struct {
 	size, syncedSize   int64
 	pages, syncedPages map[int64]*page // by index; zeros past the size
 	dirty              map[int64]bool
+	unreadable         []int64 // where each unreadable sector begins
 	mappings           []*mapping
 	lock               *handle
 }
@@ -65,10 +66,20 @@ func (n *node) read(p []byte, off int64) {
 	}
 }
 
-func (n *node) write(p []byte, off int64) {
+// show copies bytes of the file into its mappings.
+func (n *node) show(p []byte, off int64) {
 	for _, m := range n.mappings {
 		m.show(p, off)
 	}
+}
+
+func (n *node) write(p []byte, off int64) {
+	n.changeUnreadable(func() {
+		n.show(p, off)
+		n.unreadable = slices.DeleteFunc(n.unreadable, func(at int64) bool {
+			return off <= at && min(at+sectorSize, n.size) <= off+int64(len(p))
+		})
+	})
 	for len(p) > 0 {
 		i := off / pageSize
 		if !n.dirty[i] || n.pages[i] == nil {
@@ -89,9 +100,12 @@ func (m *FS) resize(n *node, size int64) (err error) {
 	}
 	m.used += roundUp(size) - roundUp(n.size)
 	n.size = size
-	for _, mp := range n.mappings {
-		mp.region.setReadable(size)
-	}
+	n.changeUnreadable(func() {
+		n.unreadable = slices.DeleteFunc(n.unreadable, func(at int64) bool { return at >= size })
+		for _, mp := range n.mappings {
+			mp.region.setReadable(size)
+		}
+	})
 	return err
 }
 

@@ -13,6 +13,8 @@ func newRegion(n int) (*region, error) { return &region{data: make([]byte, n)}, 
 
 func (r *region) setReadable(fileSize int64) { r.readable = int(min(fileSize, int64(len(r.data)))) }
 
+func (r *region) setFaulting(int64, bool) {}
+
 func (r *region) revoke() {
 	for i := range r.readable {
 		r.data[i] = 0xdb

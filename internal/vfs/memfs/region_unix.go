@@ -43,6 +43,19 @@ func (r *region) setReadable(fileSize int64) {
 	r.readable = n
 }
 
+// setFaulting says whether touching the host's page that holds off faults.
+func (r *region) setFaulting(off int64, faults bool) {
+	if off >= int64(r.readable) {
+		return
+	}
+	access := unix.PROT_READ | unix.PROT_WRITE
+	if faults {
+		access = unix.PROT_NONE
+	}
+	from := int(off) &^ (os.Getpagesize() - 1)
+	must(unix.Mprotect(r.data[from:from+1], access))
+}
+
 func (r *region) revoke() { r.setReadable(0) }
 
 // must stops a test whose host has run out of mappings, which is no fault of
