@@ -149,6 +149,9 @@ func (c *committer) commit() {
 		}
 	}
 	if err == nil {
+		err = c.tail.cover(a.file.path, a.end.pos, a.allocated)
+	}
+	if err == nil {
 		a.saveIndex(c.shared, checkpointInterval)
 	}
 	c.mu.Lock()

@@ -24,10 +24,15 @@
 //	locator       finding a position in a segment                 locate.go
 //	timeSearch    searches by append time                         search_time.go
 //	raftSearch    searches by Raft index                          search_raft.go
+//	patcher       filling a hole with a peer's batches            patch.go
 //	recovery      rebuilding the segmentList in Open              recover.go
 //
-// Two hooks lead back the other way, and newLog sets both: one for a failure, and one
-// for a finished sync. Everything that reads a segment does so with a walker (walk.go).
+// Two hooks lead back the other way: one for a failure, and one for a finished sync.
+// Everything that reads a segment does so with a walker (walk.go).
+//
+// A replica finds its damage with [Log.Scrub] (scrub.go), a peer reads what belongs there
+// with [Log.BatchesAfter] (search_boundary.go), and [Log.Patch] writes it. A [TailFile]
+// (tail.go) shows whether the end of the log was lost while it was closed.
 //
 // # One durable append
 //
@@ -64,6 +69,8 @@
 // logs. Neither lock is held across a call of the file system or of the owner's
 // callbacks, so whoever needs another goroutine's I/O to end waits on a condition
 // variable. The exception is a relaxed write, which copies into its mapping under mu.
+// Two more locks only make slow calls take turns, and are never taken under mu: one for
+// patches, and one for SaveTail.
 //
 // A read takes no lock if its segment is mapped and it goes on from an earlier read.
 // Otherwise it takes mu or Pool.mu for a moment, one at a time.

@@ -28,8 +28,10 @@ func (lc *locator) walk(w *walker, s *segment) error {
 		want = mappingSize(size, int(lc.segmentBytes.Load()))
 	}
 	if err := w.begin(lc.pool, s, size, want, endAtLeast); err != nil {
+		lc.segments.reportUnreadable(s, s.first(), min(endAtLeast, s.end()), err)
 		return err
 	}
+	w.watcher = lc.segments
 	w.hot = int(min(max(lc.segments.hotFrom.Load()-s.position, committed-hotBytes, 0), maxFileBytes))
 	return nil
 }

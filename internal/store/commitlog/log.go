@@ -46,6 +46,21 @@ type Options struct {
 	// the log is held. It runs on a goroutine of the log's or inside Wait, never
 	// inside another method, and no other method but Close waits for it.
 	OnCommit func()
+	// OnDamage is called whenever a read, a search or recovery meets damage, a fault on
+	// a mapping or an I/O error; for the last two, with the offsets that may be affected.
+	// It may be called many times for the same damage, and from many goroutines at once.
+	// No lock of the log is held, but the call that met the damage waits for it.
+	OnDamage func(wire.DamageError)
+	// SaveTail, unless it is nil, must save its argument durably outside the log before
+	// it returns. It is called before a sync returns for a batch that the last value does
+	// not cover, and before the file that the value names shrinks or is removed, by Open
+	// too. Calls never overlap, and must not write, sync, trim or close the log. An
+	// error fails the log.
+	SaveTail func(TailFile) error
+	// Tail is what SaveTail last saved. If that file is missing or shorter, Open gives
+	// [wire.ErrCorrupt] and changes nothing. The zero value checks nothing, and is what
+	// to give for a copy of the log, or after [Repair].
+	Tail TailFile
 	// Logger is told of damage and failures. Nil discards them.
 	Logger *slog.Logger
 }
@@ -63,6 +78,7 @@ type Log struct {
 	committer committer
 	notifier  notifier
 	writer    writer
+	patcher   patcher
 }
 
 // Open opens the log in dir, which is created by the first write.
@@ -80,6 +96,7 @@ func Open(p *Pool, dir string, o Options) (*Log, error) {
 		l.segments.release()
 		return nil, fmt.Errorf("open log %q: %w", dir, err)
 	}
+	l.onFailure = l.notifier.reportFailure
 	l.notifier.skipRecovered()
 	return l, nil
 }
@@ -91,7 +108,8 @@ func newLog(p *Pool, dir string, o Options) *Log {
 		l.logger = slog.New(slog.DiscardHandler)
 	}
 	l.changed.L = &l.mu
-	l.onFailure = l.notifier.reportFailure
+	l.onFailure, l.onDamage = func() {}, o.OnDamage // a failure during Open is only returned
+	l.tail.save, l.tail.saved = o.SaveTail, o.Tail
 	l.SetSegmentBytes(o.SegmentBytes)
 
 	s, segments, active := &l.shared, &l.segments, &l.segments.active
@@ -103,6 +121,7 @@ func newLog(p *Pool, dir string, o Options) *Log {
 		shared: s, segments: segments, active: active, committer: &l.committer, notifier: &l.notifier,
 		mapped: mappedWriter{shared: s, active: active},
 	}
+	l.patcher = patcher{shared: s, segments: segments, writer: &l.writer}
 	return l
 }
 

@@ -27,6 +27,9 @@ type recovery struct {
 // run recovers the log, given the mark that its owner last saved.
 func (r *recovery) run(m Mark) error {
 	m.Synced = max(m.Synced, m.Start)
+	if err := r.tail.check(r.pool, r.dir); err != nil {
+		return err
+	}
 	found, err := r.pool.listSegments(r.dir, m.Start)
 	if err != nil {
 		return err
@@ -53,14 +56,14 @@ func (r *recovery) run(m Mark) error {
 	}
 
 	// Files below the start do no harm, so failing to remove one does not fail Open.
-	err = r.pool.remove(found.leftovers...)
+	err = sl.remove(found.leftovers...)
 	if sl.all()[0].base < m.Start {
 		err = cmp.Or(err, sl.trim(m.Start))
 	}
 	if err != nil {
 		r.logger.Warn("cannot finish a trim", "log", r.dir, "error", err)
 	}
-	return nil
+	return r.err()
 }
 
 // startEmpty starts a log that has no files.
@@ -70,6 +73,10 @@ func (r *recovery) startEmpty(m Mark) {
 	r.segments.active = activeSegment{segment: s, end: s.first(), synced: s.first(), lastTime: m.Time}
 	if m.Synced > m.Start {
 		r.logger.Error("log has lost all of its files", "log", r.dir, "offsets", wire.Range{First: m.Start, End: m.Synced})
+		s.sizeGuessed = true
+		r.segments.reportDamage(s, wire.DamageError{
+			File: s.path(logSuffix), Offsets: wire.Range{First: m.Start, End: m.Synced}, Reason: reasonOf(errMissing),
+		})
 		r.segments.sealActive(boundary{gapBytes(m.Start, m.Synced), m.Synced})
 	}
 }
@@ -80,6 +87,7 @@ func (r *recovery) recoverActive(m Mark) error {
 	s := r.segments.all()[len(r.segments.all())-1]
 	w, err := r.pool.walkFile(s, m.Synced)
 	if err != nil {
+		r.segments.reportUnreadable(s, s.first(), m.Synced, err)
 		return err
 	}
 	loaded, whole := r.pool.loadIndex(s)
@@ -96,11 +104,13 @@ func (r *recovery) recoverActive(m Mark) error {
 	size := len(w.data)
 	w.close()
 	if err != nil {
+		r.segments.reportUnreadable(s, w.at, m.Synced, err)
 		return err
 	}
 	for _, p := range found.damage {
 		if damage := w.damage(&p); damage.Offsets.End > m.Start {
 			r.logger.Error("log is damaged", "error", &damage)
+			r.segments.reportDamage(s, damage)
 		}
 	}
 
@@ -119,10 +129,15 @@ func (r *recovery) recoverActive(m Mark) error {
 		a.saved, a.needsDirSync = checkpoint{}, true
 		found.durable = min(found.durable, found.end.pos-1) // so that the directory is synced
 	}
-	if keep := min(found.end.pos, size); size > keep || found.durable < keep {
+	keep := min(found.end.pos, size)
+	if size > keep || found.durable < keep {
 		if err := r.truncateAndRewrite(max(found.durable, 0), keep); err != nil {
 			return err
 		}
+	}
+	// Batches that no sync returned for may have been kept, and count as synced from here on.
+	if err := r.tail.cover(a.file.path, keep, keep); err != nil {
+		return err
 	}
 	a.saveIndex(r.shared, checkpointInterval)
 
@@ -130,8 +145,9 @@ func (r *recovery) recoverActive(m Mark) error {
 	// that a trim was about to remove.
 	end := found.end
 	if found.endsInDamage() {
-		lost := found.damage[len(found.damage)-1].from
-		end.pos = max(end.pos, lost.pos+gapBytes(lost.offset, end.offset))
+		lost := found.damage[len(found.damage)-1]
+		end.pos = max(end.pos, lost.from.pos+gapBytes(lost.from.offset, end.offset))
+		s.sizeGuessed = !lost.hasHeader
 	} else if s.base >= m.Start || end.offset > m.Start {
 		return nil
 	}
@@ -147,6 +163,9 @@ func (r *recovery) recoverActive(m Mark) error {
 // that it will never write, unless they are written again.
 func (r *recovery) truncateAndRewrite(from, end int) error {
 	a := &r.segments.active
+	if err := r.tail.beforeShrink(a.file.path, end); err != nil {
+		return err
+	}
 	err := r.pool.withOpen(a.file.path, os.O_RDWR, func(f vfs.File) error {
 		if err := f.Truncate(int64(end)); err != nil {
 			return err

@@ -99,6 +99,9 @@ func (l *Log) Drop(n int) error {
 // truncateFiles durably removes all that follows the position pos of the segment in,
 // from a log that is closed. It goes from the newest file back, so a crash leaves no hole.
 func (sl *segmentList) truncateFiles(in *segment, pos int) error {
+	if err := sl.tail.beforeCut(in.path(logSuffix), pos); err != nil {
+		return err
+	}
 	for _, s := range slices.Backward(sl.all()) {
 		// The index goes first. Recovery would take a stale entry as proof that the
 		// bytes written there later were synced.

@@ -12,6 +12,9 @@ import (
 // But Raft indexes never go down along the log, so a binary search can go over the same
 // index entries, and read the Raft index from the header that each one points to.
 
+// noIndex stands for the index of a batch that is missing or cannot be read.
+const noIndex = math.MaxUint64
+
 // raftSearch finds the batches of a replicated log by their Raft index. It has no state
 // of its own, and its callers do not hold mu.
 type raftSearch struct{ *locator }
@@ -69,7 +72,7 @@ func (rs raftSearch) entries(from uint64, f func(*segment, *extent, wire.Batch) 
 // it returns the largest index, so that a search begins earlier, walks into the damage
 // and reports it.
 func (rs raftSearch) indexAt(s *segment, pos int) (index uint64, err error) {
-	index = math.MaxUint64
+	index = noIndex
 	err = rs.inspect(s, func(w *walker) error {
 		if pos >= len(w.data) {
 			return nil

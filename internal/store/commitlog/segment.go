@@ -81,9 +81,13 @@ type segment struct {
 	// These have their largest values until the segment is sealed.
 	endOffset atomic.Uint64
 	size      atomic.Int64
+	// sizeGuessed says that Open found the segment's end lost, and made up its size.
+	sizeGuessed bool
 
+	dropped atomic.Bool               // it has been taken out of its log's list
 	times   atomic.Pointer[timeRange] // of a sealed segment, once known
 	view    atomic.Pointer[view]      // changed under Pool.mu
+	patches atomic.Uint32             // how often the file was patched
 	retired bool                      // trimmed or closed; guarded by Pool.mu
 }
 
@@ -154,9 +158,13 @@ func (p *Pool) listSegments(dir string, start wire.Offset) (listing, error) {
 	if len(all) > 0 && all[0].base > start {
 		position := max(all[0].position-int64(gapBytes(start, all[0].base)), 0)
 		all = slices.Insert(all, 0, newSegment(dir, segmentID{base: start, position: position}))
+		all[0].sizeGuessed = true
 	}
 	for i := 1; i < len(all); i++ {
 		all[i-1].sealBefore(all[i])
+		if all[i].position-all[i-1].position > maxFileBytes { // more is missing than one file can hold
+			all[i-1].sizeGuessed = true
+		}
 	}
 
 	var found listing

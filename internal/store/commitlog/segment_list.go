@@ -150,6 +150,9 @@ func (sl *segmentList) detachBefore(start wire.Offset) ([]*segment, error) {
 func (sl *segmentList) detachOldest(n int) []*segment {
 	segments := sl.all()
 	sl.list.Store(new(segments[n:]))
+	for _, s := range segments[:n] {
+		s.dropped.Store(true)
+	}
 	return segments[:n]
 }
 
@@ -158,9 +161,22 @@ func (sl *segmentList) detachOldest(n int) []*segment {
 func (sl *segmentList) removeFiles(segments []*segment) (err error) {
 	for _, s := range segments {
 		sl.pool.retire(s)
-		err = cmp.Or(err, sl.pool.remove(s.path(indexSuffix), s.path(logSuffix)))
+		err = cmp.Or(err, sl.remove(s.path(indexSuffix), s.path(logSuffix)))
 	}
 	return err
+}
+
+// remove removes files from the start of the log, once the saved tail names none of
+// them. The caller does not hold mu.
+func (sl *segmentList) remove(paths ...string) error {
+	for _, path := range paths {
+		if err := sl.tail.beforeRemove(path); err != nil {
+			sl.mu.Lock()
+			defer sl.mu.Unlock()
+			return sl.fail(err)
+		}
+	}
+	return sl.pool.remove(paths...)
 }
 
 // release gives the pool back every mapping and descriptor of a log that nobody is

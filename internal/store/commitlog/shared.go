@@ -21,7 +21,10 @@ type shared struct {
 	relaxed    bool
 	replicated bool
 	logger     *slog.Logger
-	onFailure  func() // called once, with mu held
+	onFailure  func()                 // called once, with mu held
+	onDamage   func(wire.DamageError) // may be nil
+
+	tail tailRecord // has a lock of its own
 
 	// These are read without a lock.
 	segmentBytes atomic.Int64

@@ -69,6 +69,26 @@ func (p *Pool) view(s *segment, need, want int) (*view, error) {
 		}
 		return v, nil
 	}
+	patches := s.patches.Load()
+	v, err := p.mapSegment(s, need, want)
+	if err != nil {
+		return nil, err
+	}
+	p.changeViews(func() *view {
+		if s.retired || s.patches.Load() != patches {
+			return nil
+		}
+		old := p.detach(s)
+		v.pins.Add(1)
+		v.element = p.views.PushBack(v)
+		s.view.Store(v)
+		return old
+	})
+	return v, nil
+}
+
+// mapSegment returns a new view, which is pinned and which the pool does not keep.
+func (p *Pool) mapSegment(s *segment, need, want int) (*view, error) {
 	v := &view{segment: s, covers: want}
 	err := p.withOpen(s.path(logSuffix), os.O_RDONLY, func(f vfs.File) error {
 		size, err := f.Size()
@@ -94,16 +114,6 @@ func (p *Pool) view(s *segment, need, want int) (*view, error) {
 		return nil, err
 	}
 	v.pins.Store(1)
-	p.changeViews(func() *view {
-		if s.retired {
-			return nil
-		}
-		old := p.detach(s)
-		v.pins.Add(1)
-		v.element = p.views.PushBack(v)
-		s.view.Store(v)
-		return old
-	})
 	return v, nil
 }
 
@@ -152,6 +162,13 @@ func (p *Pool) detach(s *segment) *view {
 // dropView drops s's view, so that the next reader looks at the file afresh.
 func (p *Pool) dropView(s *segment) {
 	p.changeViews(func() *view { return p.detach(s) })
+}
+
+// invalidate drops the view of a segment that has been patched. Nor does the pool keep a
+// view that is being made meanwhile, which may show the file as it was.
+func (p *Pool) invalidate(s *segment) {
+	s.patches.Add(1)
+	p.dropView(s)
 }
 
 // retire drops the view of a segment that is trimmed or closed. A reader that is still

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"strings"
 
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
@@ -38,6 +37,8 @@ type walker struct {
 	// The segment's offsets are known to end between these two. If the file runs out
 	// before endAtLeast, the rest is damage. A batch past endAtMost is misplaced.
 	endAtLeast, endAtMost wire.Offset
+	// watcher is told of the damage that the walker meets. It may be nil.
+	watcher *segmentList
 
 	warm window // what this walker has populated
 	hot  int    // bytes from here on were written so lately that they need no populating
@@ -49,7 +50,8 @@ type window struct{ from, to int }
 // extent is a batch, or a stretch of damage.
 type extent struct {
 	from, to   boundary
-	stamp      wire.Stamp // if it has a valid header
+	hasHeader  bool       // it is one batch, whose header is valid
+	stamp      wire.Stamp // if it has a header
 	corruption error      // nil for a batch
 }
 
@@ -68,13 +70,19 @@ func (w *walker) begin(p *Pool, s *segment, size, want int, endAtLeast wire.Offs
 	if err != nil {
 		return err
 	}
+	w.beginView(p, v, size, endAtLeast)
+	return nil
+}
+
+// beginView is begin for a view that the caller has pinned.
+func (w *walker) beginView(p *Pool, v *view, size int, endAtLeast wire.Offset) {
+	s := v.segment
 	if v != w.view {
 		w.pool, w.segment, w.view, w.warm = p, s, v, window{}
 	}
 	w.data, w.at = v.bytes[:min(size, len(v.bytes))], s.first()
 	w.endAtMost = s.end()
 	w.endAtLeast, w.hot = min(endAtLeast, w.endAtMost), math.MaxInt
-	return nil
 }
 
 // walkFile returns a walker over all of s, which nobody is writing.
@@ -102,6 +110,9 @@ func (w *walker) close() {
 func (w *walker) guard(f func() error) error {
 	if err := vfs.Guard(f); err != nil {
 		w.pool.dropView(w.segment)
+		if w.watcher != nil {
+			w.watcher.reportUnreadable(w.segment, w.at, w.endAtLeast, err)
+		}
 		return fmt.Errorf("segment %q, near byte %d: %w", w.segment.path(logSuffix), w.at.pos, err)
 	}
 	return nil
@@ -142,16 +153,21 @@ func (w *walker) populate(from, to int) error {
 // belongs there.
 func (w *walker) header(pos int) (h wire.Batch, length int, err error) {
 	if len(w.data)-pos < wire.HeaderBytes {
-		if w.view.missing {
-			return h, 0, errMissing
-		}
-		return h, 0, errShort
+		return h, 0, w.endOfFile()
 	}
 	h, length, err = wire.ParseHeader(w.data[pos:])
 	if err == nil && (!h.SealedAt(w.segment.place(pos)) || h.Offsets().End > w.endAtMost) {
 		err = errMisplaced
 	}
 	return h, length, err
+}
+
+// endOfFile returns the reason why the file has no more bytes.
+func (w *walker) endOfFile() error {
+	if w.view.missing {
+		return errMissing
+	}
+	return errShort
 }
 
 // next steps over one extent. It checks a batch's header but not its body.
@@ -165,7 +181,7 @@ func (w *walker) next() (extent, error) {
 	case errors.Is(err, wire.ErrUnsupported):
 		return p, err // a later release wrote it, so it is neither torn nor damaged
 	case err == nil && h.Offsets().First == w.at.offset:
-		p.stamp = h.Stamp()
+		p.hasHeader, p.stamp = true, h.Stamp()
 		p.to = boundary{w.at.pos + length, h.Offsets().End}
 		if p.to.pos > len(w.data) {
 			p.corruption = errShort
@@ -181,6 +197,9 @@ func (w *walker) next() (extent, error) {
 		}
 	}
 	w.at = p.to
+	if p.corruption != nil {
+		w.met(&p)
+	}
 	return p, nil
 }
 
@@ -203,6 +222,9 @@ func (w *walker) check(p *extent) (b wire.Batch, err error) {
 		return b, err
 	}
 	b, p.corruption = wire.ParseBatch(w.bytes(p))
+	if p.corruption != nil {
+		w.met(p)
+	}
 	return b, nil
 }
 
@@ -239,14 +261,4 @@ func (w *walker) resync() (boundary, error) {
 		}
 	}
 	return boundary{max(w.at.pos, len(w.data)), max(w.at.offset, w.endAtLeast)}, nil
-}
-
-// damage describes an extent that is corrupt.
-func (w *walker) damage(p *extent) wire.DamageError {
-	return wire.DamageError{
-		File:    w.segment.path(logSuffix),
-		Offsets: p.offsets(),
-		At:      int64(p.from.pos),
-		Reason:  strings.TrimPrefix(p.corruption.Error(), wire.ErrCorrupt.Error()+": "),
-	}
 }

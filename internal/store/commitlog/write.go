@@ -39,6 +39,7 @@ type writer struct {
 	// preparing is set while a write or a roll may release mu to do I/O. Nobody else
 	// may then change the active segment's identity, file, size or mapping.
 	preparing    bool
+	lent         bool // a patch is using the active file, so preparing has to wait
 	readyTo      int  // a write that ends by this position needs no preparing
 	recentBytes  int  // written since the log last rested
 	resting      bool // Rest was called after the last write
@@ -162,6 +163,9 @@ func (w *writer) prepare(n int) error {
 // whilePreparing runs f, unless the log is closing or has failed. f may release mu:
 // Close waits for it, and releaseMemory does nothing meanwhile.
 func (w *writer) whilePreparing(f func() error) error {
+	for w.lent {
+		w.changed.Wait()
+	}
 	if w.closing {
 		return w.errClosed()
 	}
@@ -175,8 +179,28 @@ func (w *writer) whilePreparing(f func() error) error {
 	return cmp.Or(err, w.err())
 }
 
+// usingFile reports whether the active segment's file is being changed or synced.
+func (w *writer) usingFile() bool { return w.preparing || w.committer.syncing }
+
+// lendFile runs f without mu, and meanwhile keeps everybody else from the active
+// segment's file, which nobody may be using. Writes that need no preparing are still queued.
+func (w *writer) lendFile(f func() error) (err error) {
+	w.committer.acquireFile()
+	w.lent = true
+	w.unlocked(func() { err = f() })
+	w.lent = false
+	w.committer.releaseFile()
+	return err
+}
+
 // aheadBytes returns how far past its end the active segment should be made ready.
-func (w *writer) aheadBytes() int { return min(w.recentBytes/2, maxAllocateAhead) }
+func (w *writer) aheadBytes() int {
+	ahead := min(w.recentBytes/2, maxAllocateAhead)
+	if w.tail.save != nil {
+		return max(ahead, minTailAhead)
+	}
+	return ahead
+}
 
 // ensureSpace gives the active segment a file with space up to end, and more if the
 // disk can spare it.
@@ -295,15 +319,33 @@ func (w *writer) finishSegment() error {
 	a := *w.active // a copy, to use without mu
 	w.unlocked(func() {
 		if a.allocated > a.end.pos {
-			// This need not be durable, or even succeed: only zeros follow the end.
-			_ = w.pool.withFile(a.file, func(f vfs.File) error { return f.Truncate(int64(a.end.pos)) })
+			err = w.giveBackSpace(a.file, a.end.pos)
 		}
 		// Write every entry that is left. Counting them all as synced avoids a sync,
 		// which an index that can be rebuilt is not worth here.
 		a.saved.synced = math.MaxInt
 		a.saveIndex(w.shared, 1)
 	})
+	if err != nil {
+		return w.fail(err)
+	}
 	w.active.allocated = a.end.pos
+	return nil
+}
+
+// giveBackSpace cuts a file at the end of its batches. It runs without mu.
+func (w *writer) giveBackSpace(file *handle, end int) error {
+	if err := w.tail.beforeShrink(file.path, end); err != nil {
+		return err
+	}
+	// This need not be durable, or even succeed: only zeros follow the end.
+	_ = w.pool.withFile(file, func(f vfs.File) error {
+		// Filling up a file that was cut short would make the loss look like a torn tail.
+		if size, err := f.Size(); err != nil || size <= int64(end) {
+			return err
+		}
+		return f.Truncate(int64(end))
+	})
 	return nil
 }
 
