@@ -65,15 +65,21 @@ func (p *Pool) copySegment(from, to *segment, size int64, x index) error {
 	} else if err != nil {
 		return err
 	}
-	if err := p.copyFile(from.path(logSuffix), to.path(logSuffix), min(size, info.Size())); err != nil || len(x) == 0 {
+	if err := p.copyFile(from.path(logSuffix), to.path(logSuffix), min(size, info.Size()), readFull); err != nil || len(x) == 0 {
 		return err
 	}
 	return p.saveIndex(to, x, 0, true)
 }
 
+// readFull fills p from pos in f.
+func readFull(f vfs.File, p []byte, pos int64) error {
+	_, err := io.ReadFull(io.NewSectionReader(f, pos, int64(len(p))), p)
+	return err
+}
+
 // copyFile copies the first size bytes of a file to a new one, and syncs that.
 // It holds one descriptor at a time, and never for long.
-func (p *Pool) copyFile(from, to string, size int64) error {
+func (p *Pool) copyFile(from, to string, size int64, read func(f vfs.File, p []byte, pos int64) error) error {
 	if _, err := p.allowance(filepath.Dir(to), int(min(size, maxFileBytes)), 0); err != nil {
 		return err
 	}
@@ -85,10 +91,7 @@ func (p *Pool) copyFile(from, to string, size int64) error {
 	defer p.closeFile(out)
 	for pos := int64(0); pos < size; pos += int64(len(buf)) {
 		buf = buf[:min(int64(len(buf)), size-pos)]
-		err := p.withOpen(from, os.O_RDONLY, func(f vfs.File) error {
-			_, err := io.ReadFull(io.NewSectionReader(f, pos, int64(len(buf))), buf)
-			return err
-		})
+		err := p.withOpen(from, os.O_RDONLY, func(f vfs.File) error { return read(f, buf, pos) })
 		if err == nil {
 			err = p.withFile(out, func(f vfs.File) error {
 				_, err := f.WriteAt(buf, pos)

@@ -175,7 +175,10 @@ func (w *walker) seekIndexed(x index) (index, error) {
 	for x = x.before(len(w.data)); len(x) > 0; x = x[:len(x)-1] {
 		e := x[len(x)-1]
 		if err := w.prefault(e.pos, e.pos+wire.HeaderBytes); err != nil {
-			return nil, err
+			if _, err := w.asDamage(err); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		if h, _, err := w.header(e.pos); err == nil && h.Stamp().First == e.offset && h.Stamp().Time == e.time {
 			w.at = e.boundary

@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
@@ -33,8 +34,8 @@ func gapBytes(first, end wire.Offset) int {
 // [Verify] would have.
 //
 // Each damaged file is first kept whole in asideDir, under a name that is not
-// in use there. After a crash or an error a segment is either as it was or
-// repaired, and Repair can be run again.
+// in use there. If it has to be copied, unreadable sectors become zeros. After a crash
+// or an error a segment is either as it was or repaired, and Repair can be run again.
 func Repair(fs vfs.FS, dir, asideDir string, m Mark) (Report, error) {
 	p := NewPool(fs, PoolOptions{ReserveBytes: -1})
 	a, err := p.verify(dir, m)
@@ -86,6 +87,7 @@ func (p *Pool) rewrite(s damagedSegment, path string) error {
 		return err
 	}
 	defer w.close()
+	w.salvage = true
 	return p.withOpen(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, func(f vfs.File) error {
 		out := rewriter{
 			Writer:  bufio.NewWriterSize(io.NewOffsetWriter(f, 0), copyBufferBytes),
@@ -148,6 +150,23 @@ func (r *rewriter) put(batch []byte, stamp wire.Stamp, end wire.Offset) {
 	r.at, r.time = boundary{r.at.pos + len(batch), end}, stamp.Time
 }
 
+// readSalvaging is readFull, but gives zeros for the sectors that the disk cannot read.
+func readSalvaging(f vfs.File, p []byte, pos int64) error {
+	const sectorBytes = 512
+	if err := readFull(f, p, pos); !isUnreadable(err) {
+		return err
+	}
+	for sector := range slices.Chunk(p, sectorBytes) {
+		if err := readFull(f, sector, pos); isUnreadable(err) {
+			clear(sector)
+		} else if err != nil {
+			return err
+		}
+		pos += sectorBytes
+	}
+	return nil
+}
+
 // setAside keeps a file, if it exists, durably in dir.
 func (p *Pool) setAside(path, dir string) error {
 	info, err := p.fs.Stat(path)
@@ -160,7 +179,7 @@ func (p *Pool) setAside(path, dir string) error {
 	for n, name := 1, base; ; n, name = n+1, fmt.Sprintf("%s.%d", base, n) {
 		err := p.fs.Link(path, name)
 		if err != nil && !errors.Is(err, os.ErrExist) {
-			err = p.copyFile(path, name, info.Size()) // another volume, or one with no links
+			err = p.copyFile(path, name, info.Size(), readSalvaging) // another volume, or one with no links
 		}
 		if err == nil {
 			return p.syncDir(dir)

@@ -1,6 +1,7 @@
 package commitlog
 
 import (
+	"errors"
 	"math"
 )
 
@@ -21,8 +22,9 @@ type scanResult struct {
 
 // scanToEnd walks on to the end of the segment, and sorts its bad extents into damage
 // and a torn tail. A bad extent is damage if the segment is sealed, if it begins below
-// w.endAtLeast, or if a later header says that it was synced. The first with no such
-// evidence is where the tail tore, and all that follows it is unconfirmed too.
+// w.endAtLeast, if a later header says that it was synced, or if it or a later extent is
+// unreadable. The first with no such evidence is where the tail tore, and all that follows
+// it is unconfirmed too.
 //
 // The bytes before durable are known to be synced, and x is the index up to w.at.
 func (w *walker) scanToEnd(x index, durable int) (scanResult, error) {
@@ -34,6 +36,9 @@ func (w *walker) scanToEnd(x index, durable int) (scanResult, error) {
 			return s, err
 		}
 		s.durable = max(s.durable, int(min(p.stamp.Synced, uint32(p.from.pos))))
+		if errors.Is(p.corruption, errUnreadable) {
+			s.durable = max(s.durable, p.from.pos+1) // no crash leaves that behind
+		}
 		if p.corruption != nil {
 			s.damage, timesBefore = append(s.damage, p), append(timesBefore, s.times)
 			continue

@@ -45,14 +45,21 @@ func (rs raftSearch) entries(from uint64, f func(*segment, *extent, wire.Batch) 
 	}
 	more := true
 	for i := 0; more && err == nil && i < len(segments); i++ {
+		var end boundary // stays zero for the active segment, which ends where its batches do
+		if s := segments[i]; s.sealed() {
+			end = boundary{int(s.size.Load()), s.end()}
+		}
 		err = rs.inspect(segments[i], func(w *walker) error {
 			if i == 0 {
 				w.at = at
 			}
-			for more && w.more() {
-				p, err := w.next()
+			for more {
+				p, ok, err := w.nextBefore(end)
+				if !ok {
+					return err
+				}
 				var b wire.Batch
-				if err == nil && p.stamp.Index >= from {
+				if p.stamp.Index >= from {
 					b, err = w.check(&p)
 				}
 				if err != nil {

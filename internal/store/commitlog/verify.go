@@ -22,7 +22,8 @@ type Report struct {
 
 // Verify checks both checksums and the place of every batch in a log that is
 // not open, and changes nothing. Segment files that are missing, short or
-// misplaced are damage. An error means that the check could not be finished.
+// misplaced are damage, and so is a sector that the disk cannot read. An error
+// means that the check could not be finished.
 func Verify(fs vfs.FS, dir string, m Mark) (Report, error) {
 	a, err := NewPool(fs, PoolOptions{}).verify(dir, m)
 	if err != nil {
@@ -62,6 +63,7 @@ func (p *Pool) verify(dir string, m Mark) (verification, error) {
 		if err != nil {
 			return a, err
 		}
+		w.salvage = true
 		err = w.guard(func() error { return a.add(w) })
 		w.close()
 		if err != nil {

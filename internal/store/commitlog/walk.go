@@ -2,6 +2,7 @@ package commitlog
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -39,9 +40,13 @@ type walker struct {
 	endAtLeast, endAtMost wire.Offset
 	// watcher is told of the damage that the walker meets. It may be nil.
 	watcher *segmentList
+	// salvage makes bytes that the disk cannot read damage to step over, and not an error.
+	salvage bool
 
 	warm window // what this walker has populated
 	hot  int    // bytes from here on were written so lately that they need no populating
+	// Reading ahead has failed somewhere before this position, so it is not tried again there.
+	noReadAheadTo int
 }
 
 // window is a range of a mapping that has been faulted in.
@@ -58,9 +63,10 @@ type extent struct {
 func (p *extent) offsets() wire.Range { return wire.Range{First: p.from.offset, End: p.to.offset} }
 
 var (
-	errMisplaced = fmt.Errorf("%w: batch belongs somewhere else", wire.ErrCorrupt)
-	errShort     = fmt.Errorf("%w: file ends early, or the next one is missing", wire.ErrCorrupt)
-	errMissing   = fmt.Errorf("%w: file is missing", wire.ErrCorrupt)
+	errMisplaced  = fmt.Errorf("%w: batch belongs somewhere else", wire.ErrCorrupt)
+	errShort      = fmt.Errorf("%w: file ends early, or the next one is missing", wire.ErrCorrupt)
+	errUnreadable = fmt.Errorf("%w: the disk cannot read a sector", wire.ErrCorrupt)
+	errMissing    = fmt.Errorf("%w: file is missing", wire.ErrCorrupt)
 )
 
 // begin points w at the first size bytes of s, whose offsets are known to reach
@@ -78,7 +84,7 @@ func (w *walker) begin(p *Pool, s *segment, size, want int, endAtLeast wire.Offs
 func (w *walker) beginView(p *Pool, v *view, size int, endAtLeast wire.Offset) {
 	s := v.segment
 	if v != w.view {
-		w.pool, w.segment, w.view, w.warm = p, s, v, window{}
+		w.pool, w.segment, w.view, w.warm, w.noReadAheadTo = p, s, v, window{}, 0
 	}
 	w.data, w.at = v.bytes[:min(size, len(v.bytes))], s.first()
 	w.endAtMost = s.end()
@@ -141,12 +147,31 @@ func (w *walker) populate(from, to int) error {
 		return nil
 	}
 	ahead := min(max(w.warm.to-w.warm.from, minReadAhead), maxReadAhead)
+	if from < w.noReadAheadTo {
+		ahead = 0
+	}
+	needed := min(to, len(w.data))
 	to = min(max(to, from+ahead), len(w.data))
-	if err := w.view.mapping.Populate(from, to-from); err != nil {
+	err := w.view.mapping.Populate(from, to-from)
+	if err != nil && isUnreadable(err) {
+		// The bad sector may lie beyond what is needed.
+		w.noReadAheadTo, to = max(w.noReadAheadTo, to), needed
+		err = w.view.mapping.Populate(from, to-from)
+	}
+	if err != nil {
 		return err
 	}
 	w.warm = window{max(w.warm.from, from-2*maxReadAhead), to}
 	return nil
+}
+
+// asDamage returns the corruption that an error of prefault stands for, or else the error
+// if the walk has to stop.
+func (w *walker) asDamage(err error) (corruption, stop error) {
+	if w.salvage && isUnreadable(err) {
+		return fmt.Errorf("%w: %w", errUnreadable, err), nil
+	}
+	return nil, err
 }
 
 // header parses the header at pos, which has been prefaulted, and checks that it
@@ -174,6 +199,10 @@ func (w *walker) endOfFile() error {
 func (w *walker) next() (extent, error) {
 	p := extent{from: w.at}
 	if err := w.prefault(w.at.pos, w.at.pos+wire.HeaderBytes); err != nil {
+		p.corruption, err = w.asDamage(err)
+		if err == nil {
+			err = w.skipDamage(&p)
+		}
 		return p, err
 	}
 	h, length, err := w.header(w.at.pos)
@@ -185,22 +214,24 @@ func (w *walker) next() (extent, error) {
 		p.to = boundary{w.at.pos + length, h.Offsets().End}
 		if p.to.pos > len(w.data) {
 			p.corruption = errShort
+			w.met(&p)
 		}
-	default:
-		p.corruption = err
-		if err == nil {
-			p.corruption = errMisplaced
-		}
-		p.to, err = w.resync()
-		if err != nil {
-			return p, err
-		}
+		w.at = p.to
+		return p, nil
 	}
-	w.at = p.to
-	if p.corruption != nil {
-		w.met(&p)
+	p.corruption = cmp.Or(err, errMisplaced)
+	err = w.skipDamage(&p)
+	return p, err
+}
+
+// skipDamage steps over p, which has no valid header, and sets its end.
+func (w *walker) skipDamage(p *extent) (err error) {
+	p.to, err = w.resync(p)
+	if err == nil {
+		w.at = p.to
+		w.met(p)
 	}
-	return p, nil
+	return err
 }
 
 // nextChecked is next, and checks a batch's body too.
@@ -219,6 +250,7 @@ func (w *walker) check(p *extent) (b wire.Batch, err error) {
 		return b, nil
 	}
 	if err := w.prefault(p.from.pos, p.to.pos); err != nil {
+		p.corruption, err = w.asDamage(err)
 		return b, err
 	}
 	b, p.corruption = wire.ParseBatch(w.bytes(p))
@@ -237,13 +269,21 @@ func (w *walker) bytes(p *extent) []byte {
 var headerStart = wire.NewBatch(wire.KindData, 0, nil).Bytes()[0]
 
 // resync finds the next valid header, or else the end of the segment. A batch
-// that is quoted inside another cannot pass for one, since its seal is wrong.
-func (w *walker) resync() (boundary, error) {
+// that is quoted inside another cannot pass for one, since its seal is wrong. If it
+// passes an unreadable page, that becomes the corruption of p.
+func (w *walker) resync(p *extent) (boundary, error) {
 	const atLength = 4 // a cheap look at the length spares most candidates their checksum
 	for pos := w.at.pos; pos+wire.HeaderBytes <= len(w.data); {
-		stop := min(pos+minReadAhead, len(w.data)-wire.HeaderBytes+1)
-		if err := w.prefault(pos, stop+wire.HeaderBytes); err != nil {
-			return boundary{}, err
+		// Take the headers that lie within this page, or else one that reaches into the next.
+		nextPage := (pos + pageBytes) &^ (pageBytes - 1)
+		stop := max(min(nextPage, len(w.data))-wire.HeaderBytes, pos) + 1
+		if err := w.prefault(pos, stop-1+wire.HeaderBytes); err != nil {
+			p.corruption, err = w.asDamage(err)
+			if err != nil {
+				return boundary{}, err
+			}
+			pos = nextPage
+			continue
 		}
 		for ; pos < stop; pos++ {
 			skip := bytes.IndexByte(w.data[pos:stop], headerStart)

@@ -2,6 +2,7 @@ package memfs
 
 import (
 	"io/fs"
+	"os"
 	"slices"
 	"syscall"
 
@@ -62,11 +63,17 @@ func (m *mapping) do(kind Kind, off, n int, call func() error) error {
 		case off < 0 || n < 0 || n > len(m.region.data)-off:
 			return syscall.EINVAL
 		case n > 0 && int64(off+n) > roundUp(m.node.size),
-			n > 0 && !m.node.canRead(int64(off)/pageSize*pageSize, roundUp(int64(off+n))):
+			n > 0 && !m.node.canRead(hostPages(off, n)):
 			return vfs.ErrFault
 		}
 		return call()
 	})
+}
+
+// hostPages widens a range to the host's pages, which are what a mapping faults by.
+func hostPages(off, n int) (from, to int64) {
+	size := os.Getpagesize()
+	return int64(off / size * size), int64((off + n + size - 1) / size * size)
 }
 
 func (m *mapping) Populate(off, n int) error {
