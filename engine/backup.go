@@ -30,7 +30,7 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 	if err := e.Sync(ctx); err != nil {
 		return err
 	}
-	if err := e.backupMu.lockUnless(ctx, &e.ended); err != nil {
+	if err := e.backupMu.lockUnless(ctx, e.Err); err != nil {
 		return err
 	}
 	defer e.backupMu.unlock()
@@ -60,7 +60,7 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 // checkpoint copies the saved state to b, and returns all the topics that are in it.
 // It loads those that are not loaded yet, since their logs are copied next.
 func (e *Engine) checkpoint(ctx context.Context, b *store.Backup) ([]*Topic, error) {
-	if err := e.adminMu.lockUnless(ctx, &e.ended); err != nil {
+	if err := e.adminMu.lockUnless(ctx, e.Err); err != nil {
 		return nil, err
 	}
 	defer e.adminMu.unlock()

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ type Engine struct {
 	opened  time.Time
 	dir     *store.Dir
 
-	ended     stickyError // ErrClosed, or the failure of the saved state
+	closed    stickyError
 	closeOnce sync.Once
 
 	backupMu  ctxMutex    // held for a backup, and to delete a topic
@@ -87,12 +88,12 @@ func (e *Engine) open(dir string) (err error) {
 		ReserveBytes: o.ReserveBytes, MaxOpenFiles: o.MaxOpenFiles, OnFailure: e.fail,
 	})
 	if err != nil {
-		e.ended.set(err)
 		return err
 	}
 	e.replicaAccessor = replica.NewAccessor(e.dir, replicaHost{e})
 	e.loadExpiring()
 	if err := e.Err(); err != nil {
+		e.closed.set(err)
 		_ = e.shutDown() // it could only repeat err
 		return err
 	}
@@ -101,18 +102,36 @@ func (e *Engine) open(dir string) (err error) {
 
 // Err returns nil while the engine works, and then ErrClosed, or ErrFailed with
 // the disk error that stopped it. An error in one topic's log stops only that topic.
-func (e *Engine) Err() error { return e.ended.get() }
+func (e *Engine) Err() error { return cmp.Or(e.closed.get(), e.dir.Err()) }
 
-// fail ends the engine and all its topics after a disk error in the saved state, which
-// they share.
+// fail ends all topics after a disk error in the saved state, which they share. It may
+// be called late, when some have been loaded from a newer saved state.
 func (e *Engine) fail(err error) {
-	first := e.ended.set(err)
-	if first {
-		e.options.Logger.Error("engine failed", "error", err)
+	e.options.Logger.Error("engine failed", "error", err)
+	for _, t := range e.loadedTopics() {
+		if err := t.storage.Err(); err != nil {
+			t.end(err)
+		}
+	}
+}
+
+// reloadState opens the saved state again, if it has failed.
+func (e *Engine) reloadState() error {
+	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
+		if err := mu.lockUnless(context.Background(), e.closed.get); err != nil {
+			return err
+		}
+		defer mu.unlock()
+	}
+	failure := e.dir.Err()
+	if failure == nil {
+		return nil
 	}
 	for _, t := range e.loadedTopics() {
-		t.end(err)
+		_ = t.close(failure, false) // it could only repeat the failure
+		e.unload(t.name)
 	}
+	return e.dir.Reload()
 }
 
 func (e *Engine) loadedTopics() []*Topic {
@@ -171,7 +190,7 @@ func (e *Engine) Close() error {
 			}
 		}
 		failure := e.Err()
-		e.ended.set(fmt.Errorf("engine %w", ErrClosed))
+		e.closed.set(fmt.Errorf("engine %w", ErrClosed))
 		err = e.shutDown()
 		if failure != nil {
 			err = failure
@@ -180,10 +199,10 @@ func (e *Engine) Close() error {
 	return err
 }
 
-// shutDown closes the topics and the directory. e.ended has been set.
+// shutDown closes the topics and the directory. e.closed has been set.
 func (e *Engine) shutDown() error {
-	// Wait for whoever took one of these locks before e.ended was set. Whoever takes
-	// one later sees e.ended, and gives up.
+	// Wait for whoever took one of these locks before e.closed was set. Whoever takes
+	// one later sees e.closed, and gives up.
 	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
 		mu.lockBlocking()
 		mu.unlock()

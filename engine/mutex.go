@@ -23,13 +23,13 @@ func (m ctxMutex) lock(ctx context.Context) error {
 	}
 }
 
-// lockUnless is lock, but gives m back and returns the error if ended is set by
-// then. So whoever sets ended, and then takes m, knows that nobody else is at work.
-func (m ctxMutex) lockUnless(ctx context.Context, ended *stickyError) error {
+// lockUnless is lock, but gives m back and returns the error if ended gives one by
+// then. So whoever makes it give one, and then takes m, knows that nobody else is at work.
+func (m ctxMutex) lockUnless(ctx context.Context, ended func() error) error {
 	if err := m.lock(ctx); err != nil {
 		return err
 	}
-	err := ended.get()
+	err := ended()
 	if err != nil {
 		m.unlock()
 	}

@@ -26,12 +26,14 @@ func (h replicaHost) WithAdminLock(ctx context.Context, f func() error) error {
 }
 
 func (h replicaHost) with(ctx context.Context, mu ctxMutex, f func() error) error {
-	if err := mu.lockUnless(ctx, &h.e.ended); err != nil {
+	if err := mu.lockUnless(ctx, h.e.Err); err != nil {
 		return err
 	}
 	defer mu.unlock()
 	return f()
 }
+
+func (h replicaHost) Reload() error { return h.e.reloadState() }
 
 func (h replicaHost) CloseTopic(ctx context.Context, name string) (store.TopicID, store.Mark, error) {
 	id, t, err := h.e.find(name)

@@ -187,7 +187,7 @@ func (rt *retention) expiry(end Offset, stamped int64) int64 {
 func (rt *retention) makeRoom(ctx context.Context, size int64) error {
 	t := rt.topic
 	if e := t.engine; e.backingUp.Load() { // nothing can be trimmed until the backup has ended
-		if err := e.backupMu.lockUnless(ctx, &e.ended); err != nil {
+		if err := e.backupMu.lockUnless(ctx, e.Err); err != nil {
 			return err
 		}
 		e.backupMu.unlock()

@@ -37,7 +37,7 @@ type saver struct {
 }
 
 // lock takes sv.mu, unless the topic has ended.
-func (sv *saver) lock(ctx context.Context) error { return sv.mu.lockUnless(ctx, &sv.topic.ended) }
+func (sv *saver) lock(ctx context.Context) error { return sv.mu.lockUnless(ctx, sv.topic.ended.get) }
 
 func (sv *saver) unlock() { sv.mu.unlock() }
 

@@ -57,7 +57,7 @@ func (e *Engine) topic(ctx context.Context, name string, create *TopicOptions) (
 	if _, t, err := e.find(name); t != nil || err != nil && create == nil {
 		return t, err
 	}
-	if err := e.adminMu.lockUnless(ctx, &e.ended); err != nil {
+	if err := e.adminMu.lockUnless(ctx, e.Err); err != nil {
 		return nil, err
 	}
 	defer e.adminMu.unlock()
@@ -124,7 +124,7 @@ func (e *Engine) loadExpiring() {
 // consumers, and later calls on its handles, get ErrNotFound.
 func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
 	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
-		if err := mu.lockUnless(ctx, &e.ended); err != nil {
+		if err := mu.lockUnless(ctx, e.Err); err != nil {
 			return err
 		}
 		defer mu.unlock()

@@ -34,19 +34,19 @@ func (d *Dir) NewBackup(dest string) (*Backup, error) {
 
 // CheckStandalone gives wire.ErrUnsupported for the directory of a cluster's node,
 // whose replicas a backup would miss.
-func (d *Dir) CheckStandalone() error { return d.manifest.checkStandalone() }
+func (d *Dir) CheckStandalone() error { return d.manifest.Load().checkStandalone() }
 
 // CopyState copies the saved state of all topics, as it was at one moment.
 func (b *Backup) CopyState() error {
 	if err := vfs.MkdirAll(b.dest.fs, b.dest.join(topicsDir)); err != nil {
 		return err
 	}
-	return b.source.db.Checkpoint(b.dest.join(stateDir))
+	return b.source.DB().Checkpoint(b.dest.join(stateDir))
 }
 
 // Finish makes the copy a directory that Open accepts.
 func (b *Backup) Finish() error {
-	m := b.source.manifest
+	m := *b.source.manifest.Load()
 	m.Copy = true
 	return b.dest.writeManifest(m)
 }
@@ -56,7 +56,7 @@ func (b *Backup) Finish() error {
 // clients must be able to tell the two apart.
 func (d *Dir) adoptBackup() error {
 	for _, id := range d.topics.Topics {
-		rows := d.db.Topic(id)
+		rows := d.DB().Topic(id)
 		records, _, err := rows.Subscriptions()
 		if err != nil {
 			return err
@@ -70,6 +70,7 @@ func (d *Dir) adoptBackup() error {
 			return err
 		}
 	}
-	d.manifest.Copy = false
-	return d.layout.writeManifest(d.manifest)
+	m := *d.manifest.Load()
+	m.Copy = false
+	return d.replaceManifest(m)
 }

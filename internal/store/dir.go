@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/reel/reel/internal/env"
 	"github.com/reel/reel/internal/store/commitlog"
@@ -31,21 +33,26 @@ type Options struct {
 	// caps the descriptors held for logs. Zero means the default.
 	ReserveBytes int64
 	MaxOpenFiles int
-	// OnFailure is called once, on a goroutine of its own, if a disk error stops the
-	// saved state. All topics share that, so none can go on.
+	// OnFailure is called once for each time that the saved state fails, on a goroutine
+	// of its own. All topics share that, so none can go on until [Dir.Reload].
 	OnFailure func(error)
 }
 
 // Dir is an open data directory. It is safe for concurrent use, except that the
-// caller makes one change to the list of topics at a time, and does not call
-// MarkReplicated during a backup.
+// caller makes one change to the list of topics at a time, and does not change the
+// manifest during a backup. Reload counts as both kinds of change.
 type Dir struct {
 	options  Options
 	layout   layout
-	manifest manifest
+	manifest atomic.Pointer[manifest] // as it is on the disk
 	lock     io.Closer
-	db       *state.DB
+	db       atomic.Pointer[state.DB] // stays the failed one until a Reload succeeds
 	logs     *commitlog.Pool
+	// damage is what was found wrong with the saved state, until that has been set aside.
+	damage error
+	// asideMu is held to add to what is set aside, or to drop it. That takes disk calls, so
+	// it is a channel, which lets testing/synctest see that its waiters are blocked.
+	asideMu chan struct{}
 
 	mu     sync.Mutex
 	topics state.Directory // guarded by mu
@@ -54,7 +61,7 @@ type Dir struct {
 // Open locks and opens the directory at path, which it creates if need be. It
 // finishes the deletions that a crash cut short, and opens no log.
 func Open(path string, o Options) (*Dir, error) {
-	d := &Dir{options: o, layout: layout{o.Env.FS, path}}
+	d := &Dir{options: o, layout: layout{o.Env.FS, path}, asideMu: make(chan struct{}, 1)}
 	if absolute, err := filepath.Abs(path); err == nil && path != "" && o.Env.FS == vfs.OS() {
 		d.layout.path = absolute // files are opened long after this, perhaps from another working directory
 	}
@@ -68,41 +75,93 @@ func Open(path string, o Options) (*Dir, error) {
 	return d, nil
 }
 
-func (d *Dir) open() (err error) {
-	d.lock, d.manifest, err = d.layout.lock(!d.options.MustExist)
+func (d *Dir) open() error {
+	lock, m, err := d.layout.lock(!d.options.MustExist)
 	if err != nil {
 		return err
 	}
-	if err := vfs.MkdirAll(d.layout.fs, d.layout.join(topicsDir)); err != nil {
+	d.lock = lock
+	d.manifest.Store(&m)
+	if err := d.openOrReplaceState(); err != nil {
 		return err
 	}
-	d.db, err = state.Open(d.layout.fs, d.layout.join(stateDir), state.Options{Logger: d.options.Logger, OnFailure: d.options.OnFailure})
-	if err != nil {
-		return err
-	}
-	d.topics, err = d.db.Directory()
-	if err != nil {
-		return err
-	}
-	if err := d.layout.checkLogs(d.topics.NextID); err != nil {
-		return err
-	}
-	for _, id := range d.topics.Deleted {
-		if err := d.RemoveFiles(id); err != nil {
-			return err
-		}
-	}
-	if d.manifest.Copy {
+	if m.Copy {
 		return d.adoptBackup()
 	}
 	return nil
 }
 
+// openState opens the saved state, checks it against the logs, and puts it in use.
+func (d *Dir) openState() error {
+	if err := vfs.MkdirAll(d.layout.fs, d.layout.join(topicsDir)); err != nil {
+		return err
+	}
+	db, err := state.Open(d.layout.fs, d.layout.join(stateDir), state.Options{Logger: d.options.Logger, OnFailure: d.options.OnFailure})
+	if err != nil {
+		return err
+	}
+	topics, err := d.prepareState(db)
+	if err != nil {
+		_ = db.Close() // it could only repeat err
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.topics = topics
+	d.db.Store(db)
+	return nil
+}
+
+// prepareState reads the list of topics from a saved state that has just been opened,
+// and finishes the deletions that it lists.
+func (d *Dir) prepareState(db *state.DB) (topics state.Directory, err error) {
+	if d.Replicated() {
+		db.FailOnDamage()
+	}
+	if d.SelfHealing() {
+		// Damage in a table would otherwise be found only once the node was starting.
+		if err := db.Scrub(context.Background(), nil); err != nil {
+			return topics, err
+		}
+	}
+	topics, err = db.Directory()
+	if err != nil {
+		return topics, err
+	}
+	if err := d.layout.checkLogs(topics.NextID); err != nil {
+		return topics, err
+	}
+	for _, id := range topics.Deleted {
+		if err := d.removeFiles(db, id); err != nil {
+			return topics, err
+		}
+	}
+	return topics, nil
+}
+
+// Err returns the failure of the saved state, or nil.
+func (d *Dir) Err() error { return d.DB().Err() }
+
+// Reload closes the saved state and opens it again, if it has failed. The caller has
+// closed every [Topic] and log. After an error, Err still gives the first failure, and
+// Reload can be called again.
+func (d *Dir) Reload() error {
+	if d.Err() == nil {
+		return nil
+	}
+	closeErr := d.DB().Close() // the failure, or wire.ErrClosed if an earlier attempt has closed it
+	if errors.Is(closeErr, wire.ErrCorrupt) && d.SelfHealing() {
+		d.damage = closeErr
+	}
+	return d.openOrReplaceState()
+}
+
 // Close closes the saved state and unlocks the directory. The caller has closed
 // every [Topic].
 func (d *Dir) Close() (err error) {
-	if d.db != nil {
-		err = d.db.Close()
+	if db := d.DB(); db != nil {
+		closeErr := db.Close()
+		err = cmp.Or(db.Err(), closeErr) // a Reload that failed has closed it already
 	}
 	if d.lock != nil {
 		err = errors.Join(err, d.lock.Close())
@@ -135,13 +194,13 @@ func (d *Dir) FindTopic(name string) (TopicID, error) {
 
 // TopicRecord reads a topic's settings without opening its log.
 func (d *Dir) TopicRecord(_ context.Context, id TopicID) (TopicRecord, error) {
-	return d.db.Topic(id).Record()
+	return d.DB().Topic(id).Record()
 }
 
 // CreateTopic durably adds an empty topic, under a name that no topic has.
 func (d *Dir) CreateTopic(name string, o wire.TopicOptions) (TopicID, error) {
 	id := d.topics.NextID // only this caller may be changing it
-	if err := d.db.CreateTopic(id, TopicRecord{Name: name, Options: o, Incarnation: NewIncarnation()}); err != nil {
+	if err := d.DB().CreateTopic(id, TopicRecord{Name: name, Options: o, Incarnation: NewIncarnation()}); err != nil {
 		return 0, err
 	}
 	d.mu.Lock()
@@ -160,7 +219,7 @@ func (d *Dir) HideTopic(name string) {
 
 // DeleteTopic durably removes a topic that has been hidden and closed.
 func (d *Dir) DeleteTopic(id TopicID, name string) error {
-	if err := d.db.DeleteTopic(id, name); err != nil {
+	if err := d.DB().DeleteTopic(id, name); err != nil {
 		return err
 	}
 	return d.RemoveFiles(id)
@@ -168,21 +227,23 @@ func (d *Dir) DeleteTopic(id TopicID, name string) error {
 
 // RemoveFiles removes the log of an id that the saved state lists as deleted, and
 // then takes it off that list. After a crash in between, Open does it again.
-func (d *Dir) RemoveFiles(id TopicID) error {
+func (d *Dir) RemoveFiles(id TopicID) error { return d.removeFiles(d.DB(), id) }
+
+func (d *Dir) removeFiles(db *state.DB, id TopicID) error {
 	if err := vfs.RemoveAll(d.layout.fs, d.layout.topic(id)); err != nil {
 		return err
 	}
 	if err := d.layout.fs.SyncDir(d.layout.join(topicsDir)); err != nil {
 		return err
 	}
-	return d.db.ForgetTopic(id)
+	return db.ForgetTopic(id)
 }
 
 // SetProperty durably stores a value of the embedding program's. A nil value deletes.
-func (d *Dir) SetProperty(key string, value []byte) error { return d.db.SetProperty(key, value) }
+func (d *Dir) SetProperty(key string, value []byte) error { return d.DB().SetProperty(key, value) }
 
 // Property returns what SetProperty stored under key, or wire.ErrNotFound.
-func (d *Dir) Property(key string) ([]byte, error) { return d.db.Property(key) }
+func (d *Dir) Property(key string) ([]byte, error) { return d.DB().Property(key) }
 
 // Properties returns the properties whose keys start with prefix.
-func (d *Dir) Properties(prefix string) (map[string][]byte, error) { return d.db.Properties(prefix) }
+func (d *Dir) Properties(prefix string) (map[string][]byte, error) { return d.DB().Properties(prefix) }

@@ -33,6 +33,5 @@
 //
 // # Locks
 //
-// Dir.mu is the only lock here. Nothing else is taken under it, and it is not held
-// during I/O.
+// Nothing else is taken under Dir.mu or Dir.asideMu. Only the second is held during I/O.
 package store

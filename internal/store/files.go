@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"iter"
 
@@ -20,7 +21,7 @@ type Files struct {
 }
 
 // Files returns the files of the topic with this id, whose log the caller has opened.
-func (d *Dir) Files(id TopicID, log *commitlog.Log) Files { return Files{id, log, d.db.Topic(id)} }
+func (d *Dir) Files(id TopicID, log *commitlog.Log) Files { return Files{id, log, d.DB().Topic(id)} }
 
 // Configure implements [Topic].
 func (f *Files) Configure(o wire.TopicOptions) { f.log.SetSegmentBytes(SegmentBytes(o)) }
@@ -29,7 +30,7 @@ func (f *Files) Configure(o wire.TopicOptions) { f.log.SetSegmentBytes(SegmentBy
 func (f *Files) ReleaseBuffers() { f.log.Rest() }
 
 // Err implements [Topic].
-func (f *Files) Err() error { return f.log.Err() }
+func (f *Files) Err() error { return cmp.Or(f.rows.Err(), f.log.Err()) }
 
 // Start implements [Log].
 func (f *Files) Start() wire.Offset { return f.log.Start() }

@@ -19,7 +19,7 @@ type local struct {
 // and once when a log of either kind fails. That call comes on a goroutine of the
 // log's or inside [Journal.Wait], with no lock of the store's held.
 func (d *Dir) OpenTopic(_ context.Context, id TopicID, onCommit func()) (Topic, error) {
-	rows := d.db.Topic(id)
+	rows := d.DB().Topic(id)
 	record, err := rows.Record()
 	if err != nil {
 		return nil, err

@@ -12,11 +12,16 @@ import (
 // formatVersion is that of the directory, and only ever moves forward.
 const formatVersion = 1
 
-// featureReplication marks the directory of a cluster's node.
-const featureReplication = "replication"
+const (
+	// featureReplication marks the directory of a cluster's node.
+	featureReplication = "replication"
+	// featureSelfHealing marks that of a node which its peers can refill, so that a
+	// damaged saved state may be set aside.
+	featureSelfHealing = "self-healing"
+)
 
 // knownFeatures are the additions to the format that this release can open.
-var knownFeatures = []string{featureReplication}
+var knownFeatures = []string{featureReplication, featureSelfHealing}
 
 // manifest says what it takes to open a directory.
 type manifest struct {
@@ -76,4 +81,23 @@ func (l layout) writeManifest(m manifest) error {
 		return err
 	}
 	return vfs.WriteFile(l.fs, l.join(manifestFile), append(data, '\n'))
+}
+
+// replaceManifest writes m, and only then lets it take effect.
+func (d *Dir) replaceManifest(m manifest) error {
+	if err := d.layout.writeManifest(m); err != nil {
+		return err
+	}
+	d.manifest.Store(&m)
+	return nil
+}
+
+// addFeature durably lists a feature in the manifest, unless it is there already.
+func (d *Dir) addFeature(feature string) error {
+	m := *d.manifest.Load()
+	if slices.Contains(m.Features, feature) {
+		return nil
+	}
+	m.Features = append(slices.Clone(m.Features), feature)
+	return d.replaceManifest(m)
 }

@@ -6,18 +6,21 @@ import (
 )
 
 // A cluster's node keeps its replicas in the same directory as its local topics,
-// under ids that have no name. Package replica builds on the methods here, and the
-// engine calls none of them.
+// under ids that have no name. Package replica builds on the methods here.
 
-// DB returns the saved state, in which a node also keeps rows of its own.
-func (d *Dir) DB() *state.DB { return d.db }
+// DB returns the present saved state, in which a node also keeps rows of its own.
+func (d *Dir) DB() *state.DB { return d.db.Load() }
+
+// Replicated reports whether MarkReplicated has ever been called on the directory.
+func (d *Dir) Replicated() bool { return d.manifest.Load().replicated() }
 
 // MarkReplicated records in the manifest that the directory holds replicas.
 func (d *Dir) MarkReplicated() error {
-	if !d.manifest.replicated() {
-		d.manifest.Features = append(d.manifest.Features, featureReplication)
+	if err := d.addFeature(featureReplication); err != nil {
+		return err
 	}
-	return d.layout.writeManifest(d.manifest)
+	d.DB().FailOnDamage()
+	return nil
 }
 
 // ReserveIDs durably uses up n ids, and returns the first. It counts as a change to
@@ -29,7 +32,7 @@ func (d *Dir) ReserveIDs(n int) (TopicID, error) {
 	d.mu.Unlock()
 	var c state.NodeChange
 	c.SetNextID(first + TopicID(n))
-	return first, d.db.CommitNode(&c)
+	return first, d.DB().CommitNode(&c)
 }
 
 // OpenReplicatedLog opens the log with this id as a Raft log. The caller closes it.

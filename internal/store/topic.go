@@ -26,7 +26,7 @@ type Topic interface {
 	Configure(wire.TopicOptions)
 	// ReleaseBuffers frees the memory that only a busy topic needs.
 	ReleaseBuffers()
-	// Err returns the disk error that has stopped the log, or nil.
+	// Err returns the disk error that has stopped the log or the saved state, or nil.
 	Err() error
 	// Close releases what the Topic owns. It must not be called from a callback.
 	Close() error

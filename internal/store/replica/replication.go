@@ -14,8 +14,27 @@ import (
 type Replication[T any] interface {
 	// DB returns the saved state, in which the node keeps its own rows too.
 	DB() *state.DB
+	// Failed returns a channel that is closed when the present saved state has failed,
+	// by a disk error or by damage that a read, a compaction or CheckState has found.
+	Failed() <-chan struct{}
+	// Reload closes the saved state and opens it again, if it has failed. DB and Failed
+	// then give the new ones. The caller has closed all its Served topics and logs, and
+	// tries again after an error. Once MarkReplicated has been called, the engine never
+	// does this by itself.
+	Reload() error
+	// CheckState reads all of the saved state's files, and fails it if one is damaged or
+	// missing. It calls pace before each read, and Reload waits for such a call.
+	CheckState(ctx context.Context, pace func(bytes int) error) error
 	// MarkReplicated records in the directory that it holds replicas.
 	MarkReplicated() error
+	// MarkSelfHealing records in the directory that the node's peers can refill it. From
+	// then on, if opening the engine or Reload finds the saved state damaged or lost, it
+	// sets that and all logs aside, and goes on with an empty state.
+	MarkSelfHealing() error
+	// SelfHealing reports whether MarkSelfHealing has ever been called on the directory.
+	SelfHealing() bool
+	// DropSetAside removes what has been set aside. It is cheap if there is nothing.
+	DropSetAside() error
 	// Reserve returns the first of n ids that have never been used.
 	Reserve(n int) (state.TopicID, error)
 	// OpenLog opens the replicated log with this id.
@@ -38,6 +57,8 @@ type Host[T any] interface {
 	// WithAdminLock runs f while no topic is being created, loaded or deleted,
 	// unless the engine has stopped.
 	WithAdminLock(ctx context.Context, f func() error) error
+	// Reload is that of [Replication].
+	Reload() error
 	// CloseTopic saves and closes a local topic, and returns a mark that covers all
 	// of its log. It is called inside WithAdminLock.
 	CloseTopic(ctx context.Context, name string) (store.TopicID, store.Mark, error)
@@ -54,6 +75,21 @@ type replication[T any] struct {
 func (r replication[T]) DB() *state.DB                          { return r.dir.DB() }
 func (r replication[T]) SegmentBytes(o wire.TopicOptions) int64 { return store.SegmentBytes(o) }
 func (r replication[T]) RemoveFiles(id state.TopicID) error     { return r.dir.RemoveFiles(id) }
+func (r replication[T]) Failed() <-chan struct{}                { return r.dir.DB().Failed() }
+func (r replication[T]) Reload() error                          { return r.host.Reload() }
+func (r replication[T]) SelfHealing() bool                      { return r.dir.SelfHealing() }
+func (r replication[T]) DropSetAside() error                    { return r.dir.DropSetAside() }
+
+func (r replication[T]) CheckState(ctx context.Context, pace func(bytes int) error) error {
+	return r.dir.DB().Scrub(ctx, pace)
+}
+
+func (r replication[T]) MarkSelfHealing() error {
+	if r.SelfHealing() {
+		return nil
+	}
+	return r.host.WithBackupLock(context.Background(), r.dir.MarkSelfHealing)
+}
 
 func (r replication[T]) MarkReplicated() error {
 	return r.host.WithBackupLock(context.Background(), r.dir.MarkReplicated)

@@ -46,6 +46,10 @@ func (c *Change) Empty() bool { return len(c.buf) == 0 }
 // Reset empties c and keeps its memory.
 func (c *Change) Reset() { c.buf = c.buf[:0] }
 
+// Clear adds a mutation that deletes all of the topic's rows. No key of theirs begins
+// with the byte 0xff.
+func (c *Change) Clear() { c.deleteRange(nil, []byte{0xff}) }
+
 // Bytes returns c's encoding, which is valid until c next changes.
 func (c *Change) Bytes() []byte { return c.buf }
 

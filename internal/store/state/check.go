@@ -1,28 +1,65 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"path/filepath"
 	"slices"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
+	pebblevfs "github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
 
-// Check reads every file from the disk, past the cache, and gives
-// [wire.ErrCorrupt] if one is damaged. Commits may go on meanwhile.
+// Pace is told the size of each read before it is made. It may wait, to limit the rate,
+// and its error ends the work.
+type Pace = func(bytes int) error
+
+func unpaced(int) error { return nil }
+
+// Check reads every file from the disk, past the cache, and then every row. It gives
+// [wire.ErrCorrupt] if a file is damaged. Commits may go on meanwhile.
 func (db *DB) Check() error {
+	if err := db.checkFiles(unpaced); err != nil {
+		return err
+	}
+	return db.scan(nil, nil, func(_, _ []byte) (bool, error) { return true, nil })
+}
+
+// Scrub reads every file as Check does, at the rate that pace allows, and fails the DB
+// if one is damaged or missing. pace may be nil. Close waits for a call of it that is
+// under way.
+func (db *DB) Scrub(ctx context.Context, pace Pace) error {
+	var stopped error // kept apart, since an error that has passed through Pebble looks like damage
+	err := db.checkFiles(func(bytes int) error {
+		stopped = cmp.Or(stopped, ctx.Err(), db.usable())
+		if stopped == nil && pace != nil {
+			stopped = pace(bytes)
+		}
+		return stopped
+	})
+	if stopped != nil {
+		return stopped
+	}
+	if errors.Is(err, wire.ErrCorrupt) {
+		db.failure.record(err)
+	}
+	return db.failure.or(err)
+}
+
+func (db *DB) checkFiles(pace Pace) error {
 	if err := db.enter(); err != nil {
 		return err
 	}
 	defer db.leave()
-	if err := db.disk.syncManifest.verify(); err != nil {
+	if err := db.disk.syncManifest.verifyOwnFile(); err != nil {
+		return db.failure.or(err)
+	}
+	if err := db.disk.syncManifest.verify(pace); err != nil {
 		return db.failure.or(err)
 	}
 	tables, err := db.liveTables()
@@ -30,7 +67,7 @@ func (db *DB) Check() error {
 		return err
 	}
 	for _, name := range tables {
-		err := db.read(func() error { return db.checkTable(name) })
+		err := db.tryRead(func() error { return db.checkTable(name, pace) })
 		if errors.Is(err, fs.ErrNotExist) {
 			if live, _ := db.liveTables(); !slices.Contains(live, name) {
 				err = nil // a compaction has read it and removed it
@@ -43,7 +80,7 @@ func (db *DB) Check() error {
 			return err
 		}
 	}
-	return db.scan(nil, nil, func(_, _ []byte) (bool, error) { return true, nil })
+	return nil
 }
 
 // liveTables returns the names of the table files that Pebble is using.
@@ -58,13 +95,13 @@ func (db *DB) liveTables() (names []string, err error) {
 	return names, err
 }
 
-func (db *DB) checkTable(name string) error {
+func (db *DB) checkTable(name string, pace Pace) error {
 	f, err := db.disk.Open(name)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }() // an error fails the DB, and closing twice is harmless
-	readable, err := sstable.NewSimpleReadable(f)
+	readable, err := sstable.NewSimpleReadable(pacedTable{f, pace})
 	if err != nil {
 		return err
 	}
@@ -75,71 +112,25 @@ func (db *DB) checkTable(name string) error {
 	return errors.Join(r.ValidateBlockChecksums(), r.Close())
 }
 
-// Checkpoint makes dir, which must not exist, a durable copy of the DB as it was
-// at one moment during the call. After a crash or an error dir is whole or
-// absent. Commits may go on meanwhile, and a fault in dir does not fail the DB.
-//
-// It copies rows and does not link files, so the copy is checked as it is made,
-// and shares no sector with the original.
-func (db *DB) Checkpoint(dir string) error {
-	if err := db.enter(); err != nil {
-		return err
-	}
-	defer db.leave()
-	fsys, dir := db.disk.fs, filepath.Clean(dir)
-	if _, err := fsys.Stat(dir); err == nil {
-		return fmt.Errorf("%w: %q exists", wire.ErrConflict, dir)
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	temp := dir + vfs.TempSuffix
-	err := vfs.RemoveAll(fsys, temp)
-	if err == nil {
-		err = db.copyTo(temp)
-	}
-	if err == nil {
-		err = fsys.Rename(temp, dir)
-	}
-	if err != nil {
-		_ = vfs.RemoveAll(fsys, temp) // only to give its space back
-		return err
-	}
-	return fsys.SyncDir(filepath.Dir(dir))
+// pacedReader calls pace before each read.
+type pacedReader struct {
+	file io.ReaderAt
+	pace Pace
 }
 
-// copyTo copies every row into a new DB in dir.
-func (db *DB) copyTo(dir string) error {
-	const batchBytes = 32 << 10
-	dest, destErr := Open(db.disk.fs, dir, Options{})
-	var err error
-	if destErr == nil {
-		var c Change
-		err = db.scan(nil, nil, func(key, value []byte) (bool, error) {
-			if len(c.Bytes()) >= batchBytes {
-				destErr = dest.writeChange(nil, &c, pebble.NoSync)
-				c.Reset()
-			}
-			c.set(key, value)
-			return destErr == nil, nil
-		})
-		if err == nil && destErr == nil {
-			destErr = dest.commit(nil, &c)
-		}
-		if closeErr := dest.Close(); destErr == nil {
-			destErr = closeErr
-		}
+func (r pacedReader) ReadAt(p []byte, off int64) (int, error) {
+	if err := r.pace(len(p)); err != nil {
+		return 0, err
 	}
-	if err != nil || destErr == nil {
-		return err
-	}
-	return fmt.Errorf("copying the state to %q: %w", dir, withoutFailed(destErr))
+	return r.file.ReadAt(p, off)
 }
 
-// withoutFailed strips [wire.ErrFailed] from the error of a checkpoint's copy. The
-// caller would take it to mean that its own DB had failed.
-func withoutFailed(err error) error {
-	if f, ok := errors.AsType[*failedError](err); ok {
-		return f.cause
-	}
-	return err
+// pacedTable is a table's file that is read as by a pacedReader.
+type pacedTable struct {
+	pebblevfs.File
+	pace Pace
+}
+
+func (t pacedTable) ReadAt(p []byte, off int64) (int, error) {
+	return pacedReader{t.File, t.pace}.ReadAt(p, off)
 }

@@ -38,6 +38,8 @@ type DB struct {
 	failure  *failure
 	throttle *compactionThrottle
 
+	failOnDamage atomic.Bool
+
 	// mu guards calls, and is held to set closing. calls counts the calls in progress,
 	// plus one until Close. When it reaches zero, drained is closed.
 	mu      sync.Mutex
@@ -72,8 +74,8 @@ func Open(fs vfs.FS, dir string, o Options) (*DB, error) {
 }
 
 // Close waits for calls in progress, which may give [wire.ErrClosed] as later
-// ones do, and releases the directory. It does so after a failure too, which it
-// then returns. It must not be called from inside a scan.
+// ones do, and releases the directory. It does so after a failure too, which it and
+// later calls then return. It must not be called from inside a scan.
 func (db *DB) Close() error {
 	db.mu.Lock()
 	again := db.closing.Swap(true)
@@ -96,6 +98,22 @@ func (db *DB) Close() error {
 
 // Err returns nil, or the failure, which wraps [wire.ErrFailed] and its cause.
 func (db *DB) Err() error { return db.failure.or(nil) }
+
+// Failed returns a channel that is closed when the DB fails.
+func (db *DB) Failed() <-chan struct{} { return db.failure.failed }
+
+// FailOnDamage makes damage that a read finds in Pebble's files, or in a node's own
+// rows, fail the DB. That suits a cluster's node, which can be refilled. Otherwise only
+// that read fails, so that the topics which the damage spares go on.
+func (db *DB) FailOnDamage() { db.failOnDamage.Store(true) }
+
+// noteDamage returns the error of a read, which may first fail the DB.
+func (db *DB) noteDamage(err error) error {
+	if errors.Is(err, wire.ErrCorrupt) && db.failOnDamage.Load() {
+		db.failure.record(err)
+	}
+	return db.failure.or(err)
+}
 
 // enter counts a call as in progress, unless the DB is closing or has failed. After a
 // nil error the caller must call leave.
@@ -120,7 +138,7 @@ func (db *DB) leave() {
 
 func (db *DB) usable() error {
 	if db.closing.Load() {
-		return wire.ErrClosed
+		return db.failure.or(wire.ErrClosed)
 	}
 	return db.Err()
 }
@@ -258,7 +276,10 @@ func (db *DB) scan(lo, hi []byte, f func(key, value []byte) (more bool, err erro
 }
 
 // read makes a call on Pebble that only reads, and translates its error.
-func (db *DB) read(call func() error) error {
+func (db *DB) read(call func() error) error { return db.noteDamage(db.tryRead(call)) }
+
+// tryRead is read for a caller that decides by itself what damage means.
+func (db *DB) tryRead(call func() error) error {
 	err := db.failure.catchPanic(call)
 	switch {
 	case err == nil:

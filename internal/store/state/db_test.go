@@ -311,3 +311,20 @@ func TestCheckpointIsOneMomentAndDurable(t *testing.T) {
 		t.Fatalf("the copy has %d rows, from %d generations", len(got), len(values))
 	}
 }
+
+func TestClearDeletesOnlyItsOwnTopicsRows(t *testing.T) {
+	db := openTestDB(t, memfs.New(), testDBDir)
+	var fill, empty Change
+	fill.SetMark(Mark{Synced: 1})
+	fill.SetTopic(TopicRecord{Name: "t"})
+	fill.setChunk(key{rowWaiting}.number(1<<64-1), []byte{1})
+	empty.Clear()
+	noDBError(t, db.Topic(2).Commit(&fill))
+	want, err := allRows(db)
+	noDBError(t, err)
+
+	var node NodeChange
+	noDBError(t, errors.Join(db.Topic(1).Commit(&fill), db.Topic(3).Commit(&fill), node.Include(3, &empty)))
+	noDBError(t, errors.Join(db.Topic(1).Commit(&empty), db.CommitNode(&node)))
+	wantRows(t, db, want)
+}

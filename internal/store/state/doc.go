@@ -39,5 +39,6 @@
 // No lock of this package is held during a call on Pebble or on a caller's function,
 // but Pebble may hold its own when it calls in here. DB.mu, failure.mu, pebbleDisk.mu,
 // compactionScheduler.mu and syncManifest.sem each guard their own type, and none is
-// taken while another is held. Only syncManifest.sem is held across disk calls.
+// taken while another is held. syncManifest.flushing may be taken under syncManifest.sem,
+// and only those two are held across disk calls.
 package state

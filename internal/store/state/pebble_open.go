@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"log/slog"
 	"math"
 	"slices"
@@ -70,7 +72,8 @@ func (db *DB) pebbleOptions(o Options, volumeBytes int64) *pebble.Options {
 
 		EventListener: &pebble.EventListener{
 			BackgroundError: func(err error) {
-				if pebble.IsCorruptionError(err) {
+				// A table that is missing or ends early is damage too.
+				if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
 					err = asDamage(err)
 				}
 				db.failure.record(err)

@@ -44,6 +44,9 @@ func (t Topic) Export(f func(*Change) error) error {
 // to those of any topics. The zero NodeChange is empty.
 type NodeChange struct{ all Change }
 
+// Empty reports whether c has no mutations.
+func (c *NodeChange) Empty() bool { return c.all.Empty() }
+
 // Set saves one of the node's rows.
 func (c *NodeChange) Set(name string, value []byte) { c.all.put(key{rowNode}.name(name), value) }
 
@@ -83,10 +86,23 @@ func (c *NodeChange) Unlist(name string) { c.all.delete(key{rowTopicID}.name(nam
 // SetNextID makes sure that no id below next is given out.
 func (c *NodeChange) SetNextID(next TopicID) { c.all.put(key{rowNextID}, numbers(uint64(next))) }
 
-// CommitNode applies c, atomically and durably.
-func (db *DB) CommitNode(c *NodeChange) error { return db.commit(nil, &c.all) }
+// CommitNode applies c, atomically and durably. It then syncs the sync manifest too, so
+// that damage to c in Pebble's log is never taken for a torn write: a node that forgot
+// a vote without knowing it could vote twice. Concurrent calls share both syncs.
+func (db *DB) CommitNode(c *NodeChange) error {
+	if err := db.enter(); err != nil {
+		return err
+	}
+	defer db.leave()
+	if err := db.commit(nil, &c.all); err != nil {
+		return err
+	}
+	db.disk.write(db.disk.syncManifest.flush)
+	return db.Err()
+}
 
 // NodeRows returns the node's rows whose names start with prefix.
 func (db *DB) NodeRows(prefix string) (map[string][]byte, error) {
-	return db.namedRows(rowNode, prefix)
+	found, err := db.namedRows(rowNode, prefix)
+	return found, db.noteDamage(err)
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -26,9 +27,9 @@ import (
 //
 // That costs a commit no second sync. The file is rewritten after each sync and lists
 // only what is durable already, so whichever version survives a crash is true, if
-// perhaps behind. It is synced only before a file that it names goes away, and at Open
-// and Close. One that fails its own checksum is ignored, and removing it is how to
-// accept a loss that it reports.
+// perhaps behind. It is synced only before a file that it names goes away, at Open and
+// Close, and by [DB.CommitNode]. One that fails its own checksum is ignored, and removing
+// it is how to accept a loss that it reports.
 
 const syncManifestName = "SYNCED"
 
@@ -44,6 +45,14 @@ type syncManifest struct {
 	file    vfs.File // nil when read-only
 	entries map[string]syncedPrefix
 	buf     []byte
+
+	written atomic.Uint64 // how many versions of the file have been written
+
+	// flushing is a lock like sem, on the fields below. It is held for a sync of the file,
+	// which therefore does not hold up the commits that only write it.
+	flushing chan struct{}
+	flushed  uint64 // the latest version that is durable
+	flushErr error  // kept, since a sync that follows a failed one proves nothing
 }
 
 // syncedPrefix is the length and the hash of the durable start of a file.
@@ -71,8 +80,11 @@ func openSyncManifest(fsys vfs.FS, dir string, readOnly bool) (*syncManifest, er
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	m := &syncManifest{fs: fsys, dir: dir, sem: make(chan struct{}, 1), entries: decodeSyncManifest(saved)}
-	if err := m.verify(); err != nil {
+	m := &syncManifest{
+		fs: fsys, dir: dir, entries: decodeSyncManifest(saved),
+		sem: make(chan struct{}, 1), flushing: make(chan struct{}, 1),
+	}
+	if err := m.verify(unpaced); err != nil {
 		return nil, err
 	}
 	if readOnly {
@@ -147,10 +159,27 @@ func (m *syncManifest) save(durably bool) error {
 	binary.LittleEndian.PutUint32(b[8:], uint32(len(b)-syncManifestHeaderBytes))
 	binary.LittleEndian.PutUint64(b, xxhash.Sum64(b[8:]))
 	m.buf = b
-	if _, err := m.file.WriteAt(b, 0); err != nil || !durably {
+	if _, err := m.file.WriteAt(b, 0); err != nil {
 		return err
 	}
-	return m.file.Sync()
+	m.written.Add(1)
+	if !durably {
+		return nil
+	}
+	return m.flush()
+}
+
+// flush makes what has been written to the file durable. Callers that arrive during
+// one sync share the next.
+func (m *syncManifest) flush() error {
+	wanted := m.written.Load()
+	m.flushing <- struct{}{}
+	defer func() { <-m.flushing }()
+	if m.flushErr == nil && m.flushed < wanted {
+		m.flushed = m.written.Load()
+		m.flushErr = m.file.Sync()
+	}
+	return m.flushErr
 }
 
 // decodeSyncManifest parses what save wrote. A file that is torn or damaged gives no
@@ -175,19 +204,42 @@ func decodeSyncManifest(b []byte) map[string]syncedPrefix {
 }
 
 // verify checks every entry against the disk, and gives [wire.ErrCorrupt] for one that
-// does not hold.
-func (m *syncManifest) verify() error {
-	m.lock()
-	defer m.unlock()
-	for _, name := range slices.Sorted(maps.Keys(m.entries)) {
-		if err := m.entries[name].verify(m.fs, filepath.Join(m.dir, name)); err != nil {
+// does not hold. It reads without the lock, so that commits go on: a tracked file only
+// grows, until its entry is removed.
+func (m *syncManifest) verify(pace Pace) error {
+	entries := m.snapshot()
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		err := entries[name].verify(m.fs, filepath.Join(m.dir, name), pace)
+		_, tracked := m.snapshot()[name]
+		if err != nil && (tracked || !errors.Is(err, wire.ErrCorrupt)) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p syncedPrefix) verify(fsys vfs.FS, path string) error {
+func (m *syncManifest) snapshot() map[string]syncedPrefix {
+	m.lock()
+	defer m.unlock()
+	return maps.Clone(m.entries)
+}
+
+// verifyOwnFile gives [wire.ErrCorrupt] if the file is not as it was last written.
+func (m *syncManifest) verifyOwnFile() error {
+	m.lock()
+	defer m.unlock()
+	path := filepath.Join(m.dir, syncManifestName)
+	saved, err := vfs.ReadFile(m.fs, path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if !maps.Equal(decodeSyncManifest(saved), m.entries) {
+		return fmt.Errorf("%w: %q is missing or has been changed", wire.ErrCorrupt, path)
+	}
+	return nil
+}
+
+func (p syncedPrefix) verify(fsys vfs.FS, path string, pace Pace) error {
 	f, err := fsys.OpenFile(path, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w: %q is missing", wire.ErrCorrupt, path)
@@ -196,7 +248,7 @@ func (p syncedPrefix) verify(fsys vfs.FS, path string) error {
 		return err
 	}
 	digest := xxhash.New()
-	n, err := io.Copy(digest, io.NewSectionReader(f, 0, p.size))
+	n, err := io.Copy(digest, io.NewSectionReader(pacedReader{f, pace}, 0, p.size))
 	err = errors.Join(err, f.Close())
 	switch {
 	case err != nil:

@@ -17,6 +17,9 @@ func (db *DB) Topic(id TopicID) Topic { return Topic{rows{db, topicPrefix(id)}} 
 
 func topicPrefix(id TopicID) key { return key{rowTopic}.number(uint64(id)) }
 
+// Err returns the failure of the DB that holds the rows, or nil.
+func (t Topic) Err() error { return t.db.Err() }
+
 // Commit applies c, atomically and durably.
 func (t Topic) Commit(c *Change) error { return t.db.commit(t.prefix, c) }
 
