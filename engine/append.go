@@ -36,8 +36,8 @@ func (a *appender) release() {
 // It returns once they are committed, as Options.SyncInterval defines that. If
 // ctx ends or the disk fails after they were queued, it gives ErrUnknownOutcome;
 // after any other error nothing was stored.
-func (t *Topic) Append(ctx context.Context, rs ...Record) (first Offset, err error) {
-	appended, err := t.AppendWith(ctx, AppendOptions{}, rs...)
+func (topic *Topic) Append(ctx context.Context, rs ...Record) (first Offset, err error) {
+	appended, err := topic.AppendWith(ctx, AppendOptions{}, rs...)
 	return appended.First, err
 }
 
@@ -45,7 +45,8 @@ func (t *Topic) Append(ctx context.Context, rs ...Record) (first Offset, err err
 // ErrUnknownOutcome, even across a restart: a Sequence at or below the
 // producer's last is a Duplicate, or ErrConflict if it is known to have been
 // passed over.
-func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (Appended, error) {
+func (topic *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (Appended, error) {
+	t := topic.current()
 	if err := ctx.Err(); err != nil {
 		return Appended{}, err
 	}
@@ -64,7 +65,7 @@ func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (
 		return appended, err
 	}
 	if err := t.storage.Wait(ctx, end); err != nil {
-		return Appended{}, unknownOutcome(err)
+		return Appended{}, unknownOutcome(t.logError(err))
 	}
 	return appended, nil
 }
@@ -111,11 +112,12 @@ func (a *appender) addLifted(r Record) error {
 // called once, when b is committed or its outcome is unknown. The calls come in
 // the order of the appends, either inside this one or on a goroutine of the
 // log's, and must not block.
-func (t *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
+func (topic *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
+	t := topic.current()
 	a := appenders.Get().(*appender)
 	defer a.release()
 	err := a.decoder.Validate(b)
-	if err == nil && t.Options().Format == Decaton {
+	if err == nil && t.options().Format == Decaton {
 		b, err = a.liftBatch(b)
 	}
 	if err != nil {
@@ -131,7 +133,7 @@ func (t *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
 	}
 	t.storage.Notify(end, appended.First, func(_ Offset, err error) {
 		if err != nil {
-			done(Appended{}, unknownOutcome(err))
+			done(Appended{}, unknownOutcome(t.logError(err)))
 		} else {
 			done(appended, nil)
 		}
@@ -168,7 +170,7 @@ func (a *appender) liftBatch(b wire.Batch) (wire.Batch, error) {
 // write queues a valid batch, and returns how far the log must be committed before the
 // result holds. If the topic must first be trimmed or saved, write does that with
 // Topic.mu released, and tries again.
-func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
+func (t *loadedTopic) write(ctx context.Context, a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
 	if err := a.inspect(b, now); err != nil {
 		return Appended{}, 0, err
 	}
@@ -189,6 +191,8 @@ func (t *Topic) write(ctx context.Context, a *appender, b wire.Batch, now int64)
 			err = t.saver.sync(ctx)
 		case errors.Is(err, ErrFull):
 			err = t.retention.explainFull(err)
+		default:
+			err = t.logError(err)
 		}
 		if err != nil {
 			return Appended{}, 0, err
@@ -205,13 +209,13 @@ var (
 // wouldExceed reports whether a batch of size bytes would take the log past most. A
 // replica's log has Raft entries beside its messages, which trimming can never remove
 // entirely, so a log with no messages counts as empty.
-func (t *Topic) wouldExceed(size, most int64) bool {
+func (t *loadedTopic) wouldExceed(size, most int64) bool {
 	return t.storage.Bytes()+size > most && (size > most || t.storage.Start() < t.storage.Written())
 }
 
 // writeInOrder is the part of write that runs under t.mu. For a duplicate it returns
 // the end of all earlier writes, since the original may not be committed yet.
-func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
+func (t *loadedTopic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Offset, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := t.ended.get(); err != nil {
@@ -252,7 +256,7 @@ func (t *Topic) writeInOrder(a *appender, b wire.Batch, now int64) (Appended, Of
 
 // reappend queues a record that was read from a log, and so needs no lifting. Unless
 // address is zero, only the subscription with that id delivers it.
-func (t *Topic) reappend(ctx context.Context, r Record, address store.SubscriptionID) error {
+func (t *loadedTopic) reappend(ctx context.Context, r Record, address store.SubscriptionID) error {
 	a := appenders.Get().(*appender)
 	defer a.release()
 	if err := a.rebuild(r, address); err != nil {

@@ -14,7 +14,7 @@ import (
 // Two things need a save, which cannot be made under s.mu: the first consumer of a
 // lane must be recorded, and a change of settings that is under way must finish. In
 // either case attach waits for the save and tries again.
-func (s *Subscription) attach(ctx context.Context, cc dispatch.ConsumerConfig, last Epoch, bind func(*dispatch.Consumer) attachment) error {
+func (s *loadedSubscription) attach(ctx context.Context, cc dispatch.ConsumerConfig, last Epoch, bind func(*dispatch.Consumer) attachment) error {
 	serve := func(r *store.SubscriptionRecord) (changed bool, err error) {
 		r.Lanes, changed, err = r.Lanes.Serve(cc.Lane, cc.Standing, s.dispatcher.Vacant)
 		return changed, err
@@ -59,7 +59,7 @@ func (s *Subscription) attach(ctx context.Context, cc dispatch.ConsumerConfig, l
 
 // missedReset returns the reset that a consumer is owed if it last ran in epoch last,
 // or the zero Reset if it has missed no seek.
-func (s *Subscription) missedReset(last Epoch) Reset {
+func (s *loadedSubscription) missedReset(last Epoch) Reset {
 	record := s.record.Load()
 	if last == 0 || last == record.Epoch {
 		return Reset{}
@@ -80,7 +80,7 @@ func (s *Subscription) missedReset(last Epoch) Reset {
 
 // forget drops the attachment of a consumer that the dispatcher has removed. s.mu is
 // held.
-func (s *Subscription) forget(c *dispatch.Consumer) {
+func (s *loadedSubscription) forget(c *dispatch.Consumer) {
 	delete(s.attachments, c)
 	if len(s.attachments) == 0 {
 		s.reader.cache.clear()
@@ -89,7 +89,7 @@ func (s *Subscription) forget(c *dispatch.Consumer) {
 }
 
 // detach removes a consumer, at no cost to the messages that it held. s.mu is held.
-func (s *Subscription) detach(c *dispatch.Consumer) {
+func (s *loadedSubscription) detach(c *dispatch.Consumer) {
 	s.dispatcher.Detach(c, s.topic.engine.instant())
 	s.forget(c)
 }

@@ -27,10 +27,10 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 	if err != nil {
 		return err
 	}
-	if err := e.Sync(ctx); err != nil {
+	if err := e.sync(ctx); err != nil {
 		return err
 	}
-	if err := e.backupMu.lockUnless(ctx, e.Err); err != nil {
+	if err := e.backupMu.lockUnless(ctx, e.usable); err != nil {
 		return err
 	}
 	defer e.backupMu.unlock()
@@ -47,7 +47,7 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 	// The logs are copied after the state, so they reach at least as far.
 	for _, t := range topics {
 		end := t.committedEnd()
-		if err := errors.Join(ctx.Err(), e.Err(), t.storage.Sync()); err != nil {
+		if err := errors.Join(ctx.Err(), e.usable(), t.storage.Sync()); err != nil {
 			return err
 		}
 		if err := t.storage.CopyLog(ctx, b, end); err != nil {
@@ -59,8 +59,8 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 
 // checkpoint copies the saved state to b, and returns all the topics that are in it.
 // It loads those that are not loaded yet, since their logs are copied next.
-func (e *Engine) checkpoint(ctx context.Context, b *store.Backup) ([]*Topic, error) {
-	if err := e.adminMu.lockUnless(ctx, e.Err); err != nil {
+func (e *Engine) checkpoint(ctx context.Context, b *store.Backup) ([]*loadedTopic, error) {
+	if err := e.adminMu.lockUnless(ctx, e.usable); err != nil {
 		return nil, err
 	}
 	defer e.adminMu.unlock()

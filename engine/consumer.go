@@ -15,10 +15,29 @@ import (
 // Consumer receives a subscription's messages in this process. Many workers may
 // share one. It prefetches nothing: a message is in flight from the moment that
 // a receive call returns it.
+//
+// While a disk error has stopped its topic, its calls give ErrFailed. It then goes on by
+// itself: what it held comes again, and the receipts that it had are stale.
 type Consumer struct {
-	sub     *Subscription
+	attached atomic.Pointer[attachedConsumer] // is replaced when the topic is reloaded
+	closed   atomic.Bool
+	lost     lossReport // for Sync
+
+	// resetMu is held around OnReset, so that its calls do not overlap even across a reload.
+	resetMu ctxMutex
+	// lastEpoch is the latest epoch that the application knows of.
+	lastEpoch atomic.Uint64
+}
+
+func (consumer *Consumer) current() *attachedConsumer { return consumer.attached.Load() }
+
+// attachedConsumer is a consumer's attachment to one loadedSubscription.
+type attachedConsumer struct {
+	handle  *Consumer
+	sub     *loadedSubscription
+	config  dispatch.ConsumerConfig
 	state   *dispatch.Consumer
-	id      uint64
+	id      attachmentID
 	form    Form
 	onReset func(Reset) error
 	// wakeup wakes one waiting call, and each call that returns wakes the next.
@@ -31,46 +50,73 @@ type Consumer struct {
 	acks      []Range // scratch memory of Ack
 }
 
-// consumerIDs numbers consumers, so that a receipt fits only its own.
-var consumerIDs atomic.Uint64
+// attachmentID makes a receipt fit only the attachment that it was issued to. Its high
+// bits number the Consumer, and its low ones count that consumer's reloads.
+type attachmentID uint64
+
+const reloadBits = 20
+
+var consumerCount atomic.Uint64
+
+func newAttachmentID() attachmentID { return attachmentID(consumerCount.Add(1) << reloadBits) }
+
+func (id attachmentID) consumer() attachmentID { return id >> reloadBits << reloadBits }
+func (id attachmentID) next() attachmentID     { return id.consumer() | (id+1)%(1<<reloadBits) }
 
 // Attach adds a consumer, which lasts until it or the engine is closed. It gives
 // ErrBusy if the subscription is Exclusive and the lane has a consumer.
-func (s *Subscription) Attach(ctx context.Context, o ConsumerOptions) (*Consumer, error) {
+func (sub *Subscription) Attach(ctx context.Context, o ConsumerOptions) (*Consumer, error) {
+	s := sub.current()
 	config, err := consumerConfig(o)
 	if err != nil {
 		return nil, err
 	}
-	c := &Consumer{sub: s, id: consumerIDs.Add(1), form: o.Form, onReset: o.OnReset, wakeup: make(chan struct{}, 1)}
-	err = s.attach(ctx, config, o.LastEpoch, func(state *dispatch.Consumer) attachment {
-		c.state = state
-		return c
-	})
-	if err != nil {
+	consumer := &Consumer{resetMu: newCtxMutex()}
+	consumer.lastEpoch.Store(uint64(o.LastEpoch))
+	c := &attachedConsumer{handle: consumer, sub: s, config: config, id: newAttachmentID(), form: o.Form, onReset: o.OnReset}
+	if err := c.attach(ctx); err != nil {
 		return nil, err
 	}
-	return c, nil
+	return consumer, nil
+}
+
+// attach adds c to its subscription, and makes it the one that its handle uses.
+func (c *attachedConsumer) attach(ctx context.Context) error {
+	c.wakeup = make(chan struct{}, 1)
+	return c.sub.attach(ctx, c.config, Epoch(c.handle.lastEpoch.Load()), func(state *dispatch.Consumer) attachment {
+		c.state = state
+		c.handle.lastEpoch.CompareAndSwap(0, uint64(c.sub.epoch()))
+		c.handle.attached.Store(c)
+		return c
+	})
 }
 
 // Name returns the consumer's name.
-func (c *Consumer) Name() string { return c.state.Name() }
+func (consumer *Consumer) Name() string { return consumer.current().state.Name() }
 
 // Epoch returns the subscription's current epoch.
-func (c *Consumer) Epoch() Epoch { return c.sub.epoch() }
+func (consumer *Consumer) Epoch() Epoch { return consumer.current().sub.epoch() }
 
 // Close detaches the consumer. What it held is delivered again, and costs no
 // attempt. Calls that are waiting, and later ones, get ErrClosed. Closing again
 // does nothing.
-func (c *Consumer) Close() error {
-	if err := c.lock(); err == nil {
-		defer c.sub.unlock()
-		c.sub.detach(c.state)
-		c.end(fmt.Errorf("consumer %w", ErrClosed))
-	}
+func (consumer *Consumer) Close() error {
+	consumer.closed.Store(true) // first, so that a reload which is under way sees it
+	consumer.current().close()
 	return nil
 }
 
-func (c *Consumer) wake() {
+var errConsumerClosed = fmt.Errorf("consumer %w", ErrClosed)
+
+func (c *attachedConsumer) close() {
+	if err := c.lock(); err == nil {
+		defer c.sub.unlock()
+		c.sub.detach(c.state)
+		c.end(errConsumerClosed)
+	}
+}
+
+func (c *attachedConsumer) wake() {
 	if c.waiting > 0 {
 		select {
 		case c.wakeup <- struct{}{}:
@@ -79,14 +125,17 @@ func (c *Consumer) wake() {
 	}
 }
 
-func (c *Consumer) end(err error) {
+func (c *attachedConsumer) end(err error) {
 	c.ended = err
 	c.wake()
 }
 
 // lock is Subscription.lock, but also fails if the consumer has ended.
-func (c *Consumer) lock() error {
+func (c *attachedConsumer) lock() error {
 	if err := c.sub.lock(); err != nil {
+		if c.handle.closed.Load() {
+			return errConsumerClosed
+		}
 		return err
 	}
 	err := c.ended
@@ -101,7 +150,8 @@ func (c *Consumer) lock() error {
 // Like every receive call, it first runs OnReset if there has been a seek. It
 // returns an [*EvictionError] once for each loss, and a [*DamageError] until the
 // damage is skipped or sought past. If ctx has ended it takes nothing.
-func (c *Consumer) Receive(ctx context.Context) (m Message, err error) {
+func (consumer *Consumer) Receive(ctx context.Context) (m Message, err error) {
+	c := consumer.current()
 	var one [1]Span
 	err = c.receive(ctx, 1, one[:0], func(u *wire.Unpacker, t wire.Ticket, spans []Span) (err error) {
 		m, err = u.Message(t, spans[0].First, spans[0].Attempt)
@@ -119,7 +169,8 @@ func (c *Consumer) Receive(ctx context.Context) (m Message, err error) {
 // ReceiveBatch waits for a message, and returns it with as many more as are at
 // hand, up to buf.Max. They and their bytes are valid until buf is used again.
 // Once buf is warm it allocates nothing for each message.
-func (c *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Message, error) {
+func (consumer *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Message, error) {
+	c := consumer.current()
 	if err := c.fill(ctx, buf, nil); err != nil {
 		return nil, err
 	}
@@ -130,15 +181,15 @@ func (c *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Message, er
 // returns what f does. The messages' bytes may be the log's own memory: they
 // are read-only, and touching them on another goroutine or after f has returned
 // can crash the process. Receipts stay valid, and what f does not ack stays in flight.
-func (c *Consumer) View(ctx context.Context, buf *Buffer, f func([]Message) error) error {
-	return c.fill(ctx, buf, func() error { return f(buf.Messages()) })
+func (consumer *Consumer) View(ctx context.Context, buf *Buffer, f func([]Message) error) error {
+	return consumer.current().fill(ctx, buf, func() error { return f(buf.Messages()) })
 }
 
 var spanLists = sync.Pool{New: func() any { return new(make([]Span, 0, 1024)) }}
 
 // fill receives into buf. If view is not nil, the messages point into the log instead
 // of being copied, and fill calls view while that is safe.
-func (c *Consumer) fill(ctx context.Context, buf *Buffer, view func() error) error {
+func (c *attachedConsumer) fill(ctx context.Context, buf *Buffer, view func() error) error {
 	spans := spanLists.Get().(*[]Span)
 	defer spanLists.Put(spans)
 	return c.receive(ctx, buf.Reset(), *spans, func(u *wire.Unpacker, t wire.Ticket, spans []Span) error {
@@ -158,7 +209,7 @@ func (c *Consumer) fill(ctx context.Context, buf *Buffer, view func() error) err
 // receive takes up to most messages and has unpack decode them. If a seek comes in
 // between, it drops them and starts again. It then calls view, if there is one, while
 // their bytes are still pinned.
-func (c *Consumer) receive(ctx context.Context, most int, spans []Span,
+func (c *attachedConsumer) receive(ctx context.Context, most int, spans []Span,
 	unpack func(*wire.Unpacker, wire.Ticket, []Span) error, view func() error,
 ) error {
 	for {
@@ -168,7 +219,7 @@ func (c *Consumer) receive(ctx context.Context, most int, spans []Span,
 		}
 		err = c.sub.saveFirst(&taken)
 		if err == nil {
-			ticket := wire.Ticket{Attachment: c.id, Epoch: taken.Epoch, Pass: taken.Pass}
+			ticket := wire.Ticket{Attachment: uint64(c.id), Epoch: taken.Epoch, Pass: taken.Pass}
 			err = taken.window.decode(func(u *wire.Unpacker) error { return unpack(u, ticket, taken.Spans) })
 		}
 		current := taken.Epoch == c.sub.epoch()
@@ -187,7 +238,7 @@ func (c *Consumer) receive(ctx context.Context, most int, spans []Span,
 
 // await waits until it has taken some messages. A reset or an eviction that the
 // consumer has not been told of comes first.
-func (c *Consumer) await(ctx context.Context, most int, spans []Span) (taken takenBatch, err error) {
+func (c *attachedConsumer) await(ctx context.Context, most int, spans []Span) (taken takenBatch, err error) {
 	s := c.sub
 	if err := c.lock(); err != nil {
 		return taken, err
@@ -229,7 +280,7 @@ func (c *Consumer) await(ctx context.Context, most int, spans []Span) (taken tak
 // step does the next thing that a receive call should: run OnReset, report an
 // eviction, or take messages. Its results, and its use of s.mu, are as for
 // Subscription.take.
-func (c *Consumer) step(ctx context.Context, most int, spans []Span) (takenBatch, error) {
+func (c *attachedConsumer) step(ctx context.Context, most int, spans []Span) (takenBatch, error) {
 	d := c.sub.dispatcher
 	if r, ok := d.TakeReset(c.state); ok && c.onReset != nil {
 		return takenBatch{}, c.reset(r)
@@ -247,7 +298,7 @@ func (c *Consumer) step(ctx context.Context, most int, spans []Span) (takenBatch
 
 // reset runs OnReset with s.mu released. If OnReset fails or panics, the dispatcher
 // gets r back, so that the next receive call runs it again.
-func (c *Consumer) reset(r Reset) error {
+func (c *attachedConsumer) reset(r Reset) error {
 	s, told := c.sub, false
 	c.resetting = true
 	s.dispatcher.Leave(c.state)
@@ -259,9 +310,12 @@ func (c *Consumer) reset(r Reset) error {
 			s.dispatcher.ReturnReset(c.state, r)
 		}
 	}()
+	c.handle.resetMu.lockBlocking()
+	defer c.handle.resetMu.unlock()
 	if err := c.onReset(r); err != nil {
 		return err
 	}
+	c.handle.lastEpoch.Store(uint64(r.Epoch))
 	told = true
 	return errAgain
 }

@@ -29,7 +29,7 @@ const deadLettersPerSync = 1024
 
 // deadLetterMover moves one subscription's messages to its dead-letter topic, and back.
 type deadLetterMover struct {
-	sub *Subscription
+	sub *loadedSubscription
 	// mu is held for a whole move in either direction, so that no message moves twice.
 	mu        ctxMutex
 	timer     taskTimer // runs moveAll
@@ -40,10 +40,10 @@ type deadLetterMover struct {
 func (dl *deadLetterMover) openTopic(ctx context.Context, create bool) (deadLetterTopic, error) {
 	s := dl.sub
 	t := s.topic
-	name := t.effectiveOptions(s.name, s.Options()).DeadLetter
+	name := t.effectiveOptions(s.name, s.options()).DeadLetter
 	var o *TopicOptions
 	if create {
-		o = &TopicOptions{Format: t.Options().Format}
+		o = &TopicOptions{Format: t.options().Format}
 	}
 	return t.openDeadLetters(ctx, name, o)
 }
@@ -148,8 +148,8 @@ func (dl *deadLetterMover) wrap(m Message, d dispatch.Dead) Record {
 // subscription delivers these copies, though Read shows them. Each dead letter
 // is sent back once, unless a crash comes in the middle; the dead-letter topic
 // keeps it either way.
-func (s *Subscription) Redrive(ctx context.Context) (moved int, err error) {
-	return s.deadLetters.redrive(ctx)
+func (sub *Subscription) Redrive(ctx context.Context) (moved int, err error) {
+	return sub.current().deadLetters.redrive(ctx)
 }
 
 // redrive sends the dead letters back in parts. After each part it saves how far it

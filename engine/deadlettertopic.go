@@ -31,18 +31,21 @@ func (e *Engine) openDeadLetterTopic(ctx context.Context, name string, create *T
 	if errors.Is(err, ErrNotFound) && create != nil {
 		dead, err = e.Topic(ctx, name, *create)
 	}
-	return localDeadLetterTopic{dead}, err
+	if err != nil {
+		return nil, err
+	}
+	return localDeadLetterTopic{dead.current()}, nil
 }
 
 // localDeadLetterTopic is a dead-letter topic in the same engine.
-type localDeadLetterTopic struct{ *Topic }
+type localDeadLetterTopic struct{ *loadedTopic }
 
 func (l localDeadLetterTopic) store(ctx context.Context, r Record) error {
 	return l.reappend(ctx, r, 0)
 }
 func (l localDeadLetterTopic) flush(context.Context) error { return l.storage.Sync() }
 func (l localDeadLetterTopic) extent() (Range, uint64) {
-	return l.Offsets(), l.record.Load().Incarnation
+	return l.offsets(), l.record.Load().Incarnation
 }
 
 // remoteDeadLetterTopic is a dead-letter topic that is reached through the cluster.

@@ -19,7 +19,7 @@ const timersInMemory = 1 << 15
 
 // delayQueue calls a function with timers when they are due.
 type delayQueue struct {
-	topic *Topic
+	topic *loadedTopic
 	timer taskTimer
 
 	// mu is Topic.mu or Subscription.mu, whichever owns the queue.
@@ -34,7 +34,7 @@ type delayQueue struct {
 	fired []store.Timer // saved timers that the next save deletes
 }
 
-func (q *delayQueue) init(t *Topic, mu sync.Locker, due func([]store.Timer)) {
+func (q *delayQueue) init(t *loadedTopic, mu sync.Locker, due func([]store.Timer)) {
 	q.topic, q.mu, q.due = t, mu, due
 	q.timer = taskTimer{tasks: &t.tasks, run: q.fire}
 }
@@ -70,20 +70,23 @@ func (q *delayQueue) add(timers []store.Timer) {
 // full reports whether new timers should wait for a save. q.mu is held.
 func (q *delayQueue) full() bool { return len(q.unsaved) >= timersInMemory }
 
-// save adds the new timers to c, and deletes those that have fired. saver.mu and q.mu
-// are held.
-func (q *delayQueue) save(c *store.Change) {
-	for _, t := range q.fired {
-		c.DeleteTimer(q.list, t)
-	}
+// save adds the new timers to steps, and returns the saved ones that have fired. The
+// caller deletes those, no sooner than it saves that their messages have stopped waiting.
+// saver.mu and q.mu are held.
+func (q *delayQueue) save(steps *saveSteps) (fired []store.Timer) {
 	slices.SortFunc(q.unsaved, store.Timer.Compare) // the store commits them faster in order
 	for _, t := range q.unsaved {
-		c.AddTimer(q.list, t)
+		steps.next().AddTimer(q.list, t)
 	}
+	fired = slices.DeleteFunc(q.fired, func(t store.Timer) bool {
+		_, replaced := slices.BinarySearchFunc(q.unsaved, t, store.Timer.Compare)
+		return replaced
+	})
 	if len(q.unsaved) > 0 && q.unsaved[0].Compare(q.next) < 0 {
 		q.next = q.unsaved[0]
 	}
 	q.unsaved, q.fired = nil, nil
+	return fired
 }
 
 // fire passes the timers that are due, saved or not, to q.due, and sets q.timer for

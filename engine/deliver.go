@@ -190,7 +190,7 @@ func (f *Feed) notifyLocked() Epoch {
 	if lost.Len() > 0 {
 		f.sink.Evicted(lost)
 	}
-	if f.sink.Active != nil && s.Options().Mode == Failover && (!f.roleSent || active != f.active) {
+	if f.sink.Active != nil && s.options().Mode == Failover && (!f.roleSent || active != f.active) {
 		f.roleSent, f.active = true, active
 		f.sink.Active(active)
 	}

@@ -19,7 +19,7 @@ import (
 // derivedState is what a topic has worked out from its log. Topic.mu guards it,
 // except for visibleEnd.
 type derivedState struct {
-	topic *Topic
+	topic *loadedTopic
 	end   Offset // the end of the batches that it accounts for
 	// visibleEnd is an offset at which consumers must stop, however much more is
 	// committed. It is the largest offset, except between withhold and reveal.
@@ -113,7 +113,7 @@ func (ds *derivedState) delaysDue(timers []store.Timer) {
 }
 
 // forwardTimers calls event, a method of the dispatcher, with each timer's offsets.
-func (s *Subscription) forwardTimers(timers []store.Timer, event func(Range)) {
+func (s *loadedSubscription) forwardTimers(timers []store.Timer, event func(Range)) {
 	if err := s.lock(); err != nil {
 		return
 	}
@@ -123,14 +123,17 @@ func (s *Subscription) forwardTimers(timers []store.Timer, event func(Range)) {
 	}
 }
 
-// save adds to c and record what has changed, and forgets the delayed messages below
-// start, which are about to be trimmed. saver.mu and Topic.mu are held.
-func (ds *derivedState) save(c *store.Change, record *store.TopicRecord, start Offset) {
+// save adds what has changed to a save's steps, to its last change and to record. It
+// forgets the delayed messages below start, which are about to be trimmed.
+// saver.mu and Topic.mu are held.
+func (ds *derivedState) save(steps *saveSteps, last *store.Change, record *store.TopicRecord, start Offset) {
 	record.Laned = ds.hasLanes
 	ds.waiting.Remove(Range{End: start})
-	c.SaveWaiting(&ds.waiting)
-	ds.delays.save(c)
-	ds.producers.save(c, ds.topic.engine.now())
+	last.SaveWaiting(&ds.waiting)
+	for _, timer := range ds.delays.save(steps) {
+		last.DeleteTimer(ds.delays.list, timer) // there are few, since delayQueue.fire saves
+	}
+	ds.producers.save(steps, ds.topic.engine.now())
 }
 
 // load reads the derived state as it was last saved, and replays the log from there.

@@ -21,6 +21,11 @@
 // through store.Topic, which commits either locally or through a cluster's Raft
 // group; a Topic does not know which.
 //
+// Topic, Subscription and Consumer are handles. Each points to a value that does the
+// work (loadedTopic, loadedSubscription, attachedConsumer), which is replaced after a
+// disk error (reload.go and successor.go). Comments call that value by its handle's
+// name, as in Topic.mu.
+//
 // A Topic and a Subscription each hand their side jobs to a part:
 //
 //	Topic         saver            commits cursors and settings (save.go)
@@ -64,7 +69,9 @@
 //   - The log's start moves only in the same save as the cursors that allow it.
 //   - An epoch is durable before any consumer hears of it. Whoever releases
 //     Subscription.mu in the middle of a delivery checks the epoch again afterwards.
-//   - A failed save ends the topic, since memory and disk may then differ.
+//   - A failed write or save ends the loadedTopic for good, since memory and disk may
+//     then differ.
+//   - Each step of a save leaves a state that can be loaded.
 //   - An idle topic has no goroutine.
 //
 // # Lock order
@@ -72,19 +79,19 @@
 // A goroutine that holds one of these locks takes only those below it.
 //
 //	deadLetterMover.mu  one move to or from a dead-letter topic
-//	Engine.backupMu     a backup, or a deletion that must not overlap one
-//	Engine.adminMu      creating, loading or deleting a topic
+//	Engine.backupMu     a backup, or a deletion or reload that must not overlap one
+//	Engine.adminMu      creating, loading, reloading or deleting a topic
 //	saver.mu            one save of a topic, and so a seek or a trim
 //	Feed.sinkMu         calls of one Sink
 //	Topic.mu            the order of appends, and the derived state
 //	Subscription.mu     the dispatcher and the consumers
 //
-// Engine.mu, and the locks of watchers, windowCache, window, taskGroup and
-// taskTimer, come last, and no other lock of the engine's is taken under one of
+// Engine.mu, and the locks of watchers, windowCache, window, reloader, taskGroup
+// and taskTimer, come last, and no other lock of the engine's is taken under one of
 // them. The first four in the list are held across disk I/O, so a wait for them can
 // be cancelled. Topic.mu is held while the store queues a write or seals the log.
 //
 // A Sink's functions run under Feed.sinkMu, and during a seek under saver.mu too,
-// so they must not call anything that saves. No lock is held around OnReset, or
-// around the functions that are given to View and ViewBatches.
+// so they must not call anything that saves. Only Consumer.resetMu is held around
+// OnReset, and no lock around the functions that are given to View and ViewBatches.
 package engine

@@ -53,13 +53,15 @@ type Engine struct {
 
 	closed    stickyError
 	closeOnce sync.Once
+	reloader  reloader
+	lost      lossReport // for Sync
 
 	backupMu  ctxMutex    // held for a backup, and to delete a topic
 	backingUp atomic.Bool // a backup is running, so nothing may be trimmed
 	adminMu   ctxMutex    // held to create, load or delete a topic
 
 	mu     sync.Mutex
-	loaded map[string]*Topic // guarded by mu
+	loaded map[string]*loadedTopic // guarded by mu
 }
 
 // Open opens the engine in dir, which it creates if need be. It gives ErrLocked
@@ -73,8 +75,9 @@ func Open(dir string, o Options) (*Engine, error) {
 	}
 	e := &Engine{
 		options: o, env: env.Get(o.envOverride), opened: time.Now(),
-		backupMu: newCtxMutex(), adminMu: newCtxMutex(), loaded: make(map[string]*Topic),
+		backupMu: newCtxMutex(), adminMu: newCtxMutex(), loaded: make(map[string]*loadedTopic),
 	}
+	e.reloader.init(e)
 	if err := e.open(dir); err != nil {
 		return nil, fmt.Errorf("open %q: %w", dir, err)
 	}
@@ -83,16 +86,21 @@ func Open(dir string, o Options) (*Engine, error) {
 
 func (e *Engine) open(dir string) (err error) {
 	o := e.options
+	e.adminMu.lockBlocking() // keeps the reloader out, should the saved state fail at once
 	e.dir, err = store.Open(dir, store.Options{
 		Env: e.env, Logger: o.Logger, MustExist: o.MustExist, Relaxed: o.SyncInterval > 0,
 		ReserveBytes: o.ReserveBytes, MaxOpenFiles: o.MaxOpenFiles, OnFailure: e.fail,
 	})
 	if err != nil {
+		e.closed.set(err)
+		e.adminMu.unlock()
+		e.reloader.stop()
 		return err
 	}
+	e.adminMu.unlock()
 	e.replicaAccessor = replica.NewAccessor(e.dir, replicaHost{e})
 	e.loadExpiring()
-	if err := e.Err(); err != nil {
+	if err := e.usable(); err != nil {
 		e.closed.set(err)
 		_ = e.shutDown() // it could only repeat err
 		return err
@@ -100,48 +108,47 @@ func (e *Engine) open(dir string) (err error) {
 	return nil
 }
 
-// Err returns nil while the engine works, and then ErrClosed, or ErrFailed with
-// the disk error that stopped it. An error in one topic's log stops only that topic.
-func (e *Engine) Err() error { return cmp.Or(e.closed.get(), e.dir.Err()) }
+// Err returns nil while the engine and all its topics work, and ErrClosed after Close.
+// While a disk error has stopped the engine, or any one topic, it returns ErrFailed with
+// the cause. That passes by itself once the disk works again.
+func (e *Engine) Err() error {
+	if err := e.usable(); err != nil {
+		return err
+	}
+	if stopped := e.stoppedTopics(); len(stopped) > 0 {
+		return stopped[0].ended.get()
+	}
+	return nil
+}
 
-// fail ends all topics after a disk error in the saved state, which they share. It may
+// usable is Err, less the failures of single topics.
+func (e *Engine) usable() error {
+	if err := e.closed.get(); err != nil {
+		return err
+	}
+	return e.stateError(e.dir.Err())
+}
+
+// fail stops all topics after a disk error in the saved state, which they share. It may
 // be called late, when some have been loaded from a newer saved state.
 func (e *Engine) fail(err error) {
 	e.options.Logger.Error("engine failed", "error", err)
 	for _, t := range e.loadedTopics() {
-		if err := t.storage.Err(); err != nil {
-			t.end(err)
-		}
+		t.checkStorage()
 	}
+	e.reloader.schedule()
 }
 
-// reloadState opens the saved state again, if it has failed.
-func (e *Engine) reloadState() error {
-	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
-		if err := mu.lockUnless(context.Background(), e.closed.get); err != nil {
-			return err
-		}
-		defer mu.unlock()
-	}
-	failure := e.dir.Err()
-	if failure == nil {
-		return nil
-	}
-	for _, t := range e.loadedTopics() {
-		_ = t.close(failure, false) // it could only repeat the failure
-		e.unload(t.name)
-	}
-	return e.dir.Reload()
-}
-
-func (e *Engine) loadedTopics() []*Topic {
+func (e *Engine) loadedTopics() []*loadedTopic {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return slices.SortedFunc(maps.Values(e.loaded), func(a, b *Topic) int { return int(a.id - b.id) })
+	return slices.SortedFunc(maps.Values(e.loaded), compareIDs)
 }
 
+func compareIDs(a, b *loadedTopic) int { return cmp.Compare(a.id, b.id) }
+
 // eachTopic runs f for all loaded topics, several at once so that they share syncs.
-func (e *Engine) eachTopic(f func(*Topic) error) error {
+func (e *Engine) eachTopic(f func(*loadedTopic) error) error {
 	topics := e.loadedTopics()
 	errs := make([]error, len(topics))
 	var group errgroup.Group
@@ -161,12 +168,15 @@ func (e *Engine) eachTopic(f func(*Topic) error) error {
 	return errs[slices.IndexFunc(errs, func(err error) bool { return err != nil })]
 }
 
-// Sync makes all earlier appends, acks and nacks durable.
-func (e *Engine) Sync(ctx context.Context) error {
-	if err := e.Err(); err != nil {
+// Sync makes all earlier appends, acks and nacks durable. If a disk error has lost
+// relaxed appends or a Consumer's acks since the last Sync, it gives ErrUnknownOutcome, once.
+func (e *Engine) Sync(ctx context.Context) error { return e.lost.after(e.sync(ctx)) }
+
+func (e *Engine) sync(ctx context.Context) error {
+	if err := e.usable(); err != nil {
 		return err
 	}
-	return e.eachTopic(func(t *Topic) error {
+	return e.eachTopic(func(t *loadedTopic) error {
 		for _, s := range t.subscriptions() {
 			s.deadLetters.flush(ctx)
 		}
@@ -179,7 +189,7 @@ func (e *Engine) Sync(ctx context.Context) error {
 
 // Close syncs and closes the engine. Calls that are waiting, and later ones, get
 // ErrClosed. What consumers held comes again after the next Open, at no cost.
-// It returns the disk error, if one has failed the engine, and ErrClosed if it has
+// It returns the disk error, if one still stops the engine or a topic, and ErrClosed if it has
 // been called before. It must not be called from a Sink.
 func (e *Engine) Close() error {
 	err := ErrClosed
@@ -189,7 +199,7 @@ func (e *Engine) Close() error {
 				s.deadLetters.flush(context.Background())
 			}
 		}
-		failure := e.Err()
+		failure := e.usable()
 		e.closed.set(fmt.Errorf("engine %w", ErrClosed))
 		err = e.shutDown()
 		if failure != nil {
@@ -201,12 +211,13 @@ func (e *Engine) Close() error {
 
 // shutDown closes the topics and the directory. e.closed has been set.
 func (e *Engine) shutDown() error {
+	e.reloader.stop()
 	// Wait for whoever took one of these locks before e.closed was set. Whoever takes
 	// one later sees e.closed, and gives up.
 	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
 		mu.lockBlocking()
 		mu.unlock()
 	}
-	err := e.eachTopic(func(t *Topic) error { return t.close(e.Err(), true) })
+	err := e.eachTopic(func(t *loadedTopic) error { return t.close(e.usable(), true) })
 	return errors.Join(err, e.dir.Close())
 }

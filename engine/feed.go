@@ -56,11 +56,15 @@ type FeedOptions struct {
 	WholeBatches bool
 	// Avoid has the compression flags that the sink does not understand.
 	Avoid wire.Flags
+	// Lease is how long the consumer may go on handing out what it has prefetched, if
+	// it never hears that a disk error has detached it. For that long, seeks on the
+	// reloaded topic wait for it or name it as unconfirmed.
+	Lease time.Duration
 }
 
 // Feed is a consumer whose messages are pushed to a Sink, against permits.
 type Feed struct {
-	sub      *Subscription
+	sub      *loadedSubscription
 	state    *dispatch.Consumer
 	options  FeedOptions
 	sink     Sink
@@ -90,7 +94,8 @@ type Feed struct {
 
 // Feed attaches a consumer, as Attach does. The sink hears nothing until Start,
 // so that a broker can answer the attach first.
-func (s *Subscription) Feed(ctx context.Context, o FeedOptions, sink Sink) (*Feed, error) {
+func (sub *Subscription) Feed(ctx context.Context, o FeedOptions, sink Sink) (*Feed, error) {
+	s := sub.current()
 	config, err := consumerConfig(ConsumerOptions{
 		Name: o.Name, Lane: o.Lane, MaxInFlight: o.MaxInFlight, MaxInFlightBytes: o.MaxInFlightBytes,
 		Priority: o.Priority, Form: o.Form,
@@ -107,6 +112,7 @@ func (s *Subscription) Feed(ctx context.Context, o FeedOptions, sink Sink) (*Fee
 	f.retry = taskTimer{tasks: &s.topic.tasks, run: func() { f.update(func(*dispatch.Dispatcher) { f.wake() }) }}
 	err = s.attach(ctx, config, o.LastEpoch, func(state *dispatch.Consumer) attachment {
 		f.state, f.epoch, f.standing = state, s.epoch(), state.Standing()
+		s.survivors.lease = max(s.survivors.lease, o.Lease)
 		return f
 	})
 	if err != nil {
@@ -270,7 +276,7 @@ func (f *Feed) Reject(e Epoch, p Pass, reason string, rs ...Range) error {
 // Close detaches the feed, and the sink is not called after it returns. What the
 // feed held comes again, and costs no attempt. After Lose it ends the lease early.
 func (f *Feed) Close() error {
-	f.leave(func(s *Subscription) { s.detach(f.state) })
+	f.leave(func(s *loadedSubscription) { s.detach(f.state) })
 	s := f.sub
 	if err := s.lock(); err == nil {
 		defer s.unlock()
@@ -286,15 +292,16 @@ func (f *Feed) Close() error {
 // an attempt. The consumer may go on handing out what it prefetched for the
 // length of lease, and until then seeks wait for it or name it as unconfirmed.
 func (f *Feed) Lose(lease time.Duration) {
-	f.leave(func(s *Subscription) {
+	f.leave(func(s *loadedSubscription) {
 		f.lost = s.dispatcher.Lose(f.state, lease, s.topic.engine.instant())
+		s.survivors.lease = max(s.survivors.lease, lease)
 		s.forget(f.state)
 	})
 }
 
 // leave ends the feed at its owner's request. It waits for a call of the sink that is
 // under way, and runs detach under Subscription.mu.
-func (f *Feed) leave(detach func(*Subscription)) {
+func (f *Feed) leave(detach func(*loadedSubscription)) {
 	f.sinkMu.Lock()
 	defer f.sinkMu.Unlock()
 	f.sinkClosed = true

@@ -10,7 +10,8 @@ import (
 // SetLane durably replaces a lane's options. The base lane, which is "", has only
 // a filter. If the lane has been promoted or retired, a new canary begins with
 // the next message, and the consumers of the last one keep their standing.
-func (s *Subscription) SetLane(ctx context.Context, lane string, o LaneOptions) error {
+func (sub *Subscription) SetLane(ctx context.Context, lane string, o LaneOptions) error {
+	s := sub.current()
 	if lane != "" {
 		if err := wire.CheckName("lane", lane); err != nil {
 			return err
@@ -28,7 +29,8 @@ func (s *Subscription) SetLane(ctx context.Context, lane string, o LaneOptions) 
 // PromoteLane durably ends a canary that went well. The lane's consumers become
 // the base ones, with its filter if it has one, and keep its messages. Former
 // base consumers finish what they hold, and get nothing more.
-func (s *Subscription) PromoteLane(ctx context.Context, lane string) error {
+func (sub *Subscription) PromoteLane(ctx context.Context, lane string) error {
+	s := sub.current()
 	if err := wire.CheckName("lane", lane); err != nil {
 		return err
 	}
@@ -41,7 +43,8 @@ func (s *Subscription) PromoteLane(ctx context.Context, lane string) error {
 // RetireLane durably ends a canary that did not. The lane's consumers finish what
 // they hold, and get nothing more. Its pending messages, and any that still
 // come, go where to says.
-func (s *Subscription) RetireLane(ctx context.Context, lane string, to Disposal) error {
+func (sub *Subscription) RetireLane(ctx context.Context, lane string, to Disposal) error {
+	s := sub.current()
 	if err := wire.CheckName("lane", lane); err != nil {
 		return err
 	}
@@ -56,5 +59,5 @@ func (s *Subscription) RetireLane(ctx context.Context, lane string, to Disposal)
 	if err := s.sortIntoLanes(ctx); err != nil {
 		return err
 	}
-	return s.Sync(ctx)
+	return s.sync(ctx)
 }

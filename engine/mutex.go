@@ -52,3 +52,6 @@ func (s *stickyError) get() error {
 }
 
 func (s *stickyError) set(err error) (first bool) { return s.err.CompareAndSwap(nil, &err) }
+
+// replace changes the error that has been set.
+func (s *stickyError) replace(err error) { s.err.Store(&err) }

@@ -20,16 +20,16 @@ const (
 
 // effectiveOptions returns the options of a subscription to t, with their defaults
 // filled in.
-func (t *Topic) effectiveOptions(subscription string, o SubscriptionOptions) SubscriptionOptions {
+func (t *loadedTopic) effectiveOptions(subscription string, o SubscriptionOptions) SubscriptionOptions {
 	o.DeadLetter = cmp.Or(o.DeadLetter, t.name+"/"+subscription+"/dead")
-	o.LanePolicy = cmp.Or(o.LanePolicy, t.Options().LanePolicy, Fallback)
+	o.LanePolicy = cmp.Or(o.LanePolicy, t.options().LanePolicy, Fallback)
 	o.LaneGrace = cmp.Or(o.LaneGrace, defaultLaneGrace)
 	return o
 }
 
 // storedOptions checks the options of a subscription to t, and returns them as they
 // are stored.
-func (t *Topic) storedOptions(subscription string, o SubscriptionOptions) (SubscriptionOptions, error) {
+func (t *loadedTopic) storedOptions(subscription string, o SubscriptionOptions) (SubscriptionOptions, error) {
 	o.Mode, o.Start = cmp.Or(o.Mode, Exclusive), Position{}
 	if o.DeadLetter == t.name {
 		return o, fmt.Errorf("%w options: a topic cannot be its own dead-letter topic", ErrInvalid)

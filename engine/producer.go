@@ -31,7 +31,8 @@ type producers struct {
 
 // LastSequence returns the highest sequence stored for a producer. One that has
 // appended nothing for seven days is forgotten.
-func (t *Topic) LastSequence(producer string) (uint64, bool) {
+func (topic *Topic) LastSequence(producer string) (uint64, bool) {
+	t := topic.current()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p := t.derived.producers.byName[producer]; p != nil {
@@ -66,6 +67,8 @@ func (ps *producers) store(name []byte, s store.StoredBatch, now int64) {
 	if p == nil {
 		p = new(store.Producer)
 		ps.byName[string(name)] = p
+	} else if s.First <= p.Recent[len(p.Recent)-1].First {
+		return // a replay of what a step of an unfinished save has recorded
 	}
 	if len(p.Recent) == recentBatches {
 		p.Recent = slices.Delete(p.Recent, 0, 1)
@@ -79,11 +82,11 @@ func (ps *producers) store(name []byte, s store.StoredBatch, now int64) {
 	}
 }
 
-// save adds the producers that have changed to c. Once an hour it also forgets those
+// save adds the producers that have changed to steps. Once an hour it also forgets those
 // that have been idle for producerExpiry.
-func (ps *producers) save(c *store.Change, now int64) {
+func (ps *producers) save(steps *saveSteps, now int64) {
 	for _, name := range slices.Sorted(maps.Values(ps.changed)) {
-		c.SetProducer(name, ps.byName[name])
+		steps.next().SetProducer(name, ps.byName[name])
 	}
 	clear(ps.changed)
 	if now < addClamped(ps.swept, time.Hour) {
@@ -92,7 +95,7 @@ func (ps *producers) save(c *store.Change, now int64) {
 	ps.swept = now
 	for name, p := range ps.byName {
 		if now >= addClamped(p.Time, producerExpiry) {
-			c.SetProducer(name, nil)
+			steps.next().SetProducer(name, nil)
 			delete(ps.byName, name)
 		}
 	}

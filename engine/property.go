@@ -21,14 +21,14 @@ func (e *Engine) SetProperty(ctx context.Context, key string, value []byte) erro
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return e.dir.SetProperty(key, value)
+	return e.stateError(e.dir.SetProperty(key, value))
 }
 
 // Property returns what SetProperty stored under key, or ErrNotFound.
 func (e *Engine) Property(key string) ([]byte, error) {
 	value, err := e.dir.Property(key)
 	if err != nil {
-		return nil, fmt.Errorf("property %q: %w", key, err)
+		return nil, fmt.Errorf("property %q: %w", key, e.stateError(err))
 	}
 	return value, nil
 }
@@ -36,5 +36,6 @@ func (e *Engine) Property(key string) ([]byte, error) {
 // Properties returns the stored properties whose keys start with prefix, by their
 // whole keys. The map and its bytes are the caller's.
 func (e *Engine) Properties(prefix string) (map[string][]byte, error) {
-	return e.dir.Properties(prefix)
+	values, err := e.dir.Properties(prefix)
+	return values, e.stateError(err)
 }

@@ -15,9 +15,12 @@ import (
 const readBytes = 256 << 10
 
 // Resolve returns the offset that p stands for now, or ErrOutOfRange.
-func (t *Topic) Resolve(p Position) (Offset, error) { return t.resolve(t.lifetime, p) }
+func (topic *Topic) Resolve(p Position) (Offset, error) {
+	t := topic.current()
+	return t.resolve(t.lifetime, p)
+}
 
-func (t *Topic) resolve(ctx context.Context, p Position) (Offset, error) {
+func (t *loadedTopic) resolve(ctx context.Context, p Position) (Offset, error) {
 	if err := t.ended.get(); err != nil {
 		return 0, err
 	}
@@ -25,7 +28,7 @@ func (t *Topic) resolve(ctx context.Context, p Position) (Offset, error) {
 		o, err := t.storage.Find(ctx, unixNanos(at))
 		return min(o, t.committedEnd()), err
 	}
-	r := t.Offsets()
+	r := t.offsets()
 	if o, ok := p.Offset(); ok {
 		if o < r.First || o > r.End {
 			return 0, fmt.Errorf("offset %d is %w: topic %q starts at %d and ends at %d", o, ErrOutOfRange, t.name, r.First, r.End)
@@ -52,7 +55,8 @@ func visit(ctx context.Context, r store.Reader, from, end Offset, maxBytes int, 
 // ViewBatches waits until the message at from is committed, and calls f, on this
 // goroutine, with stored batches that lie end to end: the one that holds from,
 // and more up to about maxBytes. They are read-only, and valid only inside f.
-func (t *Topic) ViewBatches(ctx context.Context, from Offset, maxBytes int, f func(batches []byte) error) error {
+func (topic *Topic) ViewBatches(ctx context.Context, from Offset, maxBytes int, f func(batches []byte) error) error {
+	t := topic.current()
 	if err := t.await(ctx, from); err != nil {
 		return err
 	}
@@ -63,8 +67,9 @@ func (t *Topic) ViewBatches(ctx context.Context, from Offset, maxBytes int, f fu
 // Read yields the messages from one position up to, but not including, another,
 // whatever their lane or NotBefore. It needs no subscription and changes nothing.
 // The messages' bytes are the caller's to keep. An error ends the sequence.
-func (t *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, error] {
+func (topic *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
+		t := topic.current()
 		first, err := t.resolve(ctx, from)
 		end, toErr := t.resolve(ctx, to)
 		if err == nil {
@@ -81,8 +86,9 @@ func (t *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, 
 
 // Follow is Read with no end: it waits for more messages until ctx ends, and
 // then yields its error.
-func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, error] {
+func (topic *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
+		t := topic.current()
 		first, err := t.resolve(ctx, from)
 		if err == nil {
 			err = t.scan(ctx, Range{First: first, End: UnknownOffset}, func(m Message) bool { return yield(m, nil) })
@@ -96,7 +102,7 @@ func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, er
 // scan calls f with each message of r, until f returns false. It copies the batches
 // first, so that a slow f pins no part of the log. It passes over offsets that a
 // repair gave up.
-func (t *Topic) scan(ctx context.Context, r Range, f func(Message) bool) error {
+func (t *loadedTopic) scan(ctx context.Context, r Range, f func(Message) bool) error {
 	var unpacker wire.Unpacker
 	var copied []byte
 	reader := t.storage.NewReader()
@@ -135,7 +141,7 @@ func eachMessage(u *wire.Unpacker, batches []byte, r Range, f func(Message) bool
 }
 
 // message reads the message at o.
-func (t *Topic) message(ctx context.Context, o Offset) (Message, error) {
+func (t *loadedTopic) message(ctx context.Context, o Offset) (Message, error) {
 	found, err := Message{}, errors.New("the message was given up by a repair")
 	if scanErr := t.scan(ctx, Range{First: o, End: o + 1}, func(m Message) bool {
 		found, err = m, nil

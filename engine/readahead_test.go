@@ -53,7 +53,7 @@ func TestABacklogIsReadAheadAndASeekStillHolds(t *testing.T) {
 		}
 		next := receive(0)
 		synctest.Wait()
-		w := sub.reader.cache.find(next, sub.dispatcher.Router())
+		w := sub.current().reader.cache.find(next, sub.current().dispatcher.Router())
 		if w == nil {
 			t.Fatalf("offset %d has not been read ahead", next)
 		}

@@ -26,14 +26,14 @@ func (h replicaHost) WithAdminLock(ctx context.Context, f func() error) error {
 }
 
 func (h replicaHost) with(ctx context.Context, mu ctxMutex, f func() error) error {
-	if err := mu.lockUnless(ctx, h.e.Err); err != nil {
+	if err := mu.lockUnless(ctx, h.e.usable); err != nil {
 		return err
 	}
 	defer mu.unlock()
 	return f()
 }
 
-func (h replicaHost) Reload() error { return h.e.reloadState() }
+func (h replicaHost) Reload() error { return h.e.reloader.reload(true) }
 
 func (h replicaHost) CloseTopic(ctx context.Context, name string) (store.TopicID, store.Mark, error) {
 	id, t, err := h.e.find(name)
@@ -52,24 +52,29 @@ func (h replicaHost) CloseTopic(ctx context.Context, name string) (store.TopicID
 }
 
 func (h replicaHost) Load(name string, id store.TopicID, storage store.Topic, deadLetters replica.OpenDeadLetters) (replica.Served[*Topic], error) {
-	if err := h.e.Err(); err != nil {
+	if err := h.e.usable(); err != nil {
 		return nil, err
 	}
 	s := servedTopic{newTopic(h.e, name, id, func(ctx context.Context, name string, create *TopicOptions) (deadLetterTopic, error) {
 		remote, err := deadLetters(ctx, name, create)
 		return remoteDeadLetterTopic{remote}, err
 	})}
-	return s, h.e.loadAndRegister(s.t.lifetime, s.key(), s.t, storage)
+	if err := s.t.load(s.t.lifetime, storage); err != nil {
+		_ = s.t.close(err, false) // it could only repeat err
+		return s, err
+	}
+	h.e.register(s.key(), s.t)
+	return s, nil
 }
 
 // servedTopic implements [replica.Served].
-type servedTopic struct{ t *Topic }
+type servedTopic struct{ t *loadedTopic }
 
 // key returns the topic's key in Engine.loaded. It is not a valid name, so that a
 // replica never hides a local topic.
 func (s servedTopic) key() string { return fmt.Sprintf("\x00%d", s.t.id) }
 
-func (s servedTopic) Topic() *Topic         { return s.t }
+func (s servedTopic) Topic() *Topic         { return s.t.handle }
 func (s servedTopic) Committed()            { s.t.committed() }
 func (s servedTopic) Life() context.Context { return s.t.lifetime }
 func (s servedTopic) Incarnation() uint64   { return s.t.record.Load().Incarnation }

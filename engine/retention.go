@@ -16,7 +16,7 @@ import (
 // retention decides how much of a topic's log may be trimmed. Its plan is made and
 // carried out under saver.mu, by saver.saveAndTrim.
 type retention struct {
-	topic *Topic
+	topic *loadedTopic
 	// heldBy names the unacked message that stopped the last plan, or is nil.
 	heldBy       atomic.Pointer[wire.RetentionHold]
 	timer        taskTimer     // plans again when the oldest unit reaches MaxAge
@@ -28,14 +28,14 @@ type retention struct {
 // change, and then no later save would come to plan again.
 func (rt *retention) planIsStale(end Offset) bool {
 	hold := rt.heldBy.Load()
-	return hold != nil && rt.oldestUnacked().Offset != hold.Offset || rt.topic.Options().MaxAge > 0 && rt.topic.committedEnd() != end
+	return hold != nil && rt.oldestUnacked().Offset != hold.Offset || rt.topic.options().MaxAge > 0 && rt.topic.committedEnd() != end
 }
 
 // planTrim returns where the log should start if it is to hold need bytes more. After
 // an error, it returns as much of the plan as it had made.
 func (rt *retention) planTrim(need int64) (Offset, error) {
 	t := rt.topic
-	o, start := t.Options(), t.saver.mark.Start
+	o, start := t.options(), t.saver.mark.Start
 	var hold *wire.RetentionHold
 	defer func() { rt.heldBy.Store(hold) }()
 	if o.MaxBytes == 0 && o.MaxAge == 0 {
@@ -98,7 +98,7 @@ const stateDamaged = "damaged"
 
 // mayEvict reports whether MaxBytes overrides a hold.
 func (rt *retention) mayEvict(hold *wire.RetentionHold) bool {
-	return rt.topic.Options().Evict && hold.State != stateDamaged
+	return rt.topic.options().Evict && hold.State != stateDamaged
 }
 
 // oldestUnacked returns the lowest unacked message that retention must keep. A cursor
@@ -109,7 +109,7 @@ func (rt *retention) oldestUnacked() (hold *wire.RetentionHold) {
 		return &wire.RetentionHold{Subscription: name, Offset: t.saver.mark.Start, State: stateDamaged}
 	}
 	for _, s := range t.subscriptions() {
-		if s.Options().Transient {
+		if s.options().Transient {
 			continue
 		}
 		s.mu.Lock()
@@ -130,7 +130,7 @@ func (rt *retention) oldestUnacked() (hold *wire.RetentionHold) {
 
 // evict moves the cursor up to the log's new start. It does so even if the
 // subscription has ended, because closing the topic saves the cursor once more.
-func (s *Subscription) evict(start Offset) {
+func (s *loadedSubscription) evict(start Offset) {
 	s.lockEvenIfEnded()
 	defer s.unlock()
 	s.dispatcher.Evict(start)
@@ -171,7 +171,7 @@ func (rt *retention) noteFutureStamps(now int64, maxAge time.Duration) {
 // expiry returns when the messages below end are all past MaxAge, given the append
 // time of the last of them.
 func (rt *retention) expiry(end Offset, stamped int64) int64 {
-	maxAge := rt.topic.Options().MaxAge
+	maxAge := rt.topic.options().MaxAge
 	if maxAge == 0 {
 		return never
 	}
@@ -187,7 +187,7 @@ func (rt *retention) expiry(end Offset, stamped int64) int64 {
 func (rt *retention) makeRoom(ctx context.Context, size int64) error {
 	t := rt.topic
 	if e := t.engine; e.backingUp.Load() { // nothing can be trimmed until the backup has ended
-		if err := e.backupMu.lockUnless(ctx, e.Err); err != nil {
+		if err := e.backupMu.lockUnless(ctx, e.usable); err != nil {
 			return err
 		}
 		e.backupMu.unlock()
@@ -196,7 +196,7 @@ func (rt *retention) makeRoom(ctx context.Context, size int64) error {
 		return err
 	}
 	defer t.saver.unlock()
-	most := t.Options().MaxBytes
+	most := t.options().MaxBytes
 	if most > 0 && size > most {
 		return fmt.Errorf("%w: batch of %d bytes is over topic %q's MaxBytes of %d", ErrTooLarge, size, t.name, most)
 	}

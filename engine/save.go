@@ -14,6 +14,17 @@ import (
 // little later the saver commits all that has changed about the topic in one atomic
 // write. A seek, a trim or a change of settings is the same save with more in it, so
 // one lock puts them all in order.
+//
+// A save can be too large for one write: timers and producers pile up while the disk is
+// slow, and a topic may have any number of subscriptions. Such a save is committed in
+// steps, ordered so that a crash after any of them leaves a valid state:
+//
+//   - A timer comes before the rows that make its messages wait, and is deleted after
+//     them. One whose messages do not wait does nothing when it fires.
+//   - Producers may be ahead of the mark, since a replay passes over what they have.
+//   - Each cursor is saved whole, and depends on no other.
+//   - The last step has what must change together: the set of delayed messages, the
+//     mark, the settings and a seek.
 
 const (
 	// saveInterval is how long acks wait to be saved together, unless a relaxed
@@ -21,11 +32,24 @@ const (
 	saveInterval = 50 * time.Millisecond
 	// idleInterval is how long a log is idle before it gives back its buffers.
 	idleInterval = time.Second
+	// stepBytes is the size at which a step of a save ends.
+	stepBytes = 4 << 20
 )
+
+// saveSteps is a save, as changes that are committed in order.
+type saveSteps []*store.Change
+
+// next returns the change to add to. Each call marks a place at which a step may end.
+func (steps *saveSteps) next() *store.Change {
+	if n := len(*steps); n == 0 || len((*steps)[n-1].Bytes()) >= stepBytes {
+		*steps = append(*steps, new(store.Change))
+	}
+	return (*steps)[len(*steps)-1]
+}
 
 // saver commits what has changed about a topic and its subscriptions.
 type saver struct {
-	topic *Topic
+	topic *loadedTopic
 	// mu is held for each save, and so for every change to the settings, to an epoch
 	// or to the start of the log. While it is held, no offset can be trimmed.
 	mu    ctxMutex
@@ -103,8 +127,8 @@ func (sv *saver) saveAndTrim(need int64) error {
 	return planErr
 }
 
-// save commits all that has changed about the topic, with whatever edit adds, in one
-// write. sv.mu is held. Any error fails the topic.
+// save commits all that has changed about the topic, with whatever edit adds. That
+// takes effect all or none, and last. sv.mu is held. Any error fails the topic.
 func (sv *saver) save(edit func(*store.Change, *store.TopicRecord)) error {
 	return sv.saveFrom(sv.mark.Start, edit)
 }
@@ -113,27 +137,28 @@ func (sv *saver) save(edit func(*store.Change, *store.TopicRecord)) error {
 func (sv *saver) saveFrom(start Offset, edit func(*store.Change, *store.TopicRecord)) error {
 	t := sv.topic
 	sv.dirty.Store(false)
-	var c store.Change
+	var steps saveSteps
+	var last store.Change
 	record := *t.record.Load()
 
 	t.mu.Lock()
 	applied := t.derived.end
-	t.derived.save(&c, &record, start)
+	t.derived.save(&steps, &last, &record, start)
 	t.mu.Unlock()
 
-	heads := make(map[*Subscription]dispatch.Head)
+	heads := make(map[*loadedSubscription]dispatch.Head)
 	for _, s := range t.subscriptions() {
-		if head, changed := s.saveProgress(&c); changed {
+		if head, changed := s.saveProgress(&steps); changed {
 			heads[s] = head
 		}
 	}
 	if edit != nil {
-		edit(&c, &record)
+		edit(&last, &record)
 	}
 	if record != *t.record.Load() {
-		c.SetTopic(record)
+		last.SetTopic(record)
 	}
-	if c.Empty() && start == sv.mark.Start && applied == sv.mark.Applied {
+	if len(steps) == 0 && last.Empty() && start == sv.mark.Start && applied == sv.mark.Applied {
 		return nil
 	}
 
@@ -144,8 +169,8 @@ func (sv *saver) saveFrom(start Offset, edit func(*store.Change, *store.TopicRec
 	}
 	synced, lastAppend := t.storage.Synced()
 	mark := store.Mark{Start: start, Synced: synced, Applied: applied, Time: lastAppend}
-	c.SetMark(mark)
-	if err := t.storage.Commit(&c); err != nil {
+	last.SetMark(mark)
+	if err := sv.commit(steps, &last, mark); err != nil {
 		return unknownOutcome(t.fail(err))
 	}
 
@@ -162,19 +187,40 @@ func (sv *saver) saveFrom(start Offset, edit func(*store.Change, *store.TopicRec
 	return nil
 }
 
-// saveProgress adds to c what has changed about the subscription's progress.
-func (s *Subscription) saveProgress(c *store.Change) (_ dispatch.Head, changed bool) {
+// commit commits the steps in order, with last as a part of the final one. The others
+// record how far the log is synced, since they may refer to all of that.
+func (sv *saver) commit(steps saveSteps, last *store.Change, mark store.Mark) error {
+	if err := steps.next().Append(last.Bytes()); err != nil {
+		return err
+	}
+	mark.Start, mark.Applied = sv.mark.Start, sv.mark.Applied
+	for i, step := range steps {
+		if i < len(steps)-1 {
+			step.SetMark(mark)
+		}
+		if err := sv.topic.storage.Commit(step); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// saveProgress adds to steps what has changed about the subscription's progress.
+func (s *loadedSubscription) saveProgress(steps *saveSteps) (_ dispatch.Head, changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dirty = false
 	if s.damage != nil {
 		return dispatch.Head{}, false
 	}
-	s.retries.save(c)
+	fired := s.retries.save(steps)
 	p := s.dispatcher.Progress()
 	changed = p.Changed()
 	if changed {
-		c.SaveProgress(s.id, s.dispatcher.Epoch(), p)
+		steps.next().SaveProgress(s.id, s.dispatcher.Epoch(), p)
+	}
+	for _, timer := range fired {
+		steps.next().DeleteTimer(s.retries.list, timer)
 	}
 	return p.Head(), changed
 }

@@ -31,16 +31,17 @@ const historyLength = 32
 // An error other than ErrUnknownOutcome means that nothing changed. Once the
 // target has been resolved, the seek runs to its end even if ctx does, but then
 // waits for confirmations no longer than by default.
-func (s *Subscription) Seek(ctx context.Context, to Position) (SeekResult, error) {
-	return s.SeekWith(ctx, SeekOptions{To: to})
+func (sub *Subscription) Seek(ctx context.Context, to Position) (SeekResult, error) {
+	return sub.SeekWith(ctx, SeekOptions{To: to})
 }
 
 // SeekWith is Seek with a dry run, a condition or an undo.
-func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult, error) {
+func (sub *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult, error) {
+	s := sub.current()
 	if o.Wait < 0 || o.Undo && o.To != (Position{}) {
 		return SeekResult{}, fmt.Errorf("%w seek: an undo takes no position, and Wait cannot be negative", ErrInvalid)
 	}
-	result, err := s.applySeek(ctx, o)
+	result, err := s.applySeek(ctx, o, s.target)
 	if err != nil || o.DryRun {
 		return result, err
 	}
@@ -51,19 +52,21 @@ func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult,
 }
 
 // History returns the latest seeks, oldest first.
-func (s *Subscription) History() []SeekRecord { return slices.Clone(s.record.Load().History) }
+func (sub *Subscription) History() []SeekRecord {
+	return slices.Clone(sub.current().record.Load().History)
+}
 
 // applySeek is all of a seek but the wait for confirmations. It holds saver.mu
 // throughout, which makes seeks run one at a time, keeps retention from removing the
 // target, and keeps other saves of the cursor out.
-func (s *Subscription) applySeek(ctx context.Context, o SeekOptions) (SeekResult, error) {
+func (s *loadedSubscription) applySeek(ctx context.Context, o SeekOptions, target seekTarget) (SeekResult, error) {
 	t := s.topic
 	if err := s.lockSaver(ctx); err != nil {
 		return SeekResult{}, err
 	}
 	defer t.saver.unlock()
 	record := *s.record.Load()
-	next, err := s.target(ctx, o, &record)
+	next, err := target(ctx, o, &record)
 	if err != nil {
 		return SeekResult{}, t.subscriptionError(s.name, err)
 	}
@@ -121,8 +124,11 @@ func (s *Subscription) applySeek(ctx context.Context, o SeekOptions) (SeekResult
 	return result, nil
 }
 
-// target returns the progress that a seek begins its epoch with.
-func (s *Subscription) target(ctx context.Context, o SeekOptions, record *store.SubscriptionRecord) (*dispatch.Progress, error) {
+// seekTarget returns the progress that a seek begins its epoch with.
+type seekTarget func(context.Context, SeekOptions, *store.SubscriptionRecord) (*dispatch.Progress, error)
+
+// target is the seekTarget that o asks for.
+func (s *loadedSubscription) target(ctx context.Context, o SeekOptions, record *store.SubscriptionRecord) (*dispatch.Progress, error) {
 	t := s.topic
 	if o.IfEpoch != 0 && o.IfEpoch != record.Epoch {
 		return nil, fmt.Errorf("%w: the epoch is %d, not %d", ErrStaleEpoch, record.Epoch, o.IfEpoch)
@@ -145,7 +151,7 @@ func (s *Subscription) target(ctx context.Context, o SeekOptions, record *store.
 // beginEpoch puts a committed seek into effect, and returns the feeds that must be
 // notified. It does so even if the subscription has ended meanwhile, because closing
 // the topic saves the cursor once more.
-func (s *Subscription) beginEpoch(record *store.SubscriptionRecord, p *dispatch.Progress) (feeds []*Feed) {
+func (s *loadedSubscription) beginEpoch(record *store.SubscriptionRecord, p *dispatch.Progress) (feeds []*Feed) {
 	t := s.topic
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -169,14 +175,19 @@ func (s *Subscription) beginEpoch(record *store.SubscriptionRecord, p *dispatch.
 }
 
 // awaitConfirmations returns the consumers that have not confirmed epoch e, or a
-// addClamped one, after waiting for them for a time. If ctx ends, that time is cut to
+// later one, after waiting for them for a time. If ctx ends, that time is cut to
 // the default.
-func (s *Subscription) awaitConfirmations(ctx context.Context, e Epoch, wait time.Duration) []string {
+func (s *loadedSubscription) awaitConfirmations(ctx context.Context, e Epoch, wait time.Duration) []string {
 	clock, abandoned := s.topic.engine.instant, ctx.Done()
 	for began := clock(); ; {
 		s.mu.Lock()
 		now := clock()
 		names, leaseEnds := s.dispatcher.Unconfirmed(e, now)
+		for _, former := range s.survivors.feeds {
+			if now < former.until {
+				names, leaseEnds = append(names, former.name), min(leaseEnds, former.until)
+			}
+		}
 		left := wait - time.Duration(now-began)
 		if len(names) == 0 || left <= 0 || s.ended != nil {
 			s.mu.Unlock()
@@ -198,7 +209,7 @@ func (s *Subscription) awaitConfirmations(ctx context.Context, e Epoch, wait tim
 }
 
 // confirmationChanged wakes the seeks that wait. s.mu is held.
-func (s *Subscription) confirmationChanged() {
+func (s *loadedSubscription) confirmationChanged() {
 	if s.confirmed != nil {
 		close(s.confirmed)
 		s.confirmed = nil

@@ -9,11 +9,14 @@ import (
 )
 
 // Options returns the stored options.
-func (s *Subscription) Options() SubscriptionOptions { return s.record.Load().Options }
+func (sub *Subscription) Options() SubscriptionOptions { return sub.current().options() }
+
+func (s *loadedSubscription) options() SubscriptionOptions { return s.record.Load().Options }
 
 // Configure durably replaces the stored options, zero values included. Start is
 // ignored. Changing Mode or StrictOrder gives ErrBusy while a consumer is attached.
-func (s *Subscription) Configure(ctx context.Context, o SubscriptionOptions) error {
+func (sub *Subscription) Configure(ctx context.Context, o SubscriptionOptions) error {
+	s := sub.current()
 	o, err := s.topic.storedOptions(s.name, o)
 	if err != nil {
 		return err
@@ -28,12 +31,14 @@ func (s *Subscription) Configure(ctx context.Context, o SubscriptionOptions) err
 }
 
 // Pause stops deliveries until Resume, across seeks and restarts. Acks still count.
-func (s *Subscription) Pause(ctx context.Context) error { return s.setPaused(ctx, true) }
+func (sub *Subscription) Pause(ctx context.Context) error { return sub.current().setPaused(ctx, true) }
 
 // Resume undoes Pause.
-func (s *Subscription) Resume(ctx context.Context) error { return s.setPaused(ctx, false) }
+func (sub *Subscription) Resume(ctx context.Context) error {
+	return sub.current().setPaused(ctx, false)
+}
 
-func (s *Subscription) setPaused(ctx context.Context, paused bool) error {
+func (s *loadedSubscription) setPaused(ctx context.Context, paused bool) error {
 	return s.update(ctx, func(r *store.SubscriptionRecord) error {
 		r.Paused = paused
 		return nil
@@ -43,7 +48,7 @@ func (s *Subscription) setPaused(ctx context.Context, paused bool) error {
 // update durably changes the subscription's record. It runs edit under s.mu. No
 // consumer can attach from then until the change has taken effect, so what edit has
 // checked about the consumers still holds, except that some may have left.
-func (s *Subscription) update(ctx context.Context, edit func(*store.SubscriptionRecord) error) error {
+func (s *loadedSubscription) update(ctx context.Context, edit func(*store.SubscriptionRecord) error) error {
 	if err := s.lockSaver(ctx); err != nil {
 		return err
 	}
@@ -64,7 +69,7 @@ func (s *Subscription) update(ctx context.Context, edit func(*store.Subscription
 }
 
 // apply puts a saved record into effect. saver.mu is held.
-func (s *Subscription) apply(record store.SubscriptionRecord) {
+func (s *loadedSubscription) apply(record store.SubscriptionRecord) {
 	if err := s.lock(); err == nil {
 		defer s.unlock()
 		s.record.Store(&record)
@@ -73,6 +78,6 @@ func (s *Subscription) apply(record store.SubscriptionRecord) {
 	}
 }
 
-func (s *Subscription) config(r *store.SubscriptionRecord) dispatch.Config {
+func (s *loadedSubscription) config(r *store.SubscriptionRecord) dispatch.Config {
 	return dispatch.Config{Options: s.topic.effectiveOptions(s.name, r.Options), Lanes: r.Lanes, Paused: r.Paused}
 }

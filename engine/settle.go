@@ -17,7 +17,8 @@ import (
 // from before a seek change nothing and give ErrStaleEpoch, while the others in
 // the call apply. That also holds for Nack, Extend, Release and Reject, which
 // ignore a delivery that the consumer no longer holds.
-func (c *Consumer) Ack(rs ...Receipt) error {
+func (consumer *Consumer) Ack(rs ...Receipt) error {
+	c := consumer.current()
 	if err := c.lock(); err != nil {
 		return err
 	}
@@ -31,7 +32,8 @@ func (c *Consumer) Ack(rs ...Receipt) error {
 }
 
 // AckThrough acks r, and what the consumer still holds that was handed over before it.
-func (c *Consumer) AckThrough(r Receipt) error {
+func (consumer *Consumer) AckThrough(r Receipt) error {
+	c := consumer.current()
 	return c.settle([]Receipt{r}, func(p Pass, r Range) error {
 		c.sub.dispatcher.AckThrough(c.state, p, r.First)
 		return nil
@@ -40,7 +42,8 @@ func (c *Consumer) AckThrough(r Receipt) error {
 
 // Nack fails an attempt. The messages come again after delay, or if that is
 // zero, after the subscription's back-off.
-func (c *Consumer) Nack(delay time.Duration, rs ...Receipt) error {
+func (consumer *Consumer) Nack(delay time.Duration, rs ...Receipt) error {
+	c := consumer.current()
 	return c.settle(rs, func(p Pass, r Range) error {
 		c.sub.dispatcher.Nack(c.state, p, r, delay)
 		return nil
@@ -49,7 +52,8 @@ func (c *Consumer) Nack(delay time.Duration, rs ...Receipt) error {
 
 // Extend makes the ack timeout of deliveries end d from now, or if d is zero, a
 // whole AckTimeout from now. It does nothing if the subscription has none.
-func (c *Consumer) Extend(d time.Duration, rs ...Receipt) error {
+func (consumer *Consumer) Extend(d time.Duration, rs ...Receipt) error {
+	c := consumer.current()
 	return c.settle(rs, func(p Pass, r Range) error {
 		c.sub.dispatcher.Extend(c.state, p, r, d, c.sub.instant())
 		return nil
@@ -57,7 +61,8 @@ func (c *Consumer) Extend(d time.Duration, rs ...Receipt) error {
 }
 
 // Release gives deliveries back. They come again at once, and cost no attempt.
-func (c *Consumer) Release(rs ...Receipt) error {
+func (consumer *Consumer) Release(rs ...Receipt) error {
+	c := consumer.current()
 	return c.settle(rs, func(p Pass, r Range) error {
 		c.sub.dispatcher.Release(c.state, p, r)
 		return nil
@@ -65,7 +70,8 @@ func (c *Consumer) Release(rs ...Receipt) error {
 }
 
 // Reject moves messages to the dead-letter topic, with up to 1 KiB of reason.
-func (c *Consumer) Reject(reason string, rs ...Receipt) error {
+func (consumer *Consumer) Reject(reason string, rs ...Receipt) error {
+	c := consumer.current()
 	return c.settle(rs, func(p Pass, r Range) error {
 		c.sub.dispatcher.Reject(c.state, p, r, truncateReason(reason))
 		return nil
@@ -81,18 +87,22 @@ func truncateReason(reason string) string {
 	return reason
 }
 
-// Stale reports whether there has been a seek since r was issued, so that work
-// on its message can be dropped.
-func (c *Consumer) Stale(r Receipt) bool {
+// Stale reports whether there has been a seek or a reload since r was issued, so that
+// work on its message can be dropped.
+func (consumer *Consumer) Stale(r Receipt) bool {
+	c := consumer.current()
 	ticket, _ := wire.OpenReceipt(r)
-	return ticket.Epoch != c.sub.epoch()
+	issuer := attachmentID(ticket.Attachment)
+	return ticket.Epoch != c.sub.epoch() || issuer != c.id && issuer.consumer() == c.id.consumer()
 }
 
 // Sync waits until earlier acks, nacks and rejections are durable, as [Subscription.Sync] does.
-func (c *Consumer) Sync(ctx context.Context) error { return c.sub.Sync(ctx) }
+func (consumer *Consumer) Sync(ctx context.Context) error {
+	return consumer.lost.after(consumer.current().sub.sync(ctx))
+}
 
 // settle is eachRun under Subscription.mu.
-func (c *Consumer) settle(rs []Receipt, apply func(Pass, Range) error) error {
+func (c *attachedConsumer) settle(rs []Receipt, apply func(Pass, Range) error) error {
 	if err := c.lock(); err != nil {
 		return err
 	}
@@ -102,15 +112,18 @@ func (c *Consumer) settle(rs []Receipt, apply func(Pass, Range) error) error {
 
 // eachRun calls apply for each run of receipts with consecutive offsets that were
 // issued to c in the current epoch. It goes on after an error, and returns the first.
-func (c *Consumer) eachRun(rs []Receipt, apply func(Pass, Range) error) (first error) {
+func (c *attachedConsumer) eachRun(rs []Receipt, apply func(Pass, Range) error) (first error) {
 	for len(rs) > 0 {
 		ticket, r := wire.ReceiptRun(rs)
 		rs = rs[r.Len():]
 		var err error
-		if ticket.Attachment != c.id {
-			err = fmt.Errorf("%w receipt: it was not issued to consumer %q", ErrInvalid, c.Name())
-		} else {
+		switch issuer := attachmentID(ticket.Attachment); {
+		case issuer == c.id:
 			err = c.sub.dispatcher.Current(ticket.Epoch, r.Len())
+		case issuer.consumer() == c.id.consumer(): // its offset may stand for another message by now
+			err = fmt.Errorf("%w: the receipt is from before a disk error, and its message comes again", ErrStaleEpoch)
+		default:
+			err = fmt.Errorf("%w receipt: it was not issued to consumer %q", ErrInvalid, c.state.Name())
 		}
 		if err == nil {
 			err = apply(ticket.Pass, r)

@@ -7,7 +7,8 @@ import (
 )
 
 // Stats counts the subscription's unacked messages. It reads nothing from disk.
-func (s *Subscription) Stats() SubscriptionStats {
+func (sub *Subscription) Stats() SubscriptionStats {
+	s := sub.current()
 	s.lockEvenIfEnded()
 	defer s.unlock()
 	return s.dispatcher.Stats()
@@ -16,7 +17,8 @@ func (s *Subscription) Stats() SubscriptionStats {
 // Describe says all that there is to say about the subscription, and should
 // answer "why is it stuck?". If the topic has lanes, the first call reads the
 // backlog's metadata to count each lane's share.
-func (s *Subscription) Describe(ctx context.Context) (SubscriptionInfo, error) {
+func (sub *Subscription) Describe(ctx context.Context) (SubscriptionInfo, error) {
+	s := sub.current()
 	t := s.topic
 	t.mu.Lock()
 	hasLanes := t.derived.hasLanes

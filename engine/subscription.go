@@ -17,9 +17,18 @@ import (
 
 // Subscription is a named cursor on a topic, shared by its consumers.
 type Subscription struct {
-	topic *Topic
-	name  string
-	id    store.SubscriptionID
+	loaded atomic.Pointer[loadedSubscription] // is replaced when the topic is reloaded
+	lost   lossReport                         // for Sync
+}
+
+func (sub *Subscription) current() *loadedSubscription { return sub.loaded.Load() }
+
+// loadedSubscription is a subscription in memory, and ends with its loadedTopic.
+type loadedSubscription struct {
+	handle *Subscription
+	topic  *loadedTopic
+	name   string
+	id     store.SubscriptionID
 	// record is the settings and the epoch as last saved. Replacing it takes both
 	// saver.mu and mu, so under mu its epoch is the dispatcher's.
 	record atomic.Pointer[store.SubscriptionRecord]
@@ -42,6 +51,7 @@ type Subscription struct {
 	tickAt      dispatch.Instant // when tickTimer fires
 	confirmed   chan struct{}    // is closed when a consumer confirms a seek or leaves
 	timers      []store.Timer    // scratch memory of scheduleRetries
+	survivors   survivors        // what outlasts it if its topic is reloaded
 }
 
 // attachment is a Consumer or a Feed. Its methods are called under Subscription.mu.
@@ -52,11 +62,13 @@ type attachment interface {
 	end(error)
 }
 
-func newSubscription(t *Topic, name string, record store.SubscriptionRecord) *Subscription {
-	s := &Subscription{
+func newSubscription(t *loadedTopic, name string, record store.SubscriptionRecord) *loadedSubscription {
+	s := &loadedSubscription{
 		topic: t, name: name, id: record.ID, tickAt: dispatch.Never,
 		attachments: make(map[*dispatch.Consumer]attachment),
 	}
+	s.handle = new(Subscription)
+	s.handle.loaded.Store(s)
 	s.record.Store(&record)
 	s.tickTimer = taskTimer{tasks: &t.tasks, run: s.tick}
 	s.reader.sub = s
@@ -70,7 +82,7 @@ func newSubscription(t *Topic, name string, record store.SubscriptionRecord) *Su
 
 // lock takes s.mu and tells the dispatcher where the log ends. If the subscription has
 // ended, lock returns the reason and does not keep s.mu.
-func (s *Subscription) lock() error {
+func (s *loadedSubscription) lock() error {
 	s.mu.Lock()
 	if err := s.ended; err != nil {
 		s.mu.Unlock()
@@ -81,14 +93,14 @@ func (s *Subscription) lock() error {
 }
 
 // lockEvenIfEnded is lock, for work on what an ended subscription has left behind.
-func (s *Subscription) lockEvenIfEnded() {
+func (s *loadedSubscription) lockEvenIfEnded() {
 	if err := s.lock(); err != nil {
 		s.mu.Lock()
 	}
 }
 
 // lockIntact is lock, but also fails if the cursor is damaged.
-func (s *Subscription) lockIntact() error {
+func (s *loadedSubscription) lockIntact() error {
 	if err := s.lock(); err != nil {
 		return err
 	}
@@ -100,7 +112,7 @@ func (s *Subscription) lockIntact() error {
 }
 
 // lockSaver takes the topic's saver.mu, unless the subscription has ended.
-func (s *Subscription) lockSaver(ctx context.Context) error {
+func (s *loadedSubscription) lockSaver(ctx context.Context) error {
 	if err := s.topic.saver.lock(ctx); err != nil {
 		return err
 	}
@@ -113,14 +125,14 @@ func (s *Subscription) lockSaver(ctx context.Context) error {
 }
 
 // unlock does what the dispatcher has asked for since lock, and releases s.mu.
-func (s *Subscription) unlock() {
+func (s *loadedSubscription) unlock() {
 	s.applyEffects()
 	s.mu.Unlock()
 }
 
 // applyEffects does what the dispatcher is waiting for: it watches the log, wakes
 // consumers, and arranges retries, timeouts, dead letters and a save. s.mu is held.
-func (s *Subscription) applyEffects() {
+func (s *loadedSubscription) applyEffects() {
 	t, d := s.topic, s.dispatcher
 	if !s.watching && d.Hungry() {
 		s.watching = true
@@ -151,7 +163,7 @@ func (s *Subscription) applyEffects() {
 
 // appended is called by the topic's watchers after a commit. Its work is all done by
 // lock and unlock.
-func (s *Subscription) appended() {
+func (s *loadedSubscription) appended() {
 	if err := s.lock(); err == nil {
 		s.watching = false
 		s.unlock()
@@ -159,7 +171,7 @@ func (s *Subscription) appended() {
 }
 
 // tick lets the dispatcher act on the deadlines that have passed.
-func (s *Subscription) tick() {
+func (s *loadedSubscription) tick() {
 	if err := s.lock(); err == nil {
 		s.tickAt = dispatch.Never
 		s.dispatcher.Tick(s.topic.engine.instant())
@@ -168,7 +180,7 @@ func (s *Subscription) tick() {
 }
 
 // scheduleRetries queues a timer for each retry. s.mu is held.
-func (s *Subscription) scheduleRetries(retries []dispatch.Retry) {
+func (s *loadedSubscription) scheduleRetries(retries []dispatch.Retry) {
 	now := max(s.topic.engine.now(), 0)
 	s.timers = s.timers[:0]
 	for _, r := range retries {
@@ -178,7 +190,7 @@ func (s *Subscription) scheduleRetries(retries []dispatch.Retry) {
 }
 
 // retryDue lets the dispatcher deliver the messages whose retry is due. s.mu is held.
-func (s *Subscription) retryDue(timers []store.Timer) {
+func (s *loadedSubscription) retryDue(timers []store.Timer) {
 	for _, timer := range timers {
 		s.dispatcher.RetryDue(timer.Offsets)
 	}
@@ -186,7 +198,7 @@ func (s *Subscription) retryDue(timers []store.Timer) {
 }
 
 // instant reads the clock only if there is an ack timeout to use it for.
-func (s *Subscription) instant() dispatch.Instant {
+func (s *loadedSubscription) instant() dispatch.Instant {
 	if s.dispatcher.Timed() {
 		return s.topic.engine.instant()
 	}
@@ -195,7 +207,7 @@ func (s *Subscription) instant() dispatch.Instant {
 
 // end makes all further calls fail with err, and detaches the consumers at no cost to
 // the messages that they hold.
-func (s *Subscription) end(err error) {
+func (s *loadedSubscription) end(err error) {
 	if err := s.lock(); err != nil {
 		return
 	}
@@ -203,6 +215,9 @@ func (s *Subscription) end(err error) {
 	s.ended = err
 	for _, c := range s.dispatcher.Consumers() {
 		s.attachments[c].end(err)
+		if embedded, ok := s.attachments[c].(*attachedConsumer); ok {
+			s.survivors.consumers = append(s.survivors.consumers, embedded)
+		}
 	}
 	s.dispatcher.Stop(s.topic.engine.instant())
 	s.attachments = nil
@@ -214,24 +229,31 @@ func (s *Subscription) end(err error) {
 }
 
 // Name returns the subscription's name.
-func (s *Subscription) Name() string { return s.name }
+func (sub *Subscription) Name() string { return sub.current().name }
 
 // Incarnation is random, and differs after the subscription has been made anew
 // or restored from a backup. Epochs compare only within one.
-func (s *Subscription) Incarnation() uint64 { return s.record.Load().Incarnation }
+func (sub *Subscription) Incarnation() uint64 { return sub.current().record.Load().Incarnation }
 
-func (s *Subscription) epoch() Epoch { return s.record.Load().Epoch }
+func (s *loadedSubscription) epoch() Epoch { return s.record.Load().Epoch }
 
 // Sync makes all earlier acks, nacks, rejections and hand-overs durable. The
 // exception is a rejected message that the dead-letter topic refuses: it stays
 // pending, Describe says why, and a restart delivers it again.
-func (s *Subscription) Sync(ctx context.Context) error {
+//
+// If a disk error has lost a Consumer's acks since the last Sync, it gives
+// ErrUnknownOutcome, once. Their messages come again.
+func (sub *Subscription) Sync(ctx context.Context) error {
+	return sub.lost.after(sub.current().sync(ctx))
+}
+
+func (s *loadedSubscription) sync(ctx context.Context) error {
 	s.deadLetters.flush(ctx)
 	return s.saveNow(ctx)
 }
 
 // saveNow saves the topic, unless the subscription has ended. No lock is held.
-func (s *Subscription) saveNow(ctx context.Context) error {
+func (s *loadedSubscription) saveNow(ctx context.Context) error {
 	if err := s.lockSaver(ctx); err != nil {
 		return err
 	}
@@ -241,8 +263,9 @@ func (s *Subscription) saveNow(ctx context.Context) error {
 
 // Skip durably acks the messages of r that are in the log, unseen. It is the way
 // past damage. Unlike a seek it begins no epoch, so a consumer may still hand
-// sinkMu those that it has already been sent.
-func (s *Subscription) Skip(ctx context.Context, r Range) error {
+// out those that it has already been sent.
+func (sub *Subscription) Skip(ctx context.Context, r Range) error {
+	s := sub.current()
 	if err := s.lockSaver(ctx); err != nil {
 		return err
 	}

@@ -16,7 +16,8 @@ import (
 // Subscribe opens the subscription with this name, or durably creates it with o.
 // If it exists, an option that is set and differs from the stored one gives
 // ErrConflict, and Start is ignored.
-func (t *Topic) Subscribe(ctx context.Context, name string, o SubscriptionOptions) (*Subscription, error) {
+func (topic *Topic) Subscribe(ctx context.Context, name string, o SubscriptionOptions) (*Subscription, error) {
+	t := topic.current()
 	if err := errors.Join(wire.CheckName("subscription", name), o.Validate()); err != nil {
 		return nil, err
 	}
@@ -25,25 +26,27 @@ func (t *Topic) Subscribe(ctx context.Context, name string, o SubscriptionOption
 		s, err = t.createSubscription(ctx, name, o)
 	}
 	if err == nil {
-		err = subscriptionConflict(o, t.effectiveOptions(name, s.Options()))
+		err = subscriptionConflict(o, t.effectiveOptions(name, s.options()))
 	}
 	if err != nil {
 		return nil, t.subscriptionError(name, err)
 	}
-	return s, nil
+	return s.handle, nil
 }
 
 // LookupSubscription opens the subscription with this name, or gives ErrNotFound.
-func (t *Topic) LookupSubscription(_ context.Context, name string) (*Subscription, error) {
+func (topic *Topic) LookupSubscription(_ context.Context, name string) (*Subscription, error) {
+	t := topic.current()
 	s, err := t.findSubscription(name)
 	if err != nil {
 		return nil, t.subscriptionError(name, err)
 	}
-	return s, nil
+	return s.handle, nil
 }
 
 // Subscriptions returns the names of the topic's subscriptions, sorted.
-func (t *Topic) Subscriptions() []string {
+func (topic *Topic) Subscriptions() []string {
+	t := topic.current()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	names := slices.Collect(maps.Keys(t.damaged))
@@ -56,7 +59,8 @@ func (t *Topic) Subscriptions() []string {
 
 // DeleteSubscription durably removes a subscription. Its consumers, and later
 // calls on its handles, get ErrNotFound.
-func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
+func (topic *Topic) DeleteSubscription(ctx context.Context, name string) error {
+	t := topic.current()
 	if err := t.saver.lock(ctx); err != nil {
 		return err
 	}
@@ -67,7 +71,7 @@ func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
 	}
 	t.mu.Lock()
 	delete(t.damaged, name)
-	t.subs.Store(new(slices.DeleteFunc(slices.Clone(t.subscriptions()), func(other *Subscription) bool { return other == s })))
+	t.subs.Store(new(slices.DeleteFunc(slices.Clone(t.subscriptions()), func(other *loadedSubscription) bool { return other == s })))
 	t.mu.Unlock()
 	var id store.SubscriptionID // unknown if its record is damaged
 	if s != nil {
@@ -85,17 +89,17 @@ func (t *Topic) DeleteSubscription(ctx context.Context, name string) error {
 // of a topic which has been deleted.
 var errNoSubscription = fmt.Errorf("%w", ErrNotFound)
 
-func (t *Topic) subscriptionError(name string, err error) error {
+func (t *loadedTopic) subscriptionError(name string, err error) error {
 	return fmt.Errorf("subscription %q of topic %q: %w", name, t.name, err)
 }
 
-func (t *Topic) subscriptions() []*Subscription { return *t.subs.Load() }
+func (t *loadedTopic) subscriptions() []*loadedSubscription { return *t.subs.Load() }
 
-func searchSubscriptions(subs []*Subscription, name string) (int, bool) {
-	return slices.BinarySearchFunc(subs, name, func(s *Subscription, name string) int { return strings.Compare(s.name, name) })
+func searchSubscriptions(subs []*loadedSubscription, name string) (int, bool) {
+	return slices.BinarySearchFunc(subs, name, func(s *loadedSubscription, name string) int { return strings.Compare(s.name, name) })
 }
 
-func (t *Topic) findSubscription(name string) (*Subscription, error) {
+func (t *loadedTopic) findSubscription(name string) (*loadedSubscription, error) {
 	if err := t.ended.get(); err != nil {
 		return nil, err
 	}
@@ -111,7 +115,7 @@ func (t *Topic) findSubscription(name string) (*Subscription, error) {
 	return nil, errNoSubscription
 }
 
-func (t *Topic) createSubscription(ctx context.Context, name string, o SubscriptionOptions) (*Subscription, error) {
+func (t *loadedTopic) createSubscription(ctx context.Context, name string, o SubscriptionOptions) (*loadedSubscription, error) {
 	if err := t.saver.lock(ctx); err != nil {
 		return nil, err
 	}
@@ -145,8 +149,8 @@ func (t *Topic) createSubscription(ctx context.Context, name string, o Subscript
 }
 
 // loadSubscriptions starts the saved subscriptions, and deletes the transient ones,
-// which do not outlive a restart. saver.mu is held.
-func (t *Topic) loadSubscriptions(ctx context.Context) error {
+// which do not outlive a restart, though they do a reload. saver.mu is held.
+func (t *loadedTopic) loadSubscriptions(ctx context.Context) error {
 	records, damaged, err := t.storage.Subscriptions(ctx)
 	if err != nil {
 		return err
@@ -155,7 +159,7 @@ func (t *Topic) loadSubscriptions(ctx context.Context) error {
 	var transient []string
 	for _, name := range slices.Sorted(maps.Keys(records)) {
 		record := records[name]
-		if record.Options.Transient {
+		if record.Options.Transient && t.predecessor.subscriptionLike(name, record.ID) == nil {
 			transient = append(transient, name)
 			continue
 		}
@@ -184,7 +188,7 @@ func (t *Topic) loadSubscriptions(ctx context.Context) error {
 }
 
 // start gives s its dispatcher, and adds s to its topic's list. saver.mu is held.
-func (s *Subscription) start(p *dispatch.Progress) {
+func (s *loadedSubscription) start(p *dispatch.Progress) {
 	t, record := s.topic, s.record.Load()
 	t.mu.Lock()
 	s.dispatcher = dispatch.New(s.config(record), record.Epoch, p, t.committedEnd(), &t.derived.waiting, t.engine.instant())

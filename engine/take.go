@@ -35,7 +35,7 @@ type readError struct {
 //
 // s.mu is held, but may be let go meanwhile. The caller's proceed says whether
 // it still makes sense to go on after that; if not, take gives errAgain.
-func (s *Subscription) take(ctx context.Context, c *dispatch.Consumer, most int, spans []Span, proceed func() bool) (takenBatch, error) {
+func (s *loadedSubscription) take(ctx context.Context, c *dispatch.Consumer, most int, spans []Span, proceed func() bool) (takenBatch, error) {
 	d := s.dispatcher
 	from, room, ok := d.Peek(c)
 	if !ok {
@@ -69,7 +69,7 @@ func (s *Subscription) take(ctx context.Context, c *dispatch.Consumer, most int,
 // saveFirst saves the cursor before taken messages are passed on, if the dispatcher
 // has asked for that. It asks so that a message which kills the process still uses up
 // its attempts. No lock is held.
-func (s *Subscription) saveFirst(taken *takenBatch) error {
+func (s *loadedSubscription) saveFirst(taken *takenBatch) error {
 	s.topic.tasks.gates.New(env.Handover).Pass()
 	if !taken.SaveFirst {
 		return nil
@@ -79,7 +79,7 @@ func (s *Subscription) saveFirst(taken *takenBatch) error {
 
 // putBack releases taken messages that could not be passed on because of err. They
 // come again, and cost no attempt.
-func (s *Subscription) putBack(c *dispatch.Consumer, taken *takenBatch, err error) {
+func (s *loadedSubscription) putBack(c *dispatch.Consumer, taken *takenBatch, err error) {
 	if err := s.lock(); err != nil {
 		return
 	}
@@ -94,7 +94,7 @@ func (s *Subscription) putBack(c *dispatch.Consumer, taken *takenBatch, err erro
 
 // sortIntoLanes finds the lane of every unacked message. By itself, the dispatcher
 // does that only as far as consumers need.
-func (s *Subscription) sortIntoLanes(ctx context.Context) error {
+func (s *loadedSubscription) sortIntoLanes(ctx context.Context) error {
 	for end := s.topic.committedEnd(); ctx.Err() == nil; {
 		if err := s.lock(); err != nil {
 			return err

@@ -14,17 +14,30 @@ import (
 
 // Topic is a log of messages, and the subscriptions to it.
 type Topic struct {
+	loaded atomic.Pointer[loadedTopic] // is replaced by a reload
+}
+
+func (topic *Topic) current() *loadedTopic { return topic.loaded.Load() }
+
+// loadedTopic is a topic in memory, from when it is loaded until it is closed or fails.
+// It never works again after that: see reload.go.
+type loadedTopic struct {
+	handle          *Topic
 	engine          *Engine
 	name            string
 	id              store.TopicID
 	storage         store.Topic
 	relaxed         bool // storage.Relaxed(), kept here for the path of an append
 	openDeadLetters deadLetterOpener
+	local           bool // it is the engine's own, and not a cluster's partition
+	// predecessor is the failed topic that this one is to replace, until it has.
+	predecessor *loadedTopic
 
 	ended    stickyError     // why the topic was closed, deleted or failed
 	lifetime context.Context // is cancelled after ended is set
 	cancel   context.CancelFunc
 	tasks    taskGroup
+	outage   outage
 
 	saver     saver
 	retention retention
@@ -34,7 +47,7 @@ type Topic struct {
 	record atomic.Pointer[store.TopicRecord]
 	// subs has the subscriptions in order of name, and damaged has the names of those
 	// whose records cannot be read. Changing either takes both saver.mu and mu.
-	subs    atomic.Pointer[[]*Subscription]
+	subs    atomic.Pointer[[]*loadedSubscription]
 	damaged map[string]error
 
 	// mu puts appends in order, and guards the fields below it.
@@ -43,12 +56,14 @@ type Topic struct {
 	forms   wire.FormCounts
 }
 
-// newTopic returns a Topic that is of no use until load has succeeded.
-func newTopic(e *Engine, name string, id store.TopicID, openDeadLetters deadLetterOpener) *Topic {
-	t := &Topic{engine: e, name: name, id: id, openDeadLetters: openDeadLetters}
+// newTopic returns a topic that is of no use until load has succeeded.
+func newTopic(e *Engine, name string, id store.TopicID, openDeadLetters deadLetterOpener) *loadedTopic {
+	t := &loadedTopic{engine: e, name: name, id: id, openDeadLetters: openDeadLetters}
+	t.handle = new(Topic)
+	t.handle.loaded.Store(t)
 	t.tasks.gates = e.env.Gates
 	t.lifetime, t.cancel = context.WithCancel(context.Background())
-	t.subs.Store(new([]*Subscription))
+	t.subs.Store(new([]*loadedSubscription))
 	t.saver = saver{
 		topic: t, mu: newCtxMutex(),
 		saveTimer: taskTimer{tasks: &t.tasks, run: t.saver.saveInBackground},
@@ -62,7 +77,7 @@ func newTopic(e *Engine, name string, id store.TopicID, openDeadLetters deadLett
 
 // load restores the topic and its subscriptions from storage, which the topic then
 // owns, even after an error.
-func (t *Topic) load(ctx context.Context, storage store.Topic) error {
+func (t *loadedTopic) load(ctx context.Context, storage store.Topic) error {
 	t.storage, t.relaxed = storage, storage.Relaxed()
 	t.saver.mu.lockBlocking()
 	defer t.saver.unlock()
@@ -88,17 +103,22 @@ func (t *Topic) load(ctx context.Context, storage store.Topic) error {
 }
 
 // committed is called when the storage has committed more, or has failed.
-func (t *Topic) committed() {
+func (t *loadedTopic) committed() {
+	t.checkStorage()
+	t.watchers.notify()
+}
+
+// checkStorage stops the topic if its log or the saved state has failed.
+func (t *loadedTopic) checkStorage() {
 	if err := t.storage.Err(); err != nil {
 		_ = t.fail(err) // every later call reports it
 	}
-	t.watchers.notify()
 }
 
 // fail stops the topic after a disk error, and returns the error to report.
 // What is durable may now differ from what is in memory, and only loading the
-// topic again can tell.
-func (t *Topic) fail(err error) error {
+// topic again can tell. The engine does that for a local topic, and the cluster for a partition.
+func (t *loadedTopic) fail(err error) error {
 	if errors.Is(err, wire.ErrNotLeader) { // the disk is fine, and another node takes over
 		t.end(err)
 		return err
@@ -107,16 +127,33 @@ func (t *Topic) fail(err error) error {
 		err = fmt.Errorf("%w: %w", ErrFailed, err)
 	}
 	err = fmt.Errorf("topic %q: %w", t.name, err)
+	if t.local {
+		err = untilReloaded(err)
+	}
 	first := t.end(err)
-	if first {
+	if first && t.engine.dir.Err() == nil { // a failure of the saved state is logged once for all topics
+		t.outage.logged.Store(true)
 		t.engine.options.Logger.Error("topic failed", "topic", t.name, "error", err)
+	}
+	if first && t.local {
+		t.engine.reloader.schedule()
+	}
+	return err
+}
+
+// logError returns the error to report for one that the log has given to an append. If
+// the log has failed, the topic has stopped by the time that the caller hears of it.
+func (t *loadedTopic) logError(err error) error {
+	if t.local && errors.Is(err, ErrFailed) {
+		_ = t.fail(err) // an earlier error may have come first
+		return t.ended.get()
 	}
 	return err
 }
 
 // end makes all further calls fail with err, and wakes those that wait. It reports
 // whether the topic had not already ended.
-func (t *Topic) end(err error) bool {
+func (t *loadedTopic) end(err error) bool {
 	first := t.ended.set(err)
 	t.cancel()
 	for _, s := range t.subscriptions() {
@@ -130,7 +167,7 @@ func (t *Topic) end(err error) bool {
 
 // close ends the topic, saves it if asked to, waits for its goroutines and closes its
 // storage. If the topic had already ended, close saves nothing and returns the reason.
-func (t *Topic) close(reason error, save bool) (err error) {
+func (t *loadedTopic) close(reason error, save bool) (err error) {
 	healthy := t.end(reason)
 	// Whoever holds saver.mu may still add a subscription, so wait, and end that too.
 	t.saver.mu.lockBlocking()
@@ -146,13 +183,16 @@ func (t *Topic) close(reason error, save bool) (err error) {
 }
 
 // Name returns the topic's name.
-func (t *Topic) Name() string { return t.name }
+func (topic *Topic) Name() string { return topic.current().name }
 
 // Options returns the stored options.
-func (t *Topic) Options() TopicOptions { return t.record.Load().Options }
+func (topic *Topic) Options() TopicOptions { return topic.current().options() }
+
+func (t *loadedTopic) options() TopicOptions { return t.record.Load().Options }
 
 // Configure durably replaces the stored options, zero values included.
-func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
+func (topic *Topic) Configure(ctx context.Context, o TopicOptions) error {
+	t := topic.current()
 	if err := o.Validate(); err != nil {
 		return err
 	}
@@ -171,7 +211,7 @@ func (t *Topic) Configure(ctx context.Context, o TopicOptions) error {
 }
 
 // committedEnd returns the end of what consumers may see.
-func (t *Topic) committedEnd() Offset {
+func (t *loadedTopic) committedEnd() Offset {
 	// Read in this order: a batch is withheld before it is written, so if it shows as
 	// committed here, visibleEnd already hides it.
 	committed := t.storage.Committed()
@@ -179,14 +219,17 @@ func (t *Topic) committedEnd() Offset {
 }
 
 // Offsets returns those of the messages that are retained and committed.
-func (t *Topic) Offsets() Range { return Range{First: t.storage.Start(), End: t.committedEnd()} }
+func (topic *Topic) Offsets() Range { return topic.current().offsets() }
+
+func (t *loadedTopic) offsets() Range { return Range{First: t.storage.Start(), End: t.committedEnd()} }
 
 // Stats describes the topic.
-func (t *Topic) Stats() TopicStats {
+func (topic *Topic) Stats() TopicStats {
+	t := topic.current()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	stats := TopicStats{
-		Name: t.name, Options: t.Options(), Offsets: t.Offsets(), Bytes: t.storage.Bytes(),
+		Name: t.name, Options: t.options(), Offsets: t.offsets(), Bytes: t.storage.Bytes(),
 		Delayed: t.derived.waiting.Len(), Forms: t.forms,
 	}
 	if hold := t.retention.heldBy.Load(); hold != nil {
@@ -197,7 +240,7 @@ func (t *Topic) Stats() TopicStats {
 
 // whileOpen returns a context that also ends when the topic does. A task that waits
 // for another topic needs one, since closing this topic waits for the task.
-func (t *Topic) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
+func (t *loadedTopic) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(t.lifetime, cancel)
 	return ctx, func() {

@@ -17,12 +17,12 @@ func (e *Engine) Topic(ctx context.Context, name string, o TopicOptions) (*Topic
 	}
 	t, err := e.topic(ctx, name, &o)
 	if err == nil {
-		err = topicConflict(o, t.Options())
+		err = topicConflict(o, t.options())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("topic %q: %w", name, err)
 	}
-	return t, nil
+	return t.handle, nil
 }
 
 // LookupTopic opens the topic with this name, or gives ErrNotFound.
@@ -31,17 +31,17 @@ func (e *Engine) LookupTopic(ctx context.Context, name string) (*Topic, error) {
 	if err != nil {
 		return nil, fmt.Errorf("topic %q: %w", name, err)
 	}
-	return t, nil
+	return t.handle, nil
 }
 
 // Topics returns the names of all topics, sorted.
 func (e *Engine) Topics() []string { return e.dir.Topics() }
 
 // find returns a topic's id, and the topic if it is loaded.
-func (e *Engine) find(name string) (store.TopicID, *Topic, error) {
+func (e *Engine) find(name string) (store.TopicID, *loadedTopic, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if err := e.Err(); err != nil {
+	if err := e.usable(); err != nil {
 		return 0, nil, err
 	}
 	id, err := e.dir.FindTopic(name)
@@ -53,17 +53,18 @@ func (e *Engine) find(name string) (store.TopicID, *Topic, error) {
 
 // topic returns a topic, and loads it if this is its first use. If it is missing and
 // create is not nil, topic creates it with those options.
-func (e *Engine) topic(ctx context.Context, name string, create *TopicOptions) (*Topic, error) {
+func (e *Engine) topic(ctx context.Context, name string, create *TopicOptions) (*loadedTopic, error) {
 	if _, t, err := e.find(name); t != nil || err != nil && create == nil {
 		return t, err
 	}
-	if err := e.adminMu.lockUnless(ctx, e.Err); err != nil {
+	if err := e.adminMu.lockUnless(ctx, e.usable); err != nil {
 		return nil, err
 	}
 	defer e.adminMu.unlock()
 	id, t, err := e.find(name)
 	if errors.Is(err, ErrNotFound) && create != nil {
 		id, err = e.dir.CreateTopic(name, *create)
+		err = e.stateError(err)
 	}
 	if t != nil || err != nil {
 		return t, err
@@ -71,33 +72,38 @@ func (e *Engine) topic(ctx context.Context, name string, create *TopicOptions) (
 	return e.loadTopic(ctx, name, id)
 }
 
-// loadTopic opens a local topic's storage, and loads the topic from it.
-func (e *Engine) loadTopic(ctx context.Context, name string, id store.TopicID) (*Topic, error) {
+// loadTopic loads a local topic for its first use.
+func (e *Engine) loadTopic(ctx context.Context, name string, id store.TopicID) (*loadedTopic, error) {
+	t, err := e.loadLocal(ctx, name, id, nil)
+	if err != nil {
+		return nil, e.stateError(err)
+	}
+	e.register(name, t)
+	return t, nil
+}
+
+// loadLocal opens a local topic's storage, and loads the topic from it. predecessor is
+// nil, unless this is a reload.
+func (e *Engine) loadLocal(ctx context.Context, name string, id store.TopicID, predecessor *loadedTopic) (*loadedTopic, error) {
 	t := newTopic(e, name, id, e.openDeadLetterTopic)
+	t.local, t.predecessor = true, predecessor
 	storage, err := e.dir.OpenTopic(ctx, id, t.committed)
 	if err != nil {
 		return nil, err
 	}
-	if err := e.loadAndRegister(ctx, name, t, storage); err != nil {
+	if err := t.load(ctx, storage); err != nil {
+		_ = t.close(err, false) // it could only repeat err
 		return nil, err
 	}
 	return t, nil
 }
 
-// loadAndRegister loads a new Topic from its storage, and adds it to e.loaded under
-// key.
-func (e *Engine) loadAndRegister(ctx context.Context, key string, t *Topic, storage store.Topic) error {
-	if err := t.load(ctx, storage); err != nil {
-		_ = t.close(err, false) // it could only repeat err
-		return err
-	}
+// register adds a topic to e.loaded under key.
+func (e *Engine) register(key string, t *loadedTopic) {
 	e.mu.Lock()
 	e.loaded[key] = t
 	e.mu.Unlock()
-	if err := e.Err(); errors.Is(err, ErrFailed) { // e.fail may have run before t was in e.loaded
-		t.end(err)
-	}
-	return nil
+	t.checkStorage() // e.fail may have run before t was in e.loaded
 }
 
 // loadExpiring loads the topics that have a MaxAge, since they must be trimmed even if
@@ -121,13 +127,17 @@ func (e *Engine) loadExpiring() {
 }
 
 // DeleteTopic removes a topic with its messages and subscriptions. Its
-// consumers, and later calls on its handles, get ErrNotFound.
+// consumers, and later calls on its handles, get ErrNotFound. It is also the way to
+// be rid of a topic that cannot be opened.
 func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
 	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
-		if err := mu.lockUnless(ctx, e.Err); err != nil {
+		if err := mu.lockUnless(ctx, e.usable); err != nil {
 			return err
 		}
 		defer mu.unlock()
+	}
+	if e.dir.HasDamagedName(name) {
+		return e.dir.DeleteDamagedName(name)
 	}
 	id, t, err := e.find(name)
 	if err != nil {
@@ -136,7 +146,9 @@ func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
 	e.dir.HideTopic(name)
 	e.unload(name)
 	if t != nil {
-		_ = t.close(fmt.Errorf("topic %q %w: it has been deleted", name, ErrNotFound), false) // its files are about to go
+		deleted := fmt.Errorf("topic %q %w: it has been deleted", name, ErrNotFound)
+		_ = t.close(deleted, false) // its files are about to go
+		t.abandon(deleted)          // in case a disk error had stopped it first
 	}
 	return e.dir.DeleteTopic(id, name)
 }

@@ -18,21 +18,21 @@ type watchers struct {
 	some atomic.Bool
 
 	mu          sync.Mutex
-	subs, spare []*Subscription
+	subs, spare []*loadedSubscription
 	readers     chan struct{} // closed at the next commit
 }
 
-func (w *watchers) addSubscription(s *Subscription) {
+func (w *watchers) addSubscription(s *loadedSubscription) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.subs = append(w.subs, s)
 	w.some.Store(true)
 }
 
-func (w *watchers) removeSubscription(s *Subscription) {
+func (w *watchers) removeSubscription(s *loadedSubscription) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.subs = slices.DeleteFunc(w.subs, func(other *Subscription) bool { return other == s })
+	w.subs = slices.DeleteFunc(w.subs, func(other *loadedSubscription) bool { return other == s })
 }
 
 func (w *watchers) addReader() <-chan struct{} {
@@ -70,7 +70,7 @@ func (w *watchers) notify() {
 }
 
 // await waits until the message at o is committed.
-func (t *Topic) await(ctx context.Context, o Offset) error {
+func (t *loadedTopic) await(ctx context.Context, o Offset) error {
 	for t.ended.get() == nil && ctx.Err() == nil && o >= t.committedEnd() {
 		if commit := t.watchers.addReader(); o >= t.committedEnd() {
 			select {

@@ -150,7 +150,7 @@ func (wc *windowCache) add(w *window, keep int) {
 
 // windowReader reads the log for one subscription.
 type windowReader struct {
-	sub   *Subscription
+	sub   *loadedSubscription
 	cache windowCache
 	ahead readAheadState // guarded by Subscription.mu
 }

@@ -27,7 +27,7 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrCorrupt means that bytes fail their checksum or cannot be decoded.
 	ErrCorrupt = errors.New("corrupt data")
-	// ErrFailed means that a disk error has stopped writes until the next Open.
+	// ErrFailed means that a disk error has stopped a topic or the engine, until it has reloaded.
 	ErrFailed = errors.New("storage failed")
 	// ErrUnknownOutcome means that a write may or may not have taken effect.
 	ErrUnknownOutcome = errors.New("outcome unknown")

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -31,7 +32,7 @@ func TestCrashAtEveryDiskCall(t *testing.T) {
 }
 
 func TestErrorAtEveryDiskCall(t *testing.T) {
-	atEveryCall(t, anyCall, func(w *workload, n int) {
+	lastingAndPassing(t, anyCall, func(w *workload, n int) {
 		w.cause = syscall.EIO
 		w.run(n, func(_ memfs.Op, first bool) error {
 			if first {
@@ -44,7 +45,7 @@ func TestErrorAtEveryDiskCall(t *testing.T) {
 }
 
 func TestDiskDiesAtEveryCall(t *testing.T) {
-	atEveryCall(t, anyCall, func(w *workload, n int) {
+	lastingAndPassing(t, anyCall, func(w *workload, n int) {
 		w.cause = syscall.EIO
 		w.run(n, func(memfs.Op, bool) error { return syscall.EIO })
 		w.checkRecovery(w.disk, n)
@@ -52,10 +53,8 @@ func TestDiskDiesAtEveryCall(t *testing.T) {
 }
 
 func TestDiskFillsAtEveryCall(t *testing.T) {
-	atEveryCall(t, memfs.Op.Mutates, func(w *workload, n int) {
+	lastingAndPassing(t, memfs.Op.Mutates, func(w *workload, n int) {
 		w.cause = syscall.ENOSPC
-		space, err := w.disk.Space("/")
-		w.must(err)
 		w.run(n, func(_ memfs.Op, first bool) error {
 			if first {
 				now, err := w.disk.Kill().Space("/")
@@ -64,12 +63,24 @@ func TestDiskFillsAtEveryCall(t *testing.T) {
 			}
 			return nil
 		})
-		w.disk.SetCapacity(space.TotalBytes)
+		w.disk.SetCapacity(diskBytes)
 		w.checkRecovery(w.disk, n)
 	})
 }
 
 func anyCall(memfs.Op) bool { return true }
+
+// lastingAndPassing is atEveryCall twice: with a fault that lasts to the end of the
+// workload, and with one that ends before the engine is next closed.
+func lastingAndPassing(t *testing.T, counts func(memfs.Op) bool, f func(w *workload, n int)) {
+	t.Run("lasting", func(t *testing.T) { atEveryCall(t, counts, f) })
+	t.Run("passing", func(t *testing.T) {
+		atEveryCall(t, counts, func(w *workload, n int) {
+			w.passes = true
+			f(w, n)
+		})
+	})
+}
 
 // atEveryCall runs f for each of the workload's disk calls that counts, in both
 // write modes. Outside a soak it takes a sample.
@@ -117,7 +128,7 @@ func (w *workload) run(n int, fault func(op memfs.Op, first bool) error) int {
 		mu.Lock()
 		defer mu.Unlock()
 		call := int(calls.Add(1))
-		if n == 0 || call < n {
+		if n == 0 || call < n || w.passed.Load() {
 			return nil
 		}
 		if call == n {
@@ -146,4 +157,30 @@ func (w *workload) checkRecovery(disk *memfs.FS, seed int) {
 	w.check("with no power cut", disk, false)
 	w.expectRecovered(disk)
 	w.check("after a recovery and then a power cut", disk.Crash(rng), true)
+}
+
+// checkHealed ends the fault. The engine must then work again by itself, through the
+// handles that the workload has, and hold all that it has confirmed.
+func (w *workload) checkHealed() {
+	w.pause(5 * time.Second) // in which it tries to reload, and may fail
+	w.passed.Store(true)
+	w.disk.SetCapacity(diskBytes)
+	if w.engine == nil {
+		return
+	}
+	w.pause(5 * time.Second)
+	w.must(w.engine.Err())
+	w.sync() // which may report a loss
+	w.healed = true
+
+	w.append(ring, 1)
+	w.append(orders, 1)
+	if w.consumer != nil {
+		_, err := w.consumer.Receive(w.ctx)
+		w.must(errors.Join(err, w.consumer.Close()))
+	}
+	w.sync()
+	if _, err := w.checkEngine(w.engine, &w.model, false); err != nil {
+		w.t.Fatalf("after the fault has passed: %v", err)
+	}
 }

@@ -17,7 +17,7 @@ import (
 type model struct {
 	exists  map[string]bool // a topic with no entry may or may not exist
 	appends []batch         // all except those that were refused
-	flushed int             // how many came before the last Close; a later sync does not cover those
+	flushed int             // how many came before forgetUnsynced; a later sync does not cover those
 
 	epoch    engine.Epoch    // the least that the subscription is in; 0 if it may not exist
 	targets  []engine.Offset // of each epoch that may have begun
@@ -60,8 +60,9 @@ func (l *model) synced() {
 	}
 }
 
-// reopened follows a Close. If that failed, what it did not sync may be gone.
-func (l *model) reopened() { l.flushed, l.unsynced = len(l.appends), nil }
+// forgetUnsynced follows a Close, or a Sync that failed. What was not synced may be
+// gone, so a later Sync does not vouch for it.
+func (l *model) forgetUnsynced() { l.flushed, l.unsynced = len(l.appends), nil }
 
 // check opens a copy of disk, and compares it and its backup with the model.
 func (w *workload) check(when string, disk *memfs.FS, powerCut bool) {
@@ -84,25 +85,9 @@ func (w *workload) checkDir(disk *memfs.FS, dir string, l *model, lossy bool) (e
 		return err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	for name, want := range l.exists {
-		if slices.Contains(e.Topics(), name) != want {
-			return fmt.Errorf("the topics are %q, and whether %q exists should be %v", e.Topics(), name, want)
-		}
-	}
-	logs := make(map[string]contents)
-	for _, name := range e.Topics() {
-		logs[name], err = readTopic(w.ctx, e, name)
-		if err == nil {
-			err = l.checkTopic(logs[name], lossy)
-		}
-		if err != nil {
-			return fmt.Errorf("topic %q: %w", name, err)
-		}
-	}
-	if c, ok := logs[orders]; ok {
-		if err := l.checkSubscription(w.ctx, c, logs[deadLetters]); err != nil {
-			return err
-		}
+	logs, err := w.checkEngine(e, l, lossy)
+	if err != nil {
+		return err
 	}
 	for _, c := range logs {
 		if _, err := c.topic.Append(w.ctx, engine.Record{}); err != nil {
@@ -110,6 +95,29 @@ func (w *workload) checkDir(disk *memfs.FS, dir string, l *model, lossy bool) (e
 		}
 	}
 	return nil
+}
+
+// checkEngine compares an open engine with the model, and returns its topics.
+func (w *workload) checkEngine(e *engine.Engine, l *model, lossy bool) (logs map[string]contents, err error) {
+	for name, want := range l.exists {
+		if slices.Contains(e.Topics(), name) != want {
+			return nil, fmt.Errorf("the topics are %q, and whether %q exists should be %v", e.Topics(), name, want)
+		}
+	}
+	logs = make(map[string]contents)
+	for _, name := range e.Topics() {
+		logs[name], err = readTopic(w.ctx, e, name)
+		if err == nil {
+			err = l.checkTopic(logs[name], lossy)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("topic %q: %w", name, err)
+		}
+	}
+	if c, ok := logs[orders]; ok {
+		return logs, l.checkSubscription(w.ctx, c, logs[deadLetters])
+	}
+	return logs, nil
 }
 
 // contents is a topic as it was found.

@@ -19,6 +19,7 @@ import (
 const (
 	dataDir   = "/data/reel"
 	backupDir = "/backups/reel"
+	diskBytes = 1 << 40
 	// The topics. Only orders has a subscription.
 	orders, ring, scratch, deadLetters = "orders", "ring", "scratch", "orders/work/dead"
 )
@@ -35,6 +36,9 @@ type workload struct {
 	cause   error       // the injected error, which every failure must match
 	faulted atomic.Bool // the fault has come
 	crashed atomic.Bool // the fault was a crash, so later confirmations do not count
+	passes  bool        // the fault is to end before the next Close
+	passed  atomic.Bool // it has
+	healed  bool        // the engine has had time to recover from it, so no call may fail
 
 	model
 	backedUp *model // as of a backup that succeeded
@@ -48,7 +52,9 @@ type workload struct {
 }
 
 func newWorkload(t *testing.T, syncInterval time.Duration, counts func(memfs.Op) bool) *workload {
-	return &workload{t: t, ctx: t.Context(), disk: memfs.New(), syncInterval: syncInterval, counts: counts, model: newModel()}
+	disk := memfs.New()
+	disk.SetCapacity(diskBytes)
+	return &workload{t: t, ctx: t.Context(), disk: disk, syncInterval: syncInterval, counts: counts, model: newModel()}
 }
 
 func (w *workload) runSteps() {
@@ -94,6 +100,9 @@ func (w *workload) ok(call string, err error) bool {
 		return true
 	}
 	w.t.Logf("%s: %v", call, err)
+	if w.healed {
+		w.t.Errorf("%s fails after the fault has passed", call)
+	}
 	full := errors.Is(w.cause, syscall.ENOSPC) && errors.Is(err, engine.ErrFull)
 	if !w.faulted.Load() || !errors.Is(err, w.cause) && !full {
 		w.t.Errorf("the error of %s does not name the cause", call)
@@ -235,10 +244,20 @@ func (w *workload) redrive() {
 func (w *workload) sync() {
 	if w.engine != nil && w.promised("Sync", w.engine.Sync(w.ctx)) {
 		w.synced()
+	} else {
+		w.forgetUnsynced()
+	}
+}
+
+// learnOfLosses asks whether a reload has lost anything unsynced, which only Sync tells.
+func (w *workload) learnOfLosses() {
+	if w.cause != nil && w.faulted.Load() {
+		w.sync()
 	}
 }
 
 func (w *workload) backup() {
+	w.learnOfLosses()
 	if w.engine != nil && w.promised("Backup", w.engine.Backup(w.ctx, backupDir)) {
 		w.synced()
 		w.backedUp = w.clone()
@@ -246,8 +265,12 @@ func (w *workload) backup() {
 }
 
 func (w *workload) close() {
+	if w.passes && w.faulted.Load() && !w.healed {
+		w.checkHealed()
+	}
+	w.learnOfLosses()
 	if w.engine != nil && w.promised("Close", w.engine.Close()) {
 		w.synced()
 	}
-	w.reopened()
+	w.forgetUnsynced()
 }

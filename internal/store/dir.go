@@ -225,6 +225,30 @@ func (d *Dir) DeleteTopic(id TopicID, name string) error {
 	return d.RemoveFiles(id)
 }
 
+// HasDamagedName reports whether the row that gives this name its id is damaged.
+func (d *Dir) HasDamagedName(name string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.topics.Damaged[name] != nil
+}
+
+// DeleteDamagedName durably removes a topic of which HasDamagedName is true. Its files
+// are left if they cannot be told for certain from another topic's.
+func (d *Dir) DeleteDamagedName(name string) error {
+	id, err := d.DB().DeleteDamagedName(name)
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	delete(d.topics.Damaged, name)
+	d.mu.Unlock()
+	if id == 0 {
+		d.options.Logger.Warn("the deleted topic's files cannot be identified, and are left in place", "topic", name)
+		return nil
+	}
+	return d.RemoveFiles(id)
+}
+
 // RemoveFiles removes the log of an id that the saved state lists as deleted, and
 // then takes it off that list. After a crash in between, Open does it again.
 func (d *Dir) RemoveFiles(id TopicID) error { return d.removeFiles(d.DB(), id) }

@@ -211,7 +211,7 @@ func TestOpenFinishesWhatACrashInterrupted(t *testing.T) {
 	two := make([]Home, 2)
 	check(t, l.store(ctx, "created", &localEntry{Entry: Entry{Partitioned: true, Homes: two}}))
 	check(t, l.store(ctx, "grown", &localEntry{Entry: Entry{Partitioned: true, Homes: two, Visible: 1}}))
-	check(t, l.store(ctx, "deleted", &localEntry{Entry{Partitioned: true, Homes: two, Visible: 2}, true}))
+	check(t, l.store(ctx, "deleted", &localEntry{Entry: Entry{Partitioned: true, Homes: two, Visible: 2}, Deleted: true}))
 
 	c = open(t, e)
 	if got := e.Topics(); !slices.Equal(got, []string{"created", "created-partition-1", "grown", "grown-partition-1"}) {

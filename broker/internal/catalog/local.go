@@ -44,6 +44,9 @@ type local struct {
 type localEntry struct {
 	Entry
 	Deleted bool `json:"deleted,omitzero"`
+	// inDoubt says that the write of this entry failed, and yet may have reached the disk.
+	// The next start would then act on it, so it is in force, and is written again first.
+	inDoubt bool
 }
 
 // plain is the entry of every topic that is not partitioned.
@@ -96,8 +99,12 @@ func (l *local) Lookup(topic string) *Entry {
 		return nil
 	}
 	// A topic that is there but cannot be opened exists: Serve will report why.
-	if _, err := l.engine.LookupTopic(context.Background(), topic); errors.Is(err, wire.ErrNotFound) || wire.CheckName("topic", topic) != nil {
+	_, err := l.engine.LookupTopic(context.Background(), topic)
+	if errors.Is(err, wire.ErrNotFound) || wire.CheckName("topic", topic) != nil {
 		return nil
+	}
+	if errors.Is(err, wire.ErrFailed) && !slices.Contains(l.engine.Topics(), topic) {
+		return nil // a stopped engine gives that error for every name
 	}
 	return plain
 }
@@ -168,6 +175,11 @@ func (l *local) reconcile(ctx context.Context, topic string) error {
 	if e == nil {
 		return nil
 	}
+	if e.inDoubt {
+		if err := l.store(ctx, topic, &localEntry{Entry: e.Entry, Deleted: e.Deleted}); err != nil {
+			return err
+		}
+	}
 	if e.Deleted {
 		return l.erase(ctx, topic, len(e.Homes))
 	}
@@ -180,7 +192,7 @@ func (l *local) reconcile(ctx context.Context, topic string) error {
 	if e.Visible > 0 {
 		return nil
 	}
-	created := *e
+	created := localEntry{Entry: e.Entry}
 	created.Visible = len(e.Homes)
 	return l.store(ctx, topic, &created)
 }
@@ -216,8 +228,12 @@ func (l *local) store(ctx context.Context, topic string, e *localEntry) (err err
 	if err := l.engine.SetProperty(ctx, epochKey, fmt.Append(nil, epoch)); err != nil {
 		return err
 	}
-	if err := l.engine.SetProperty(ctx, entryPrefix+topic, value); err != nil {
+	err = l.engine.SetProperty(ctx, entryPrefix+topic, value)
+	if err != nil && (e == nil || !errors.Is(err, wire.ErrFailed)) {
 		return err
+	}
+	if err != nil {
+		e.inDoubt = true
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -225,7 +241,7 @@ func (l *local) store(ctx context.Context, topic string, e *localEntry) (err err
 	if e == nil {
 		delete(l.entries, topic)
 	}
-	return nil
+	return err
 }
 
 func (l *local) Place(_ []Home, n int, layout wire.Layout) ([]Home, error) {

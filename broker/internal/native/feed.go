@@ -81,7 +81,7 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 		Name: a.Name, Lane: req.Lane, Priority: a.Priority, Form: a.Form,
 		MaxInFlight: a.MaxInFlight, MaxInFlightBytes: a.MaxInFlightBytes, Window: a.Window,
 		LastEpoch: a.Last.Epoch, Standing: a.Last.Standing,
-		Prefetches: true, Avoid: features.Avoid(),
+		Prefetches: true, Avoid: features.Avoid(), Lease: f.conn.server.options.Lease,
 	}
 	if a.Last.Incarnation != 0 && a.Last.Incarnation != sub.Incarnation() {
 		// The subscription was deleted and made again. No real epoch equals this one, so

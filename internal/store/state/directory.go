@@ -2,6 +2,8 @@ package state
 
 import (
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/reel/reel/wire"
 )
@@ -71,6 +73,34 @@ func (db *DB) DeleteTopic(id TopicID, name string) error {
 	c.deleteAll(db.Topic(id).prefix)
 	c.put(key{rowTombstone}.number(uint64(id)), nil)
 	return db.commit(nil, &c)
+}
+
+// DeleteDamagedName removes a name whose row is damaged. Nothing in that row can be
+// trusted, so it finds the topic by its own intact record instead: one that has this
+// name, and that belongs to no other name and to no replica. It deletes that topic as
+// DeleteTopic does, and returns its id. If there is none, only the name goes, and the id is 0.
+func (db *DB) DeleteDamagedName(name string) (TopicID, error) {
+	d, err := db.Directory()
+	if err != nil {
+		return 0, err
+	}
+	taken := make(map[TopicID]bool)
+	for _, id := range slices.AppendSeq(d.Deleted, maps.Values(d.Topics)) {
+		taken[id] = true
+	}
+	for id := TopicID(1); id < d.NextID; id++ {
+		if taken[id] {
+			continue
+		}
+		record, recordErr := db.Topic(id).Record()
+		_, replicaErr := db.Topic(id).get(key{rowReplica})
+		if recordErr == nil && record.Name == name && errors.Is(replicaErr, wire.ErrNotFound) {
+			return id, db.DeleteTopic(id, name)
+		}
+	}
+	var c Change
+	c.delete(key{rowTopicID}.name(name))
+	return 0, db.commit(nil, &c) // this also reports a disk error that the search has met
 }
 
 // ForgetTopic says that a deleted topic's files are gone, and removes any rows it has left.
