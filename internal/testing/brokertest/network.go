@@ -3,34 +3,26 @@ package brokertest
 import (
 	"context"
 	"net"
-	"slices"
 	"sync"
+	"time"
 )
 
 // Network joins named hosts in memory. What is sent along a way that has been
 // blocked is held, and arrives when it is opened again, as with TCP.
 type Network struct {
-	mu        sync.Mutex
+	mu        sync.Mutex // guards the rest, and every stream
 	changed   chan struct{}
 	listeners map[string]*listener
 	blocked   map[[2]string]bool // from, to
-	conns     map[*stream]struct{}
-	pumps     sync.WaitGroup
-}
-
-// stream is one connection: a pipe to each of its hosts, and a pump each way.
-type stream struct {
-	hosts [2]string
-	ends  [2]net.Conn // the network's ends of the pipes
-	dead  chan struct{}
-	kill  func()
+	streams   map[*stream]struct{}
+	latency   time.Duration
 }
 
 // NewNetwork returns a network with no hosts. It must be closed.
 func NewNetwork() *Network {
 	return &Network{
 		changed: make(chan struct{}), listeners: map[string]*listener{},
-		blocked: map[[2]string]bool{}, conns: map[*stream]struct{}{},
+		blocked: map[[2]string]bool{}, streams: map[*stream]struct{}{},
 	}
 }
 
@@ -49,66 +41,28 @@ func (n *Network) Dialer(from string) func(context.Context, string) (net.Conn, e
 		if !n.await(from, to, ctx.Done()) || !n.await(to, from, ctx.Done()) {
 			return nil, ctx.Err()
 		}
-		s := &stream{hosts: [2]string{from, to}, dead: make(chan struct{})}
-		var near, far net.Conn
-		near, s.ends[0] = net.Pipe()
-		far, s.ends[1] = net.Pipe()
-		s.kill = sync.OnceFunc(func() {
-			close(s.dead)
-			_, _ = s.ends[0].Close(), s.ends[1].Close()
-			n.mu.Lock()
-			defer n.mu.Unlock()
-			delete(n.conns, s)
-		})
 		n.mu.Lock()
-		l := n.listeners[addr]
-		n.conns[s] = struct{}{}
+		l, up, down := n.listeners[addr], n.newStream(from, to), n.newStream(to, from)
 		n.mu.Unlock()
-		if l == nil || l.offer(remote{far, address(from)}) != nil {
-			s.kill()
+		near, far := conn{in: down, out: up}, conn{in: up, out: down}
+		if l == nil || l.offer(far) != nil {
+			_, _ = near.Close(), far.Close()
 			return nil, errRefused
 		}
-		n.pump(s, 0, 1)
-		n.pump(s, 1, 0)
 		return near, nil
 	}
 }
 
-func (n *Network) pump(s *stream, from, to int) {
-	inFlight := make(chan []byte, 64)
-	n.pumps.Go(func() {
-		defer close(inFlight)
-		for buf := make([]byte, 16<<10); ; {
-			size, err := s.ends[from].Read(buf)
-			if err != nil {
-				return
-			}
-			select {
-			case inFlight <- slices.Clone(buf[:size]):
-			case <-s.dead:
-				return
-			}
-		}
-	})
-	n.pumps.Go(func() {
-		for p := range inFlight {
-			if !n.await(s.hosts[from], s.hosts[to], s.dead) {
-				return
-			}
-			_, _ = s.ends[to].Write(p) // if that end has closed, the other pump says so
-		}
-		if n.await(s.hosts[from], s.hosts[to], s.dead) {
-			s.kill()
-		}
-	})
+// holds reports whether the way from one host to another is blocked. The caller has the lock.
+func (n *Network) holds(from, to string) bool {
+	return n.blocked[[2]string{from, to}] || n.blocked[[2]string{from, ""}] || n.blocked[[2]string{"", to}]
 }
 
 // await waits until the way from one host to another is open, or else until done.
 func (n *Network) await(from, to string, done <-chan struct{}) bool {
 	for {
 		n.mu.Lock()
-		blocked := n.blocked[[2]string{from, to}] || n.blocked[[2]string{from, ""}] || n.blocked[[2]string{"", to}]
-		changed := n.changed
+		blocked, changed := n.holds(from, to), n.changed
 		n.mu.Unlock()
 		if !blocked {
 			return true
@@ -121,11 +75,12 @@ func (n *Network) await(from, to string, done <-chan struct{}) bool {
 	}
 }
 
+// SetLatency sets how long all that is sent from now on takes to arrive.
+func (n *Network) SetLatency(d time.Duration) { n.change(func() { n.latency = d }) }
+
 // Block holds what one host sends to another. An empty name stands for all.
 func (n *Network) Block(from, to string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.blocked[[2]string{from, to}] = true
+	n.change(func() { n.blocked[[2]string{from, to}] = true })
 }
 
 // Unblock undoes the Block that had the same names.
@@ -140,6 +95,12 @@ func (n *Network) change(f func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	f()
+	for s := range n.streams {
+		if held := n.holds(s.from, s.to); held != s.held {
+			s.held = held
+			s.wake()
+		}
+	}
 	close(n.changed)
 	n.changed = make(chan struct{})
 }
@@ -147,20 +108,15 @@ func (n *Network) change(f func()) {
 // Reset breaks a host's connections, or with no name all, and loses what they hold.
 func (n *Network) Reset(host string) {
 	n.mu.Lock()
-	var broken []*stream
-	for s := range n.conns {
-		if host == "" || slices.Contains(s.hosts[:], host) {
-			broken = append(broken, s)
+	defer n.mu.Unlock()
+	for s := range n.streams {
+		if host == "" || s.from == host || s.to == host {
+			s.reset, s.packets = true, nil
+			s.wake()
+			delete(n.streams, s)
 		}
-	}
-	n.mu.Unlock()
-	for _, s := range broken {
-		s.kill()
 	}
 }
 
-// Close breaks all connections, and waits for the network's goroutines.
-func (n *Network) Close() {
-	n.Reset("")
-	n.pumps.Wait()
-}
+// Close breaks all connections.
+func (n *Network) Close() { n.Reset("") }
