@@ -160,13 +160,23 @@ func (n *Node) TryStart() error {
 // Stop drains the node, and closes its engine.
 func (n *Node) Stop() {
 	n.cluster.t.Helper()
-	OK(n.cluster.t, errors.Join(n.Broker.Close(), n.Engine.Close()))
+	OK(n.cluster.t, n.TryStop())
+}
+
+// TryStop is Stop for a node whose disk may have failed.
+func (n *Node) TryStop() error {
+	err := errors.Join(n.Broker.Close(), n.Engine.Close())
 	n.Engine, n.Broker = nil, nil
+	return err
 }
 
 // Kill stops the node as the death of its process would or, given an rng to
 // decide what becomes of unsynced writes, as a power cut would.
-func (n *Node) Kill(rng *rand.Rand) {
+func (n *Node) Kill(rng *rand.Rand) { n.KillThen(rng, func() {}) }
+
+// KillThen is Kill for a node that has calls stuck in its disk's hook. It calls release
+// once nothing that they do can matter, and then waits for them.
+func (n *Node) KillThen(rng *rand.Rand, release func()) {
 	network := n.cluster.Net
 	network.Block(n.name, "")
 	network.Reset(n.name)
@@ -176,6 +186,7 @@ func (n *Node) Kill(rng *rand.Rand) {
 		n.Disk = n.Disk.Crash(rng)
 	}
 	// What it does from here on reaches neither the others nor the new disk.
+	release()
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
 	_, _ = n.Broker.Shutdown(now), n.Engine.Close()
