@@ -58,12 +58,33 @@ type delivery struct {
 	offset   wire.Offset
 }
 
+// message names an offset within an epoch, which is what an ack is for.
+type message struct {
+	epoch  wire.Epoch
+	offset wire.Offset
+}
+
+// syncCall is a consumer's sync that succeeded, when it ended, and the acks that it covers.
+type syncCall struct {
+	consumer string
+	end      int64
+	acked    []message
+}
+
+// floorRead is the lowest unacked message as a call saw it, and when that began.
+type floorRead struct {
+	start int64
+	message
+}
+
 type history struct {
 	appends      []appendCall
 	ends, epochs []readCall
 	seeks        []seekCall
 	observations []observation
 	deliveries   []delivery // each consumer's are in order
+	syncs        []syncCall
+	floors       []floorRead
 }
 
 // finalState is the state in which the cluster came to rest, with nothing unacked.
@@ -81,20 +102,22 @@ func (h *history) summary() string {
 	for _, s := range h.seeks {
 		seeks[s.outcome]++
 	}
-	return fmt.Sprintf("done, refused and unknown: appends %v, seeks %v; %d reads, %d deliveries",
-		appends, seeks, len(h.ends)+len(h.epochs), len(h.deliveries))
+	return fmt.Sprintf("done, refused and unknown: appends %v, seeks %v; %d reads, %d deliveries, %d syncs",
+		appends, seeks, len(h.ends)+len(h.epochs), len(h.deliveries), len(h.syncs))
 }
 
 func (h *history) check(final finalState) error {
-	return errors.Join(h.checkLog(final), h.checkEpochs(final), h.checkFence(), h.checkNothingMissed(final))
+	return errors.Join(h.checkLog(final), h.checkEpochs(final), h.checkFence(), h.checkSyncedAcks(), h.checkNothingMissed(final))
 }
 
-// checkLog checks that each offset has one message and each message one offset,
-// and that the appends and the reads of the log's end are linearizable.
+// checkLog checks that each offset has one message and each message one offset, that each
+// message was appended, and that the appends and the reads of the log's end are linearizable.
 func (h *history) checkLog(final finalState) error {
 	values, offsets := map[wire.Offset]string{}, map[string]wire.Offset{}
 	observations := slices.Clone(h.observations)
+	sent := map[string]bool{}
 	for _, a := range h.appends {
+		sent[a.value] = true
 		if a.outcome == done {
 			observations = append(observations, observation{a.offset, a.value})
 		}
@@ -104,6 +127,8 @@ func (h *history) checkLog(final finalState) error {
 			return fmt.Errorf("offset %d has held both %q and %q", s.offset, other, s.value)
 		} else if other, ok := offsets[s.value]; ok && other != s.offset {
 			return fmt.Errorf("%q was stored twice, at offsets %d and %d", s.value, other, s.offset)
+		} else if !sent[s.value] {
+			return fmt.Errorf("%q at offset %d was never appended", s.value, s.offset)
 		} else if s.offset >= final.end {
 			return fmt.Errorf("%q at offset %d was lost: the log ends at %d", s.value, s.offset, final.end)
 		}
@@ -207,6 +232,33 @@ func (h *history) checkFence() error {
 				return fmt.Errorf("stale delivery: %+v came after the seek %+v", d, s)
 			case d.epoch == r.Epoch && d.offset < r.Offset:
 				return fmt.Errorf("%+v is from before the target of %+v", d, s)
+			}
+		}
+	}
+	return nil
+}
+
+// checkSyncedAcks checks that once an ack has been synced, its message neither counts as
+// unacked nor comes to that consumer again. Another consumer may still hand out a copy
+// that it prefetched from an earlier leader.
+func (h *history) checkSyncedAcks() error {
+	synced := map[message][]syncCall{}
+	for _, s := range h.syncs {
+		for _, m := range s.acked {
+			synced[m] = append(synced[m], s)
+		}
+	}
+	for _, f := range h.floors {
+		for _, s := range synced[f.message] {
+			if f.start > s.end {
+				return fmt.Errorf("%+v counts as unacked after %s synced its ack", f.message, s.consumer)
+			}
+		}
+	}
+	for _, d := range h.deliveries {
+		for _, s := range synced[message{d.epoch, d.offset}] {
+			if d.consumer == s.consumer && d.start > s.end {
+				return fmt.Errorf("%+v came again after its ack was synced", d)
 			}
 		}
 	}

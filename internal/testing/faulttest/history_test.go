@@ -18,6 +18,8 @@ func TestTheChecksFindEachKindOfFault(t *testing.T) {
 			deliveries: []delivery{
 				{"x", 8, 1, 0}, {"x", 13, 2, 1}, {"x", 14, 2, 2},
 			},
+			syncs:  []syncCall{{"x", 16, []message{{2, 1}}}},
+			floors: []floorRead{{15, message{2, 1}}, {17, message{2, 2}}},
 		}
 	}
 	if err := valid().check(final); err != nil {
@@ -27,6 +29,9 @@ func TestTheChecksFindEachKindOfFault(t *testing.T) {
 		"has held both":            func(h *history) { h.observations = []observation{{1, "c"}} },
 		"stored twice":             func(h *history) { h.observations = []observation{{2, "b"}} },
 		"was lost":                 func(h *history) { h.observations = []observation{{3, "c"}} },
+		"never appended":           func(h *history) { h.observations = []observation{{2, "d"}} },
+		"counts as unacked after":  func(h *history) { h.floors[0].start = 17 },
+		"came again":               func(h *history) { h.deliveries = append(h.deliveries, delivery{"x", 17, 2, 1}) },
 		"was refused":              func(h *history) { h.observations, h.appends[2].outcome = []observation{{2, "c"}}, refused },
 		"no call accounts":         func(h *history) { h.appends[2].outcome = refused },
 		"end are not linear":       func(h *history) { h.ends[0].got = 1 },

@@ -3,11 +3,12 @@
 package faulttest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,7 +19,7 @@ import (
 	"github.com/reel/reel/wire"
 )
 
-// The workload's one topic, which has one partition, and its subscription.
+// The topic of [Start], and the subscription of every workload.
 const (
 	Topic        = "history"
 	subscription = "s"
@@ -27,11 +28,37 @@ const (
 // Consumers names the consumers, which are also the hosts that they run on.
 var Consumers = []string{"consumer-0", "consumer-1", "consumer-2"}
 
+// Load describes a workload: its one topic, which has one partition, and its clients.
+type Load struct {
+	Topic   string
+	Options wire.TopicOptions
+	Layout  wire.Layout
+	// ValueBytes is about the size of a message.
+	ValueBytes int
+	// Each kind of call is made by some callers, which pause between calls.
+	Appends, Reads, Describes, Seeks Callers
+	// Consumers is how many of [Consumers] run.
+	Consumers int
+	// SeekBack is how many messages a seek goes back at most.
+	SeekBack int
+}
+
+// Callers says how many callers there are, and how long each pauses at most.
+type Callers struct {
+	Count int
+	Pause time.Duration
+}
+
+// Dialer returns a client on a host.
+type Dialer func(host string, o client.Options) *client.Client
+
 // Workload is the clients, and the record of what they saw.
 type Workload struct {
 	t     testing.TB
+	load  Load
 	topic *client.Topic
 	sub   *client.Subscription
+	own   *caller // for Append
 
 	stopCalls, stopConsumers context.CancelFunc
 	callers, consumers       sync.WaitGroup
@@ -40,16 +67,29 @@ type Workload struct {
 
 	mu sync.Mutex
 	history
+	lastFailedSeek time.Time
 }
 
-// Start creates the topic, and starts the clients. Each gets a connection of its own from dial.
-func Start(t testing.TB, seed uint64, dial func(host string, o client.Options) *client.Client) *Workload {
+// Start is [StartLoad] with enough callers that their calls overlap.
+func Start(t testing.TB, seed uint64, dial Dialer) *Workload {
+	const ms = time.Millisecond
+	return StartLoad(t, seed, dial, Load{
+		// The limit has the log trimmed, so that a replica that falls behind needs a snapshot.
+		Topic: Topic, Options: wire.TopicOptions{MaxBytes: 96 << 10}, ValueBytes: 500,
+		Appends: Callers{3, 300 * ms}, Reads: Callers{2, 300 * ms}, Describes: Callers{1, 600 * ms}, Seeks: Callers{2, 3000 * ms},
+		Consumers: len(Consumers), SeekBack: 60,
+	})
+}
+
+// StartLoad creates the topic, and starts the callers and the consumers. It calls dial
+// for each of them, and for the host "operator".
+func StartLoad(t testing.TB, seed uint64, dial Dialer, l Load) *Workload {
 	ctx := t.Context()
-	// The limit has the log trimmed, so that a replica that falls behind needs a snapshot.
-	topic := bt.Must(dial("operator", client.Options{}).Topic(ctx, Topic, wire.TopicOptions{MaxBytes: 96 << 10}))(t)
-	w := &Workload{t: t, topic: topic, sub: bt.Must(topic.Subscribe(ctx, subscription, wire.SubscriptionOptions{Mode: wire.Shared}))(t)}
+	topic := bt.Must(dial("operator", client.Options{}).TopicWith(ctx, l.Topic, l.Options, l.Layout))(t)
+	w := &Workload{t: t, load: l, topic: topic, sub: bt.Must(topic.Subscribe(ctx, subscription, wire.SubscriptionOptions{Mode: wire.Shared}))(t)}
+	w.own = &caller{Workload: w, id: l.Appends.Count + l.Reads.Count + l.Describes.Count + l.Seeks.Count, topic: topic}
 	open := func(host string) (*client.Topic, *client.Subscription) {
-		topic := bt.Must(dial(host, client.Options{RetryFor: 3 * time.Second}).LookupTopic(ctx, Topic))(t)
+		topic := bt.Must(dial(host, client.Options{RetryFor: 3 * time.Second}).LookupTopic(ctx, l.Topic))(t)
 		return topic, bt.Must(topic.LookupSubscription(ctx, subscription))(t)
 	}
 	calling, stopCalls := context.WithCancel(ctx)
@@ -60,25 +100,28 @@ func Start(t testing.TB, seed uint64, dial func(host string, o client.Options) *
 		w.consumers.Wait()
 	})
 
-	for i, role := range []struct {
-		call    func(*caller, context.Context)
-		pauseMs int
-	}{
-		{(*caller).append, 300}, {(*caller).append, 300}, {(*caller).append, 300},
-		{(*caller).readEnd, 300}, {(*caller).readEnd, 300}, {(*caller).readEpoch, 600},
-		{(*caller).seek, 3000}, {(*caller).seek, 3000},
-	} {
+	type role struct {
+		call  func(*caller, context.Context)
+		pause time.Duration
+	}
+	roles := func(c Callers, call func(*caller, context.Context)) []role {
+		return slices.Repeat([]role{{call, c.Pause}}, c.Count)
+	}
+	for i, role := range slices.Concat(
+		roles(l.Appends, func(c *caller, ctx context.Context) { c.append(ctx) }),
+		roles(l.Reads, (*caller).readEnd), roles(l.Describes, (*caller).describe), roles(l.Seeks, (*caller).seek),
+	) {
 		c := &caller{Workload: w, id: i, rng: rand.New(rand.NewPCG(seed, uint64(i)))}
 		c.topic, c.sub = open(fmt.Sprint("caller-", i))
 		w.callers.Go(func() {
-			for pause(calling, c.rng, time.Duration(role.pauseMs)*time.Millisecond) {
+			for pause(calling, c.rng, role.pause) {
 				limited, cancel := context.WithTimeout(ctx, 10*time.Second)
 				role.call(c, limited)
 				cancel()
 			}
 		})
 	}
-	for i, name := range Consumers {
+	for i, name := range Consumers[:l.Consumers] {
 		_, sub := open(name)
 		c := bt.Must(sub.Attach(ctx, wire.ConsumerOptions{Name: name, MaxInFlight: 30}))(t)
 		w.consumers.Go(func() { w.consume(consuming, c, rand.New(rand.NewPCG(seed, uint64(100+i)))) })
@@ -115,12 +158,23 @@ type caller struct {
 // span returns the times of a call that began at start and has just ended.
 func (c *caller) span(start int64) span { return span{c.id, start, c.now()} }
 
-func (c *caller) append(ctx context.Context) {
+// Append makes one append beside those of the callers, and reports whether it was
+// confirmed. Only one goroutine may call it.
+func (w *Workload) Append(ctx context.Context) bool { return w.own.append(ctx) }
+
+func (c *caller) append(ctx context.Context) (confirmed bool) {
 	c.calls++
 	value, start := fmt.Sprintf("%d/%d", c.id, c.calls), c.now()
-	offset, err := c.topic.Append(ctx, wire.Record{Value: []byte(value + " " + strings.Repeat(".", 500))})
+	offset, err := c.topic.Append(ctx, wire.Record{Value: c.pad(value)})
 	a := appendCall{c.span(start), value, offset, outcomeOf(err)}
 	c.record(func(h *history) { h.appends = append(h.appends, a) })
+	return err == nil
+}
+
+// pad returns the bytes of the message with a value. They differ from any other
+// message's all the way through.
+func (w *Workload) pad(value string) []byte {
+	return bytes.Repeat([]byte(value+" "), 1+w.load.ValueBytes/(len(value)+1))
 }
 
 func outcomeOf(err error) outcome {
@@ -142,30 +196,43 @@ func (c *caller) readEnd(ctx context.Context) {
 	}
 	r := readCall{c.span(start), uint64(end)}
 	c.record(func(h *history) { h.ends = append(h.ends, r) })
-	_ = c.read(ctx, c.topic, wire.AtOffset(end-min(end, 5)), wire.AtOffset(end)) // what it did see counts
+	_, _ = c.read(ctx, c.topic, end-min(end, 5), wire.AtOffset(end)) // what it did see counts
 }
 
-func (w *Workload) read(ctx context.Context, topic *client.Topic, from, to wire.Position) (failure error) {
-	for m, err := range topic.Read(ctx, from, to) {
-		failure = err
-		if err == nil {
-			w.record(func(h *history) { h.observations = append(h.observations, observationOf(m)) })
+// read records the messages in a range, and returns the offset after the last.
+func (w *Workload) read(ctx context.Context, topic *client.Topic, next wire.Offset, to wire.Position) (wire.Offset, error) {
+	for m, err := range topic.Read(ctx, wire.AtOffset(next), to) {
+		if err != nil {
+			return next, err
+		} else if m.Offset != next {
+			w.t.Errorf("a read of topic %q gave offset %d in place of %d", w.load.Topic, m.Offset, next)
 		}
+		next = m.Offset + 1
+		w.observe(m)
 	}
-	return failure
+	return next, nil
 }
 
-func observationOf(m wire.Message) observation {
-	value, _, _ := strings.Cut(string(m.Value), " ")
-	return observation{m.Offset, value}
+func (w *Workload) observe(m wire.Message) {
+	first, _, _ := bytes.Cut(m.Value, []byte(" "))
+	value := string(first)
+	if !bytes.Equal(m.Value, w.pad(value)) {
+		w.t.Errorf("offset %d of topic %q has been changed: %.40q", m.Offset, w.load.Topic, m.Value)
+	}
+	w.record(func(h *history) { h.observations = append(h.observations, observation{m.Offset, value}) })
 }
 
-func (c *caller) readEpoch(ctx context.Context) {
+func (c *caller) describe(ctx context.Context) {
 	start := c.now()
-	if stats, err := c.sub.Stats(ctx); err == nil {
-		r := readCall{c.span(start), uint64(stats.Epoch)}
-		c.record(func(h *history) { h.epochs = append(h.epochs, r) })
+	infos, err := c.sub.Describe(ctx)
+	if err != nil {
+		return
 	}
+	r := readCall{c.span(start), uint64(infos[0].Epoch)}
+	c.record(func(h *history) {
+		h.epochs = append(h.epochs, r)
+		h.floors = append(h.floors, floorRead{start, message{infos[0].Epoch, infos[0].Floor}})
+	})
 }
 
 func (c *caller) seek(ctx context.Context) {
@@ -174,13 +241,20 @@ func (c *caller) seek(ctx context.Context) {
 		return
 	}
 	start := c.now()
-	result, err := c.sub.Seek(ctx, wire.AtOffset(end-min(end, wire.Offset(c.rng.IntN(60)))))
+	result, err := c.sub.Seek(ctx, wire.AtOffset(end-min(end, wire.Offset(c.rng.IntN(c.load.SeekBack)))))
 	s := seekCall{c.span(start), result, outcomeOf(err)}
-	c.record(func(h *history) { h.seeks = append(h.seeks, s) })
+	c.record(func(h *history) {
+		h.seeks = append(h.seeks, s)
+		if err != nil {
+			c.lastFailedSeek = time.Now()
+		}
+	})
 }
 
-// consume is slow enough to have prefetched messages whenever a seek comes.
+// consume is slow enough to have prefetched messages whenever a seek comes. It
+// syncs its acks now and then.
 func (w *Workload) consume(ctx context.Context, c *client.Consumer, rng *rand.Rand) {
+	var acked []message
 	for pause(ctx, rng, 100*time.Millisecond) {
 		start := w.now()
 		m, err := c.Receive(ctx)
@@ -190,11 +264,24 @@ func (w *Workload) consume(ctx context.Context, c *client.Consumer, rng *rand.Ra
 			}
 			return
 		}
-		w.record(func(h *history) {
-			h.deliveries = append(h.deliveries, delivery{c.Name(), start, m.Epoch, m.Offset})
-			h.observations = append(h.observations, observationOf(m))
-		})
-		_ = c.Ack(m.Receipt) // a seek may have made it stale
+		w.observe(m)
+		w.record(func(h *history) { h.deliveries = append(h.deliveries, delivery{c.Name(), start, m.Epoch, m.Offset}) })
+		if err := c.Ack(m.Receipt); err == nil { // a seek may have made it stale
+			acked = append(acked, message{m.Epoch, m.Offset})
+		}
+		if rng.IntN(4) == 0 {
+			w.sync(ctx, c, acked)
+			acked = nil
+		}
+	}
+}
+
+func (w *Workload) sync(ctx context.Context, c *client.Consumer, acked []message) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if err := c.Sync(ctx); err == nil {
+		s := syncCall{c.Name(), w.now(), acked}
+		w.record(func(h *history) { h.syncs = append(h.syncs, s) })
 	}
 }
 
@@ -219,7 +306,7 @@ func (w *Workload) Finish() {
 	t.Helper()
 	w.stopCalls()
 	w.callers.Wait()
-	time.Sleep(10 * time.Second) // for seeks that were given up, and are waiting out a lease
+	time.Sleep(10*time.Second - time.Since(w.lastFailedSeek)) // for seeks that were given up, and are waiting out a lease
 	var final finalState
 	bt.Eventually(t, func() error {
 		infos, err := w.sub.Describe(ctx)
@@ -238,8 +325,12 @@ func (w *Workload) Finish() {
 	}
 	bt.Eventually(t, func() (err error) {
 		final.start, err = w.topic.Resolve(ctx, wire.Earliest())
-		if err == nil {
-			err = w.read(ctx, w.topic, wire.AtOffset(final.start), wire.Latest())
+		if err != nil {
+			return err
+		}
+		end, err := w.read(ctx, w.topic, final.start, wire.Latest())
+		if err == nil && end != final.end {
+			err = fmt.Errorf("the log can be read up to offset %d, and was acked up to %d", end, final.end)
 		}
 		return err
 	})
