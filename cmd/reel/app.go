@@ -63,9 +63,12 @@ func show[T any](a *app, text string, objects ...T) error {
 	return a.write(screen.JSON(out.Bytes()))
 }
 
+// wouldAsk reports whether confirm would ask its question.
+func (a *app) wouldAsk(force bool) bool { return !force && screen.IsTerminal(a.stdin) }
+
 // confirm asks before something is destroyed, if there is a person to ask.
 func (a *app) confirm(ctx context.Context, force bool, question string) error {
-	if force || !screen.IsTerminal(a.stdin) {
+	if !a.wouldAsk(force) {
 		return nil
 	}
 	_, _ = fmt.Fprint(a.stderr, screen.Escape(question), " [y/N] ")

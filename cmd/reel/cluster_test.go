@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -239,6 +240,34 @@ func TestAClusterFromTheCommandLine(t *testing.T) {
 	}
 	expectFailure(t, "found damage in 1 topic", "verify", dir)
 	expectFailure(t, "cluster's node", "repair", dir)
+}
+
+// notices runs a command that must succeed, and returns its standard error.
+func notices(t *testing.T, args ...string) string {
+	t.Helper()
+	p := start(t, args...)
+	p.rest()
+	p.expect(0)
+	return p.stderr.String()
+}
+
+func TestARemovalFirstNamesTheTopicsThatLoseAReplica(t *testing.T) {
+	t.Parallel()
+	c := newRealCluster(t)
+	c.flags = []string{"--disable-feature", "self-healing", "--refill-rate", "50MiB/s"}
+	c.bootstrap("a", "b", "c")
+	server := "--server=" + c.public["a"]
+	if got := reel(t, "", "cluster", "features", server); strings.Contains(got, "self-healing") {
+		t.Errorf("a feature that is disabled is listed:\n%s", got)
+	}
+	for _, args := range [][]string{{"remove"}, {"replace"}, {"recover", "--from"}} {
+		expectText(t, "completion", reel(t, "", slices.Concat([]string{"__complete", "cluster", args[0], server}, args[1:], []string{""})...), "a\nb\nc\n:4\n")
+	}
+	reel(t, "", "topic", "create", "three", server)
+	reel(t, "", "topic", "create", "two", "--replicas", "2", "--on", "c", server)
+	expectFailure(t, `node "x": not found`, "cluster", "remove", "x", server)
+	expectText(t, "the removal", notices(t, "cluster", "remove", "c", server),
+		`warning: topic "three" will have 2 replicas in place of 3, until a node is added`+"\n"+`removed node "c"; it can be stopped`+"\n")
 }
 
 func TestHistoriesUnderFaultsOnRealProcesses(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 // completionTimeout keeps a broker that does not answer from freezing the shell.
 const completionTimeout = 5 * time.Second
 
-func (a *app) completeArgument(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+func (a *app) completeArgument(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	names, _ := parameters(cmd)
 	if len(args) >= len(names) {
 		return nil, cobra.ShellCompDirectiveNoFileComp
@@ -29,14 +29,32 @@ func (a *app) completeArgument(cmd *cobra.Command, args []string, _ string) ([]s
 	case strings.Contains(name, "|"):
 		words = strings.Split(name, "|")
 	case name == "TOPIC", name == "SUBSCRIPTION", name == "LANE":
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
-		defer cancel()
-		// An error is not reported: if the data cannot be reached, nothing is offered.
-		_ = a.withClient(ctx, mustExist, func(c *client.Client) (err error) {
-			words, err = storedNames(ctx, c, args)
-			return err
-		})
+		return a.completeWith(cmd, func(ctx context.Context, c *client.Client) ([]string, error) { return storedNames(ctx, c, args) })
+	case name == "NODE" && cmd.Name() != "add": // a node that is added has a new name
+		return a.completeNode(cmd, args, prefix)
 	}
+	return words, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeNode(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return a.completeWith(cmd, func(ctx context.Context, c *client.Client) (names []string, _ error) {
+		s, err := c.Cluster(ctx)
+		for _, n := range s.Nodes {
+			names = append(names, n.Name)
+		}
+		return names, err
+	})
+}
+
+// completeWith offers the words that list gets from the target.
+func (a *app) completeWith(cmd *cobra.Command, list func(context.Context, *client.Client) ([]string, error)) (words []string, _ cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	// An error is not reported: if the data cannot be reached, nothing is offered.
+	_ = a.withClient(ctx, mustExist, func(c *client.Client) (err error) {
+		words, err = list(ctx, c)
+		return err
+	})
 	return words, cobra.ShellCompDirectiveNoFileComp
 }
 

@@ -47,6 +47,12 @@ func sizeFlag(v *int64) pflag.Value {
 	return flagValue[int64]{v, "SIZE", human.ParseSize, human.FormatSize}
 }
 
+// rateFlag is a size for each second, which may be written with "/s".
+func rateFlag(v *int64) pflag.Value {
+	parse := func(s string) (int64, error) { return human.ParseSize(strings.TrimSuffix(s, "/s")) }
+	return flagValue[int64]{v, "SIZE", parse, human.FormatSize}
+}
+
 func positionFlag(v *wire.Position) pflag.Value {
 	return flagValue[wire.Position]{v, "POSITION", parsePosition, wire.Position.String}
 }

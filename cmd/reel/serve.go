@@ -60,7 +60,7 @@ reel serve --dir a --node a --peers a=127.0.0.1:7650,b=127.0.0.1:7660,c=127.0.0.
 		RunE:       func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), &o) },
 	}
 	o.addFlags(cmd.Flags())
-	o.node.addFlags(cmd.Flags())
+	o.node.addFlags(cmd, &o.broker.Cluster)
 	markNeeds(cmd, "http", "http-host", "pprof")
 	markNeeds(cmd, "pulsar", "pulsar-max-message-size")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
@@ -80,7 +80,7 @@ func (o *serveOptions) addFlags(f *pflag.FlagSet) {
 	f.BoolVar(&o.broker.Insecure, "insecure", false, "listen beyond loopback with no --tokens, so that anyone there may do anything")
 	f.StringSliceVar(&o.broker.HTTPHosts, "http-host", nil, "answer HTTP requests for the host `NAME` too")
 	f.BoolVar(&o.broker.Profiling, "pprof", false, "serve profiles under /debug/pprof/ on --http")
-	f.StringSliceVar(&o.disable, "disable-feature", nil, "do not offer the protocol feature `NAME`; 'reel version --json' lists them")
+	f.StringSliceVar(&o.disable, "disable-feature", nil, "do not offer the feature `NAME`: self-healing, or one that 'reel version --json' lists")
 	f.Var(durationFlag(&o.broker.Lease), "lease", "how long a client may hand out prefetched messages unheard (default 3s)")
 	f.Var(countFlag(&o.broker.MaxConnections, 1), "max-connections", "refuse connections past this many (default 4096)")
 	f.Var(countFlag(&o.broker.MaxConnectionsPerHost, 1), "max-connections-per-host", "and past this many from one address (default half of those)")

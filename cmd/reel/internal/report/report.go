@@ -1,4 +1,5 @@
-// Package report puts statistics into words, and says why a subscription is stuck.
+// Package report puts statistics into words. It says why a subscription is stuck, and
+// what is wrong in a cluster.
 package report
 
 import (

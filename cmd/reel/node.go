@@ -1,0 +1,70 @@
+package main
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reel/reel/broker"
+	"github.com/reel/reel/cmd/reel/internal/lines"
+)
+
+// nodeOptions are the flags of serve that make it a node.
+type nodeOptions struct {
+	name               string
+	peers              []string
+	secretFile, caFile string
+}
+
+func (n *nodeOptions) addFlags(cmd *cobra.Command, o *broker.ClusterOptions) {
+	f := cmd.Flags()
+	f.Var(nameFlag(&n.name, "node"), "node", "be the node of a cluster that has this name")
+	f.StringSliceVar(&n.peers, "peers", nil, "each node's `NAME=HOST:PORT`, this one's included; it is the default for --listen")
+	f.StringVar(&n.secretFile, "cluster-secret-file", "", "nodes prove to each other that they know the secret in `FILE`")
+	f.StringVar(&n.caFile, "cluster-ca", "", "with TLS, trust other nodes' certificates by the authorities in `FILE`")
+	f.Var(rateFlag(&o.RefillBytesPerSecond), "refill-rate", "send at most this much a second to fill and mend other nodes' replicas (default 100MiB)")
+	f.Var(rateFlag(&o.ScrubBytesPerSecond), "scrub-rate", "read at most this much a second to look for damage (default 16MiB)")
+	f.Var(durationFlag(&o.ScrubInterval), "scrub-interval", "look for damage in all the node's data at its start, and then this often (default 6h)")
+	markNeeds(cmd, "node", "refill-rate", "scrub-rate", "scrub-interval")
+}
+
+// check validates the cluster's flags, and sets the options that need no file to
+// be read.
+func (n *nodeOptions) check(o *broker.Options) error {
+	if n.name == "" && len(n.peers) == 0 && n.secretFile == "" && n.caFile == "" {
+		return nil
+	}
+	peers := map[string]string{}
+	for _, peer := range n.peers {
+		name, addr, ok := strings.Cut(peer, "=")
+		if !ok || peers[name] != "" {
+			return fmt.Errorf("--peers %q: want NAME=HOST:PORT, with each name once", peer)
+		}
+		peers[name] = addr
+	}
+	switch {
+	case peers[n.name] == "":
+		return errors.New("a cluster's node needs --node NAME, and --peers with that name among them")
+	case o.TokenFile != "" && n.secretFile == "":
+		return errors.New("with --tokens a node needs --cluster-secret-file, since whoever passes for a node has every right")
+	}
+	o.Cluster.Node, o.Cluster.Peers = n.name, peers
+	return nil
+}
+
+func (n *nodeOptions) loadFiles(o *broker.ClusterOptions) (err error) {
+	if n.secretFile != "" {
+		o.Secret, err = lines.Only(n.secretFile)
+		if err != nil {
+			return fmt.Errorf("--cluster-secret-file: %w", err)
+		}
+	}
+	if n.caFile != "" {
+		o.TLS = new(tls.Config)
+		o.TLS.RootCAs, err = loadAuthorities(n.caFile)
+	}
+	return err
+}
