@@ -194,7 +194,7 @@ func (a *attachment) beginDrain(grace time.Duration) {
 	pc, c := a.owner, a.owner.consumer
 	a.draining = true
 	pc.emptyQueue()
-	if pc.held.Len() == 0 || grace <= 0 {
+	if pc.held.empty() || grace <= 0 {
 		a.endDrain()
 		return
 	}

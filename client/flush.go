@@ -65,7 +65,7 @@ func (pc *partitionConsumer) handedOut(pass wire.Pass, s wire.Span) {
 // broker may be waiting for them to deliver more, and completes a drain.
 func (pc *partitionConsumer) settled() {
 	switch {
-	case pc.attachment.draining && pc.held.Len() == 0:
+	case pc.attachment.draining && pc.held.empty():
 		pc.attachment.endDrain()
 	case len(pc.queue) == 0 || 4*pc.acked >= pc.consumer.options.MaxInFlight:
 		pc.flush()

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/reel/reel/cursor"
 	"github.com/reel/reel/wire"
 )
 
@@ -115,7 +114,7 @@ func (pc *partitionConsumer) reattach(tries int, cause error) {
 func (pc *partitionConsumer) fence(cause error) {
 	pc.emptyQueue()
 	pc.discard()
-	pc.held.Remove(cursor.Everything())
+	pc.held.remove(allOffsets)
 	pc.endCarryOver()
 	pc.setStalled(nil)
 	for _, cancel := range pc.handlers {

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reel/reel/cursor"
 	"github.com/reel/reel/wire"
 )
 
@@ -24,7 +23,7 @@ type settleFunc = func(pc *partitionConsumer, pass wire.Pass, r Range)
 
 // holding is the messages that have been handed out and not settled.
 type holding struct {
-	cursor.Set
+	offsetSet
 	// pass is that of the messages, unless mixed says that they are of several. Only
 	// within one pass do offsets tell in which order they were handed out.
 	pass  wire.Pass
@@ -32,9 +31,9 @@ type holding struct {
 }
 
 func (h *holding) add(pass wire.Pass, r Range) {
-	h.mixed = h.Len() > 0 && (h.mixed || pass != h.pass)
+	h.mixed = !h.empty() && (h.mixed || pass != h.pass)
 	h.pass = pass
-	h.Add(r)
+	h.offsetSet.add(r)
 }
 
 // carryOver is what a consumer takes from one leader to the next. Consumer.mu guards it.
@@ -42,7 +41,7 @@ type carryOver struct {
 	firstTurn uint32 // receipts of this sessionTurn and later ones still count
 	// awaited has the messages that were held at the recall, and have yet to be delivered
 	// again. deferred has what the application has said of them since, in order.
-	awaited  cursor.Set
+	awaited  offsetSet
 	deferred []deferredSettle
 	// ordered has those that were held at the recall, if their offsets give the order in
 	// which they were handed out.
@@ -57,20 +56,6 @@ type carryOver struct {
 type deferredSettle struct {
 	Range
 	apply settleFunc
-}
-
-// within returns the runs of s's offsets that are in r.
-func within(s *cursor.Set, r Range) (runs []Range) {
-	for w := range s.Words(r) {
-		for run := range w.Ranges() {
-			if n := len(runs); n > 0 && runs[n-1].End == run.First {
-				runs[n-1].End = run.End
-			} else {
-				runs = append(runs, run)
-			}
-		}
-	}
-	return runs
 }
 
 // leave answers a recall: it has the acks saved, and then detaches. Unlike detach, it
@@ -107,19 +92,19 @@ func (a *attachment) leave() {
 func (pc *partitionConsumer) beginCarryOver(a *attachment) {
 	next := &carryOver{firstTurn: a.sessionTurn}
 	if !pc.held.mixed {
-		next.ordered = within(&pc.held.Set, cursor.Everything())
+		next.ordered = pc.held.within(allOffsets)
 	}
 	if old := pc.carried; old != nil {
 		old.expiry.Stop()
 		// Messages that were given up must reach the application when they come again.
-		if missing := old.awaited.Len() > 0; !missing {
+		if old.awaited.empty() {
 			next.firstTurn = old.firstTurn
 		} else if !old.expired {
 			next.firstTurn, next.deferred, next.ordered = old.firstTurn, old.deferred, nil
-			old.awaited.MoveTo(&next.awaited)
+			old.awaited.moveTo(&next.awaited)
 		}
 	}
-	pc.held.MoveTo(&next.awaited)
+	pc.held.moveTo(&next.awaited)
 	// A seek waits one lease for a recalled consumer, and two heartbeats are less.
 	next.expiry = time.AfterFunc(2*a.conn.heartbeatInterval, func() { pc.expire(next) })
 	pc.carried = next
@@ -171,13 +156,13 @@ func (pc *partitionConsumer) carries(t wire.Ticket) bool {
 // settleCarried settles the messages of r that have been delivered again, and defers
 // the rest until they are.
 func (pc *partitionConsumer) settleCarried(r Range, apply settleFunc) {
-	for _, run := range within(&pc.carried.awaited, r) {
+	for _, run := range pc.carried.awaited.within(r) {
 		pc.carried.deferred = append(pc.carried.deferred, deferredSettle{run, apply})
 	}
 	if pc.carried.expired {
 		pc.dropDeferred()
 	}
-	runs := within(&pc.held.Set, r)
+	runs := pc.held.within(r)
 	for _, run := range runs {
 		pc.apply(apply, wire.AnyPass, run)
 	}
@@ -192,8 +177,8 @@ func (pc *partitionConsumer) settleCarried(r Range, apply settleFunc) {
 func (pc *partitionConsumer) ackCarriedThrough(r Range) {
 	pc.settleCarried(r, (*partitionConsumer).ack)
 	if pc.carried.ordered == nil {
-		pc.settleCarried(cursor.Everything(), func(pc *partitionConsumer, pass wire.Pass, r Range) {
-			pc.held.Remove(r)
+		pc.settleCarried(allOffsets, func(pc *partitionConsumer, pass wire.Pass, r Range) {
+			pc.held.remove(r)
 			pc.send(wire.Settle{Verb: wire.VerbRelease, Pass: pass}, r)
 		})
 	}
@@ -208,12 +193,12 @@ func (pc *partitionConsumer) ackCarriedThrough(r Range) {
 // leader, and makes them held on the current attachment.
 func (pc *partitionConsumer) adoptCarried(d *delivery) {
 	carried := pc.carried
-	if carried == nil || carried.expired || carried.awaited.Len() == 0 {
+	if carried == nil || carried.expired || carried.awaited.empty() {
 		return
 	}
 	d.rest = nil
 	for _, s := range d.Spans {
-		for _, run := range within(&carried.awaited, s.Range) {
+		for _, run := range carried.awaited.within(s.Range) {
 			if s.First < run.First {
 				before := s
 				before.End = run.First
@@ -233,15 +218,15 @@ func (pc *partitionConsumer) adoptCarried(d *delivery) {
 // adopt treats r as handed out, and applies what the application has said of it.
 func (pc *partitionConsumer) adopt(pass wire.Pass, r Range) {
 	carried := pc.carried
-	carried.awaited.Remove(r)
+	carried.awaited.remove(r)
 	pc.held.add(pass, r)
 	pc.held.mixed = pc.held.mixed || carried.overtaken || carried.ordered == nil
 	pc.permits += int(r.Len())
 	pc.put(&wire.Settle{Verb: wire.VerbHandedOver, Pass: pass, Ranges: []Range{r}})
 	for _, s := range carried.deferred {
-		for _, run := range within(&pc.held.Set, Range{First: max(s.First, r.First), End: min(s.End, r.End)}) {
+		for _, run := range pc.held.within(Range{First: max(s.First, r.First), End: min(s.End, r.End)}) {
 			pc.apply(s.apply, pass, run)
 		}
 	}
-	carried.deferred = slices.DeleteFunc(carried.deferred, func(s deferredSettle) bool { return carried.awaited.Count(s.Range) == 0 })
+	carried.deferred = slices.DeleteFunc(carried.deferred, func(s deferredSettle) bool { return carried.awaited.within(s.Range) == nil })
 }

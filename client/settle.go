@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reel/reel/cursor"
 	"github.com/reel/reel/wire"
 )
 
@@ -21,7 +20,7 @@ func (c *Consumer) Ack(rs ...Receipt) error {
 }
 
 func (pc *partitionConsumer) ack(_ wire.Pass, r Range) {
-	pc.held.Remove(r)
+	pc.held.remove(r)
 	if n := len(pc.acks); n > 0 && pc.acks[n-1].End == r.First {
 		pc.acks[n-1].End = r.End
 	} else {
@@ -42,12 +41,12 @@ func (c *Consumer) AckThrough(r Receipt) error {
 func (pc *partitionConsumer) ackThrough(pass wire.Pass, r Range) {
 	pc.send(wire.Settle{Verb: wire.VerbAckThrough, Pass: pass}, r)
 	// Across passes this may forget too much, which at worst repeats a message.
-	pc.held.Remove(Range{End: r.End})
+	pc.held.remove(Range{End: r.End})
 	if pc.lastHandOver == (handOver{pass, r.End}) {
-		pc.held.Remove(cursor.Everything())
+		pc.held.remove(allOffsets)
 	}
 	if pc.carried != nil && !pc.carried.expired { // what was carried over was handed out earlier
-		for _, run := range within(&pc.carried.awaited, cursor.Everything()) {
+		for _, run := range pc.carried.awaited.within(allOffsets) {
 			pc.carried.deferred = append(pc.carried.deferred, deferredSettle{run, (*partitionConsumer).ack})
 		}
 	}
@@ -91,7 +90,7 @@ func (c *Consumer) Stale(r Receipt) bool {
 func (c *Consumer) settle(s wire.Settle, rs []Receipt) error {
 	return c.eachRange(rs, func(pc *partitionConsumer, pass wire.Pass, r Range) {
 		s.Pass = pass
-		pc.held.Remove(r)
+		pc.held.remove(r)
 		pc.send(s, r)
 	}, (*partitionConsumer).settleCarried)
 }
