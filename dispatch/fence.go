@@ -15,7 +15,8 @@ import (
 //
 //  1. Fence stops deliveries, while the caller makes the new position durable.
 //  2. Seek starts the new epoch, and leaves a reset pending for each consumer.
-//  3. Unfence wakes the consumers, and TakeReset gives each its reset.
+//  3. TakeReset gives a pushed consumer its reset, and Unfence wakes the consumers.
+//     One that pulls takes its reset when it next asks for messages.
 //  4. A pushed consumer empties its queue, and the caller reports that with
 //     Confirm.
 //  5. Unconfirmed names those that have yet to, so that the seek can wait for them.

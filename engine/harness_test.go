@@ -64,7 +64,7 @@ func withHarness(t *testing.T, o engine.Options, test func(r *harness)) {
 	})
 }
 
-// withSub is withRig for a durable engine with a plain topic and a subscription.
+// withSub is withHarness for a durable engine with a plain topic and a subscription.
 func withSub(t *testing.T, o engine.SubscriptionOptions, test func(r *harness)) {
 	t.Helper()
 	withHarness(t, engine.Options{}, func(r *harness) {

@@ -14,7 +14,7 @@
 // To follow "reel seek": app.run builds the commands and lets cobra parse the
 // flags. The command's RunE goes through app.withClient, which dials the server or
 // opens the directory, and closes everything afterwards. The command makes its
-// call on the client, and app.show prints the result as text or as JSON.
+// call on the client, and show prints the result as text or as JSON.
 //
 // Every command keeps these rules:
 //

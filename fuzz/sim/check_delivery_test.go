@@ -205,7 +205,7 @@ func (sub *subscription) checkProgress() {
 		}
 		// A key is for just one of them, and the model may not know which.
 		if !blocked && fed > 0 && (key == "" || fed == len(eligibleConsumers)) {
-			fail("stall: %s: %d is %s, and crew %q is waiting", sub.name, o, disposition, group)
+			fail("stall: %s: %d is %s, and the consumers of lane %q are waiting", sub.name, o, disposition, group)
 		}
 	}
 }

@@ -1,8 +1,12 @@
 package store
 
 import (
+	"os"
+	"path/filepath"
+
 	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/vfs"
 )
 
 // A cluster's node keeps its replicas in the same directory as its local topics,
@@ -36,6 +40,32 @@ func (d *Dir) ReserveIDs(n int) (TopicID, error) {
 }
 
 // OpenReplicatedLog opens the log with this id as a Raft log. The caller closes it.
-func (d *Dir) OpenReplicatedLog(id TopicID, m commitlog.Mark) (*commitlog.Log, error) {
-	return commitlog.Open(d.logs, d.layout.topic(id), commitlog.Options{Replicated: true, Mark: m, Logger: d.options.Logger})
+func (d *Dir) OpenReplicatedLog(id TopicID, o commitlog.Options) (*commitlog.Log, error) {
+	o.Replicated, o.Logger = true, d.options.Logger
+	return commitlog.Open(d.logs, d.layout.topic(id), o)
+}
+
+// VerifyLog checks the log with this id, and changes nothing.
+func (d *Dir) VerifyLog(id TopicID, m commitlog.Mark) (commitlog.Report, error) {
+	return commitlog.Verify(d.layout.fs, d.layout.topic(id), m)
+}
+
+// RepairLog replaces the damage in a log that is not open with gaps, and keeps the damaged files.
+func (d *Dir) RepairLog(id TopicID, m commitlog.Mark) error {
+	_, err := commitlog.Repair(d.layout.fs, d.layout.topic(id), filepath.Join(d.layout.join(damagedDir), topicDirName(id)), m)
+	return err
+}
+
+// confirmedPath is among the saved state's files, so that it is set aside with them.
+func (d *Dir) confirmedPath() string { return filepath.Join(d.layout.join(stateDir), "CONFIRMED") }
+
+// ReadConfirmed reads the file in which a node records what its replicas have confirmed.
+func (d *Dir) ReadConfirmed() ([]byte, error) { return vfs.ReadFile(d.layout.fs, d.confirmedPath()) }
+
+// ReplaceConfirmed durably replaces that file, and opens it for writing.
+func (d *Dir) ReplaceConfirmed(data []byte) (vfs.File, error) {
+	if err := vfs.WriteFile(d.layout.fs, d.confirmedPath(), data); err != nil {
+		return nil, err
+	}
+	return d.layout.fs.OpenFile(d.confirmedPath(), os.O_RDWR)
 }

@@ -42,6 +42,9 @@ var (
 	healthy        = gauge("healthy", "1 while this node can serve.")
 	mapEpoch       = gauge("map_epoch", "The epoch of the partition map.")
 	partitions     = gauge("cluster_partitions", "The whole cluster's partitions, by whether this node knows of a leader.", "state")
+	unhealthy      = gauge("cluster_unhealthy_replicas", "This node's replicas that are not whole, caught up and voting.", "state")
+	repairs        = counter("cluster_repairs", "Ranges mended from peers, replicas replaced, and reloads after disk errors, on this node.", "kind")
+	scrubbed       = counter("cluster_scrubbed_bytes", "Bytes that this node's scrub has read.")
 	connsOpen      = gauge("connections", "Open connections.", "protocol")
 	connsAccepted  = counter("connections_accepted", "Connections accepted.", "protocol")
 	connsRefused   = counter("connections_refused", "Connections refused at the limit.", "protocol")
@@ -149,6 +152,14 @@ func (s scrape) cluster(c *catalog.Catalog) {
 	}
 	put(s, partitions, all-leaderless, "served")
 	put(s, partitions, leaderless, "leaderless")
+	done, problems := c.Repairs()
+	for state, n := range problems {
+		put(s, unhealthy, n, state)
+	}
+	put(s, repairs, done.Ranges, "range")
+	put(s, repairs, done.Replicas, "replica")
+	put(s, repairs, done.Reloads, "reload")
+	put(s, scrubbed, done.ScrubbedBytes)
 }
 
 func (s scrape) partition(ctx context.Context, t *engine.Topic, labels ...string) {

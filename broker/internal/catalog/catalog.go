@@ -106,6 +106,10 @@ func (c *Catalog) Unguarded() bool { return c.tokens == nil }
 // Health returns nil while this node can serve.
 func (c *Catalog) Health() error { return c.dir.Health() }
 
+// Repairs returns what this node has done about its disk, and how many of its replicas are in
+// each state that is not healthy. A broker that stands alone has neither.
+func (c *Catalog) Repairs() (_ wire.Repairs, problems map[string]int) { return c.dir.Repairs() }
+
 // Self returns this node, or the zero Node for a broker that stands alone.
 func (c *Catalog) Self() wire.Node { return c.dir.Self() }
 

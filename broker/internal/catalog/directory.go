@@ -42,6 +42,7 @@ type Directory interface {
 
 	// These implement the Catalog's methods of the same names.
 	Health() error
+	Repairs() (_ wire.Repairs, problems map[string]int)
 	Usable(feature string) bool
 	MayRenew(p Partition) bool
 	Property(ctx context.Context, key string) ([]byte, error)
@@ -79,6 +80,11 @@ type Home struct {
 	// Adopted says that the partition comes from a broker that stood alone before it
 	// joined the cluster. That node is its only founder.
 	Adopted bool `json:"adopted,omitzero"`
+	// Recovered is the group that it had until that lost its majority. Its one founder
+	// began with its copy of that group.
+	Recovered uint64 `json:"recovered,omitzero"`
+	// Spread says that nobody has chosen its leader, so the cluster may, to even out the load.
+	Spread bool `json:"spread,omitzero"`
 	// Copies is how many replicas the partition should have, given enough nodes.
 	Copies int `json:"copies,omitzero"`
 	// Replicas and MovingTo are as in [wire.Placement].

@@ -263,13 +263,14 @@ func (l *local) Do(ctx context.Context, p Partition, r *Request) (Reply, error) 
 	return r.Run(ctx, p, t, l.seekableAt)
 }
 
-func (l *local) Refresh(context.Context) error { return nil }
-func (l *local) Self() wire.Node               { return wire.Node{} }
-func (l *local) Nodes() []wire.Node            { return nil }
-func (l *local) Leader(Partition) wire.Node    { return wire.Node{} }
-func (l *local) Health() error                 { return l.engine.Err() }
-func (l *local) Usable(string) bool            { return true }
-func (l *local) MayRenew(Partition) bool       { return true }
+func (l *local) Refresh(context.Context) error           { return nil }
+func (l *local) Self() wire.Node                         { return wire.Node{} }
+func (l *local) Nodes() []wire.Node                      { return nil }
+func (l *local) Leader(Partition) wire.Node              { return wire.Node{} }
+func (l *local) Health() error                           { return l.engine.Err() }
+func (l *local) Repairs() (wire.Repairs, map[string]int) { return wire.Repairs{}, nil }
+func (l *local) Usable(string) bool                      { return true }
+func (l *local) MayRenew(Partition) bool                 { return true }
 
 func (l *local) Property(_ context.Context, key string) ([]byte, error) {
 	return l.engine.Property(sharedPrefix + key)

@@ -69,6 +69,8 @@ var operations = map[wire.Op]operation{
 	wire.OpBackup:        {right: auth.Admin, scope: allTopics},
 	wire.OpAddNode:       {right: auth.Admin, scope: allTopics},
 	wire.OpRemoveNode:    {right: auth.Admin, scope: allTopics},
+	wire.OpReplaceNode:   {right: auth.Admin, scope: allTopics},
+	wire.OpRecover:       {right: auth.Admin, scope: allTopics},
 	wire.OpFinalize:      {right: auth.Admin, scope: allTopics},
 	OpManageNamespaces:   {right: auth.Admin, scope: allTopics},
 	OpProfile:            {right: auth.Admin, scope: allTopics},

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -12,6 +11,8 @@ import (
 // maxNodes bounds a cluster, since every node votes on the metadata and is linked
 // to every other.
 const maxNodes = 32
+
+var errTooManyNodes = fmt.Errorf("%w: a cluster can have %d nodes at a time, and %d in its life", wire.ErrTooLarge, maxNodes, 1<<nodeBits-1)
 
 // Add makes room for a node, which is then started on an empty directory.
 // Partitions that are short of replicas get one there. It is safe to repeat.
@@ -29,7 +30,7 @@ func (n *Node) Add(ctx context.Context, node wire.Node) error {
 		case old != nil:
 			return fmt.Errorf("%w: the cluster has a node %q at %s", wire.ErrConflict, old.Name, old.Addr)
 		case len(r.Members) >= maxNodes || nodeOf(r.LastNode+1) == 0:
-			return fmt.Errorf("%w: a cluster can have %d nodes at a time, and %d in its life", wire.ErrTooLarge, maxNodes, 1<<nodeBits-1)
+			return errTooManyNodes
 		}
 		r.LastNode++
 		r.Members = append(r.Members, nodeInfo{Node: wire.Node{Name: node.Name, Addr: node.Addr}, ID: r.LastNode})
@@ -59,6 +60,38 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 	})
 }
 
+// Replace gives a node that has lost its directory a new id, and new replicas in the place of
+// all that it had. It can then join with an empty directory. It is safe to repeat until it has.
+func (n *Node) Replace(ctx context.Context, name string) error {
+	member, err := n.awaitMember(ctx)
+	if err != nil {
+		return err
+	}
+	return member.meta.edit(ctx, func(m *metadata, e *edit) error {
+		switch node := m.Roster.byName(name); {
+		case node == nil:
+			return fmt.Errorf("node %q: %w", name, wire.ErrNotFound)
+		case member.up(*node):
+			return fmt.Errorf("%w: node %q is taking part, so it has not lost its directory", wire.ErrConflict, name)
+		case node.Store == "":
+			return nil
+		}
+		return replaceNode(m, e, name)
+	})
+}
+
+// replaceNode is the edit of [Node.Replace].
+func replaceNode(meta *metadata, e *edit, name string) error {
+	if meta.Roster.byName(name).Leaving {
+		return fmt.Errorf("%w: node %q is leaving the cluster", wire.ErrBusy, name)
+	} else if nodeOf(meta.Roster.LastNode+1) == 0 {
+		return errTooManyNodes
+	}
+	e.Roster = meta.Roster.clone()
+	e.replaceNode(meta, name)
+	return nil
+}
+
 // Move begins to move some partitions of a topic, or else all, to some nodes, of
 // which the first will lead. The move is stored, so it goes on after a crash. A
 // later one replaces it.
@@ -79,7 +112,7 @@ func (n *Node) Move(ctx context.Context, topic string, partitions []int, to []st
 			p := entry.Partition(topic, i)
 			if (len(partitions) == 0 || slices.Contains(partitions, i)) && !slices.Equal(destination(p.Home), to) {
 				p.Home = plan.move(p.Home, to)
-				p.Copies = len(to)
+				p.Copies, p.Spread = len(to), false
 				e.setHome(m, p)
 			}
 		}
@@ -103,61 +136,4 @@ func (n *Node) Finalize(ctx context.Context, features []wire.Feature) error {
 		}
 		return nil
 	})
-}
-
-// Status describes the cluster. With no quorum it says what this node last knew.
-func (n *Node) Status(ctx context.Context) (wire.ClusterStatus, error) {
-	member, err := n.awaitMember(ctx)
-	if err != nil {
-		return wire.ClusterStatus{}, err
-	}
-	err = member.meta.refresh(ctx)
-	if err != nil && !errors.Is(err, wire.ErrUnavailable) {
-		return wire.ClusterStatus{}, err
-	}
-	m := member.meta.current()
-	r := &m.Roster
-	s := wire.ClusterStatus{ID: r.Cluster, From: n.options.Name, MapEpoch: m.Epoch}
-	if now, _ := member.meta.group.Status(); err == nil && r.byID(now.Leader) != nil {
-		s.Leader = r.byID(now.Leader).Name
-	}
-	holds, leads := map[string]int{}, map[string]int{}
-	for p := range m.partitions {
-		s.Partitions++
-		leads[n.Leader(p).Name]++
-		if len(p.MovingTo) > 0 {
-			s.Moving++
-		}
-		for node := range p.ReplicaIDs {
-			holds[node]++
-		}
-	}
-	s.Leaderless = leads[""]
-
-	features := slices.Clone(r.Finalized)
-	for _, node := range r.Members {
-		s.Nodes = append(s.Nodes, wire.NodeStatus{
-			Node: node.Node, State: n.stateOf(node), Features: node.Features,
-			Replicas: holds[node.Name], Leads: leads[node.Name],
-		})
-		features = append(features, node.Features.Where(touchesData)...)
-	}
-	slices.Sort(features)
-	for _, f := range slices.Compact(features) {
-		s.Features = append(s.Features, wire.FeatureStatus{Name: f, Finalized: r.Finalized.Has(f), Lacking: r.lacking(f)})
-	}
-	return s, nil
-}
-
-func (n *Node) stateOf(m nodeInfo) string {
-	switch {
-	case m.Leaving:
-		return "leaving"
-	case m.Store == "":
-		return "joining"
-	case n.up(m):
-		return "up"
-	default:
-		return "down"
-	}
 }

@@ -56,17 +56,24 @@ func (n *Node) Update(ctx context.Context, topic string, f func(*catalog.Entry) 
 		return nil, err
 	}
 	var fresh []catalog.Partition
+	var deleted *catalog.Entry
 	err = member.meta.edit(ctx, func(m *metadata, e *edit) (err error) {
-		fresh = nil
-		if next, err = f(m.Topics[topic]); err != nil || next == m.Topics[topic] {
+		fresh, deleted = nil, nil
+		next, err = f(m.Topics[topic])
+		if err != nil || next == m.Topics[topic] {
 			return err
 		}
 		e.Topics[topic] = next
-		if next != nil {
-			fresh = e.numberGroups(m, topic)
+		if next == nil {
+			deleted = m.Topics[topic]
+			return member.checkDeletion(topic, deleted, &m.Roster)
 		}
+		fresh = e.numberGroups(m, topic)
 		return nil
 	})
+	if err == nil && deleted != nil {
+		err = member.awaitDeletion(ctx, topic, deleted)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -151,8 +158,8 @@ func (n *Node) MayRenew(p catalog.Partition) bool {
 	return s != nil && r.group.HasLease(s.term, raftgroup.RenewWindow)
 }
 
-// Health returns nil while this node is in touch with a quorum, and none of its
-// replicas has failed.
+// Health returns nil while this node is in touch with a quorum, and each of its replicas
+// is whole, has caught up, and votes.
 func (n *Node) Health() error {
 	if err := n.engine.Err(); err != nil {
 		return err

@@ -6,8 +6,10 @@ package cluster
 // identity only if the roster has a place for it that no directory has taken yet.
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -38,19 +40,20 @@ func (o *Options) founders() (nodes []wire.Node) {
 }
 
 // checkHello decides whether to talk to a node that knows the secret. m is nil if this node
-// has yet to join.
-func checkHello(o *Options, m *member, h *transport.Hello) error {
-	self := o.hello(transport.Identity{})
+// has yet to join, or is restarting.
+func (n *Node) checkHello(m *member, h *transport.Hello) error {
+	self := n.options.hello(transport.Identity{})
 	if m != nil {
 		self = m.hello()
 	}
 	switch {
 	case h.To != self.Name:
 		return fmt.Errorf("%w: this is node %q, not %q", wire.ErrConflict, self.Name, h.To)
-	case h.Purpose == transport.ForProbe:
+	case h.Purpose == transport.ForProbe && (m != nil || n.lastMetadata.Load() == nil && !n.dir.SelfHealing()):
 		return nil
 	case m == nil:
-		return fmt.Errorf("%w: node %q has yet to join a cluster", wire.ErrUnavailable, self.Name)
+		// A node that has been a member refuses probes too, or it would seem willing to found a cluster.
+		return n.errAbsent()
 	case h.Cluster != "" && self.Cluster != "" && h.Cluster != self.Cluster:
 		return fmt.Errorf("%w: node %q belongs to cluster %s, and node %q to cluster %s", wire.ErrConflict, h.Name, h.Cluster, self.Name, self.Cluster)
 	case !slices.Equal(h.Founders, self.Founders):
@@ -61,12 +64,22 @@ func checkHello(o *Options, m *member, h *transport.Hello) error {
 		return fmt.Errorf("%w: node %q has the id %d", wire.ErrConflict, h.Name, h.ID)
 	}
 	r := &m.meta.current().Roster
-	if r.removed(h.ID) {
+	if r.removed(h.ID) && r.byName(h.Name) != nil && r.byName(h.Name).Store == "" {
+		return fmt.Errorf("%w: node %q has been replaced: start it on an empty directory", wire.ErrConflict, h.Name)
+	} else if r.removed(h.ID) {
 		return errRemoved(h.Name)
 	} else if node := r.byID(h.ID); node != nil && node.Store != "" && node.Store != h.Store {
 		return errLostStore(h.Name)
 	}
 	return r.checkFeatures(h.Name, h.Features)
+}
+
+// errAbsent tells another node why this one takes no part. It shows in that node's status.
+func (n *Node) errAbsent() error {
+	if err := *n.joinErr.Load(); errors.Is(err, wire.ErrFailed) || errors.Is(err, wire.ErrConflict) {
+		return n.errNotJoined()
+	}
+	return fmt.Errorf("%w: node %q has yet to join a cluster", wire.ErrUnavailable, n.options.Name)
 }
 
 func errFounders(a string, ofA []wire.Node, b string, ofB []wire.Node) error {
@@ -80,7 +93,7 @@ func errFounders(a string, ofA []wire.Node, b string, ofB []wire.Node) error {
 }
 
 func errLostStore(name string) error {
-	return fmt.Errorf("%w: node %q does not have the directory with which it joined: remove it from the cluster, add it again, and start it on an empty one", wire.ErrConflict, name)
+	return fmt.Errorf("%w: node %q does not have the directory with which it joined: to have it refilled, run: reel cluster replace %[2]s", wire.ErrConflict, name)
 }
 
 func errRemoved(name string) error {
@@ -91,13 +104,37 @@ func errRemoved(name string) error {
 type probeReply struct {
 	Joined bool   `json:"joined"`
 	Roster roster `json:"roster"`
+	// Current says that the roster has just been checked with a quorum. That is done only on request.
+	Current bool `json:"current,omitzero"`
 }
 
 func newProbeReply(o *Options, m *member) probeReply {
 	if m != nil {
-		return probeReply{true, m.meta.current().Roster}
+		return probeReply{Joined: true, Roster: m.meta.current().Roster}
 	}
 	return probeReply{Roster: roster{Founders: o.founders()}}
+}
+
+// answerProbe sends the roster. First it gives a node that has lost its saved state a new place, if that asks.
+func (n *Node) answerProbe(c *transport.Conn, m *member, h *transport.Hello) {
+	defer func() { _ = c.Close() }()
+	ctx, cancel := context.WithTimeout(n.tasks.Context(), transport.HandshakeTimeout)
+	defer cancel()
+	defer c.CloseWith(ctx)()
+	current := false
+	if m != nil && h.Replace != "" {
+		current = m.meta.edit(ctx, func(meta *metadata, e *edit) error {
+			// If the node is still heard, the dialer is not that node, or has only just stopped.
+			if node := meta.Roster.byName(h.Name); node == nil || node.Store != h.Replace || m.up(*node) {
+				return nil
+			}
+			m.logger.Warn("refilling a node whose saved state was damaged", "peer", h.Name)
+			return replaceNode(meta, e, h.Name)
+		}) == nil
+	}
+	reply := newProbeReply(&n.options, m)
+	reply.Current = current
+	_ = transport.SendJSON(c, reply) // the other node will ask again
 }
 
 // joiner gives a node its identity.
@@ -109,8 +146,12 @@ type joiner struct {
 // join joins the cluster that the node's peers are in, or founds it with them. It tries
 // until it can, and reports why each try failed.
 func (j joiner) join(ctx context.Context, report func(error)) (transport.Identity, error) {
+	find := j.findCluster
+	if j.dir.SelfHealing() {
+		find = j.findNewPlace
+	}
 	for {
-		r, err := j.findCluster(ctx)
+		r, err := find(ctx)
 		if err == nil {
 			return j.enrol(r)
 		}
@@ -129,7 +170,7 @@ func (j joiner) findCluster(ctx context.Context) (*roster, error) {
 	for i, node := range founders {
 		replies[i] = newProbeReply(j.options, nil)
 		if node.Name != name {
-			wg.Go(func() { replies[i], errs[i] = j.probe(ctx, node) })
+			wg.Go(func() { replies[i], errs[i] = j.probe(ctx, node, "") })
 		}
 	}
 	wg.Wait()
@@ -164,9 +205,34 @@ func (j joiner) findCluster(ctx context.Context) (*roster, error) {
 	return nil, fmt.Errorf("node %q is waiting to join a cluster: %w", name, obstacle)
 }
 
-func (j joiner) probe(ctx context.Context, node wire.Node) (probeReply, error) {
+// findNewPlace is findCluster for a node whose directory shows that it has been a member, and
+// has lost its saved state. It needs no operator's word for that, and never founds a cluster.
+func (j joiner) findNewPlace(ctx context.Context) (*roster, error) {
+	name := j.options.Name
+	for _, node := range j.options.founders() {
+		if node.Name == name {
+			continue
+		}
+		reply, err := j.probe(ctx, node, "")
+		old := reply.Roster.byName(name)
+		if err != nil || !reply.Joined {
+			continue
+		} else if old == nil || old.Leaving {
+			return nil, errRemoved(name)
+		}
+		// Even a place that is free is asked for, since only then does that node check with a quorum.
+		reply, err = j.probe(ctx, node, cmp.Or(old.Store, "none"))
+		if place := reply.Roster.byName(name); err == nil && reply.Current && place != nil && place.Store == "" {
+			return &reply.Roster, reply.Roster.checkFeatures(name, j.options.Features)
+		}
+	}
+	return nil, fmt.Errorf("%w: node %q has lost its saved state, and is waiting for a quorum of the others to refill it", wire.ErrFailed, name)
+}
+
+// probe asks a node for its roster. If replace is not empty, it is that of [transport.Hello].
+func (j joiner) probe(ctx context.Context, node wire.Node, replace string) (probeReply, error) {
 	h := j.options.hello(transport.Identity{})
-	h.Purpose, h.To = transport.ForProbe, node.Name
+	h.Purpose, h.To, h.Replace = transport.ForProbe, node.Name, replace
 	c, err := j.options.network().Connect(ctx, node.Addr, h)
 	if err != nil {
 		return probeReply{}, err

@@ -30,6 +30,8 @@ type journal struct {
 	log   *commitlog.Log
 	// refusal is what calls get once this replica no longer leads.
 	refusal error
+	// maySplit reports whether all replicas understand a change that comes in parts.
+	maySplit func() bool
 	// released is closed when the engine has let go of the log and the rows. Until then
 	// no entry of a later term may touch them.
 	released chan struct{}
@@ -59,8 +61,8 @@ type callback struct {
 }
 
 // newJournal returns a journal for a log whose entries have all been applied.
-func newJournal(g *raftgroup.Group, term uint64, log *commitlog.Log, refusal error) *journal {
-	j := &journal{group: g, term: term, log: log, refusal: refusal, time: log.Mark().Time, released: make(chan struct{}), wake: make(chan struct{}, 1)}
+func newJournal(g *raftgroup.Group, term uint64, log *commitlog.Log, refusal error, maySplit func() bool) *journal {
+	j := &journal{group: g, term: term, log: log, refusal: refusal, maySplit: maySplit, time: log.Mark().Time, released: make(chan struct{}), wake: make(chan struct{}, 1)}
 	j.changed.L = &j.mu
 	j.written.Store(uint64(log.Committed()))
 	j.committed.Store(uint64(log.Committed()))
@@ -101,28 +103,43 @@ func (j *journal) propose(b wire.Batch) error {
 		return j.refusal
 	}
 	j.written.Add(uint64(b.Count()))
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.proposed = index
-	j.unapplied += len(b.Bytes())
+	j.noteProposal(index, len(b.Bytes()))
 	return nil
 }
 
-// proposeControl proposes a batch with no records. It keeps the time of the last append,
-// so that it does not make its segment look younger.
-func (j *journal) proposeControl(kind wire.Kind, body []byte) error {
-	if most := wire.MaxBatchBytes - wire.HeaderBytes; len(body) > most {
-		return fmt.Errorf("%w: a change of %d bytes is over the limit of %d", wire.ErrTooLarge, len(body), most)
-	}
+// proposeControl proposes, as consecutive entries, batches that have no records. They keep
+// the time of the last append, so that they do not make their segment look younger.
+func (j *journal) proposeControl(batches ...wire.Batch) error {
 	j.proposing.Lock()
 	defer j.proposing.Unlock()
-	return j.propose(wire.NewBatch(kind, 0, body))
+	entries, bytes := make([][]byte, len(batches)), 0
+	for i, b := range batches {
+		entries[i], bytes = b.Bytes(), bytes+len(b.Bytes())
+		wire.Stamp{First: j.Written(), Time: j.time}.Put(entries[i], 0)
+	}
+	index, err := j.group.Propose(j.term, entries...)
+	if err != nil {
+		return j.refusal
+	}
+	j.noteProposal(index, bytes)
+	return nil
 }
 
-func (j *journal) Roll() error { return j.proposeControl(raftstore.KindRoll, nil) }
+func (j *journal) noteProposal(index uint64, bytes int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.proposed = index
+	j.unapplied += bytes
+}
+
+func (j *journal) Roll() error { return j.proposeControl(wire.NewBatch(raftstore.KindRoll, 0, nil)) }
 
 func (j *journal) Commit(c *state.Change) error {
-	if err := j.proposeControl(raftstore.KindChange, c.Bytes()); err != nil {
+	batches := raftstore.SplitChange(c)
+	if len(batches) > 1 && !j.maySplit() {
+		return fmt.Errorf("a change of %d bytes is %w for one entry, and to split it needs an %w", len(c.Bytes()), wire.ErrTooLarge, errNotSelfHealing)
+	}
+	if err := j.proposeControl(batches...); err != nil {
 		return err
 	}
 	return j.Sync()

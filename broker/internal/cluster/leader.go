@@ -55,7 +55,7 @@ func (l leader) serve(ctx context.Context) (transferee uint64, note []byte, err 
 	refusal := &wire.NotLeaderError{Topic: p.Topic, Partition: p.Number}
 	leases := newLeaseTable(l.inheritedLeases(), m.longestLease, refusal)
 	id, log := l.storage.Files()
-	j := newJournal(l.group, term, log, refusal)
+	j := newJournal(l.group, term, log, refusal, m.selfHealing)
 	l.storage.journal.Store(j)
 	defer close(j.released)
 	defer context.AfterFunc(ctx, j.end)()
@@ -67,6 +67,7 @@ func (l leader) serve(ctx context.Context) (transferee uint64, note []byte, err 
 
 	served, err := m.node.dir.Serve(storereplica.Partition{
 		Name: catalog.PartitionName(p.Topic, p.Number), ID: id, Log: log, Journal: j, DeadLetters: m.router.openDeadLetters,
+		Mend: l.mendForReader,
 	})
 	if err != nil {
 		return 0, nil, err

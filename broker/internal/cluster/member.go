@@ -3,8 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -12,6 +10,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/reel/reel/broker/internal/cluster/raftgroup"
+	"github.com/reel/reel/broker/internal/cluster/raftstore"
 	"github.com/reel/reel/broker/internal/cluster/tasks"
 	"github.com/reel/reel/broker/internal/cluster/transport"
 	"github.com/reel/reel/wire"
@@ -27,24 +26,36 @@ type member struct {
 	draining atomic.Bool               // the node is about to stop, and should lead nothing
 	stopBy   atomic.Pointer[time.Time] // when it stops at the latest, if it is draining and has a limit
 
-	transport *transport.Transport
-	meta      *metaGroup
-	replicas  *replicaSet
-	router    *router
+	// givingUp asks the node to restart without these members: see recover.go.
+	givingUp chan []string
+
+	confirmations *raftstore.Confirmations
+	transport     *transport.Transport
+	meta          *metaGroup
+	replicas      *replicaSet
+	router        *router
 }
 
 // openMember reads the metadata. The member does nothing until it is started.
 func openMember(n *Node, self transport.Identity) (m *member, err error) {
 	m = &member{node: n, self: self, logger: n.options.Logger, tasks: tasks.NewGroup(n.tasks.Context())}
+	m.givingUp = make(chan []string, 1)
+	m.confirmations = raftstore.NewConfirmations(n.dir)
 	m.replicas = newReplicaSet(m)
 	m.router = &router{member: m, started: time.Now()}
 	m.transport = transport.New(m.tasks.Context(), transport.Config{
 		Network: n.options.network(), Self: self.ID, Logger: m.logger,
 		Route: m.route, Deliver: m.deliver, Answer: m.router.answerPeer, Receive: m.replicas.receiveSnapshot, OnLeaders: n.Notify,
 	})
-	m.meta, err = openMetaGroup(m)
+	if n.dir.SelfHealing() {
+		err = m.confirmations.Enable()
+	}
+	if err == nil {
+		m.meta, err = openMetaGroup(m)
+	}
 	if err != nil {
 		m.tasks.Close()
+		m.confirmations.Close()
 		return nil, err
 	}
 	return m, nil
@@ -53,15 +64,37 @@ func openMember(n *Node, self transport.Identity) (m *member, err error) {
 func (m *member) start() {
 	m.tasks.Go(m.runClock)
 	m.tasks.Go(m.replicas.run)
+	m.tasks.Go(m.flushConfirmations)
+	m.tasks.Go(m.scrub)
+	m.tasks.Go(m.monitor)
 	m.tasks.Go(func() { keepRegistered(m) })
 }
 
 func (m *member) close() {
+	m.meta.group.Fail(raftgroup.ErrStopped)
 	m.tasks.Close()
+	m.replicas.close()
 	m.transport.Close()
 	m.meta.group.Stop()
-	for _, r := range m.replicas.all() {
-		r.close()
+	m.confirmations.Close()
+}
+
+// startSelfHealing puts that feature to use, which the cluster has finalized. The directory
+// records it first, since the first release would cut logs without lowering what is recorded.
+func (m *member) startSelfHealing() error {
+	if m.confirmations.Enabled() {
+		return nil
+	}
+	if err := m.node.dir.MarkSelfHealing(); err != nil {
+		return err
+	}
+	return m.confirmations.Enable()
+}
+
+// flushConfirmations keeps the durable record of what has been confirmed within a tick of the logs.
+func (m *member) flushConfirmations() {
+	for tasks.Sleep(m.tasks.Context(), tick) == nil {
+		_ = m.confirmations.Flush() // an error has failed the saved state, which restarts the node
 	}
 }
 
@@ -135,25 +168,6 @@ func (m *member) deliver(msg raftgroup.Message) error {
 		g.Step(msg)
 	}
 	return nil
-}
-
-// health returns nil while the member is in touch with a quorum, has registered, and
-// has no replica that has failed.
-func (m *member) health() error {
-	if m.meta.leaderlessFor() >= 0 {
-		return errNoQuorum(m.self.Name, m.transport.Refusal())
-	}
-	if err := *m.node.joinErr.Load(); err != nil {
-		return err
-	}
-	if self := m.meta.current().Roster.byID(m.self.ID); self == nil || !self.equal(registration(m, *self)) {
-		return fmt.Errorf("%w: node %q has yet to register", wire.ErrUnavailable, m.self.Name)
-	}
-	var failures []error
-	for _, r := range m.replicas.all() {
-		failures = append(failures, r.health())
-	}
-	return errors.Join(failures...)
 }
 
 // leaderTask runs a func for as long as a replica leads its group. The group's lock

@@ -62,6 +62,9 @@ const nodeBits = 16
 
 func nodeOf(replica uint64) uint64 { return replica & (1<<nodeBits - 1) }
 
+// newReplicaID returns the id of a replica that the next edit of m adds to a node.
+func newReplicaID(m *metadata, node uint64) uint64 { return (m.Revision+1)<<nodeBits | node }
+
 func foundingMetadata(founders []wire.Node) *metadata {
 	r := roster{Founders: founders, LastNode: uint64(len(founders))}
 	for i, node := range founders {
@@ -150,6 +153,26 @@ func (e *edit) setHome(m *metadata, p catalog.Partition) {
 		e.Topics[p.Topic] = m.Topics[p.Topic].Clone()
 	}
 	e.Topics[p.Topic].Homes[p.Number] = p.Home
+}
+
+// replaceNode gives a node a new id in e.Roster, and a new replica for each that it has.
+func (e *edit) replaceNode(m *metadata, name string) {
+	node := e.Roster.byName(name)
+	if node == nil {
+		return
+	}
+	e.Roster.LastNode++
+	*node = nodeInfo{Node: node.Node, ID: e.Roster.LastNode, Leaving: node.Leaving, Lease: node.Lease}
+	for p := range m.partitions {
+		if edited := e.Topics[p.Topic]; edited != nil {
+			p.Home = edited.Homes[p.Number]
+		}
+		if p.ReplicaIDs[name] != 0 {
+			p.ReplicaIDs = maps.Clone(p.ReplicaIDs)
+			p.ReplicaIDs[name] = newReplicaID(m, node.ID)
+			e.setHome(m, p)
+		}
+	}
 }
 
 // withEntry returns the metadata that follows from an entry of the group's log.

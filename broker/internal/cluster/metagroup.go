@@ -32,13 +32,14 @@ type metaGroup struct {
 	log    *raftstore.MetaLog[metadata]
 	group  *raftgroup.Group
 
+	failed     chan error                // gets what stops the group
 	changes    catalog.Signal            // the metadata, or what this node should do about it, has changed
 	editing    chan struct{}             // holds a token while this node proposes an edit
 	leaderless atomic.Pointer[time.Time] // since when the group has had no leader; nil if it has one
 }
 
 func openMetaGroup(m *member) (g *metaGroup, err error) {
-	g = &metaGroup{member: m, editing: make(chan struct{}, 1)}
+	g = &metaGroup{member: m, failed: make(chan error, 1), editing: make(chan struct{}, 1)}
 	g.noteLeader(0)
 	g.log, err = raftstore.OpenMetaLog(m.node.dir.DB(), (*metadata).withEntry, func() {
 		g.changes.Notify()
@@ -50,13 +51,20 @@ func openMetaGroup(m *member) (g *metaGroup, err error) {
 	if err := g.current().Roster.checkFeatures(m.self.Name, m.node.options.Features); err != nil {
 		return nil, err
 	}
+	storage, err := m.confirmations.Guard(g.log, metaGroupID, m.self.ID)
+	if err != nil {
+		return nil, fmt.Errorf("the cluster's metadata: %w", err)
+	}
 	leader := &leaderTask{tasks: m.tasks, lead: g.lead}
 	g.group, err = raftgroup.New(raftgroup.Config{
-		Group: metaGroupID, Replica: m.self.ID, Storage: g.log, Applied: g.log.Applied(), ForwardProposals: true,
+		Group: metaGroupID, Replica: m.self.ID, Storage: storage, Applied: g.log.Applied(), ForwardProposals: true,
 		Logger: m.logger.With("group", "metadata"), Send: g.send,
 		OnStatus: func(s raftgroup.Status) {
 			g.noteLeader(s.Leader)
 			leader.onStatus(s)
+			if s.Err != nil {
+				g.failed <- s.Err
+			}
 		},
 	})
 	return g, err
@@ -67,8 +75,7 @@ func (g *metaGroup) current() *metadata { return g.log.State() }
 
 func (g *metaGroup) tick() {
 	g.group.Tick(g.member.self.ID == 1)
-	s, _ := g.group.Status()
-	g.noteLeader(s.Leader)
+	g.group.WithStatus(func(s raftgroup.Status) { g.noteLeader(s.Leader) })
 }
 
 // noteLeader keeps g.leaderless. A learner never gives up on its leader, so this also
@@ -122,15 +129,7 @@ func (g *metaGroup) refresh(ctx context.Context) error {
 			return fmt.Errorf("%w: metadata on node %q: %w", wire.ErrUnavailable, m.self.Name, err)
 		}
 	}
-	return errNoQuorum(m.self.Name, m.transport.Refusal())
-}
-
-// errNoQuorum says that a node is out of touch, with another node's refusal if it has one.
-func errNoQuorum(node, refusal string) error {
-	if refusal != "" {
-		return fmt.Errorf("%w: node %q has no quorum, and is refused by %s", wire.ErrUnavailable, node, refusal)
-	}
-	return fmt.Errorf("%w: node %q cannot reach a quorum of the cluster", wire.ErrUnavailable, node)
+	return m.errNoQuorum()
 }
 
 // edit changes the metadata as f says, and returns once this node has the change. f is

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/cluster/raftgroup"
 	"github.com/reel/reel/broker/internal/cluster/tasks"
@@ -103,9 +105,14 @@ type Node struct {
 	tasks   *tasks.Group
 	started time.Time
 
-	member     atomic.Pointer[member] // nil until the node has joined
-	joinErr    atomic.Pointer[error]  // why it cannot join or register
-	pulsarAddr atomic.Pointer[string]
+	refillRate, scrubRate *rate.Limiter
+	repairs               repairCounts
+
+	member atomic.Pointer[member] // nil until the node has joined, and while it restarts
+	// lastMetadata is what the member had when it last stopped. It is nil if there has been none.
+	lastMetadata atomic.Pointer[metadata]
+	joinErr      atomic.Pointer[error] // why it cannot join, restart or register
+	pulsarAddr   atomic.Pointer[string]
 }
 
 // IsMember returns the name of the node that e's directory belongs to, or "" if it
@@ -124,6 +131,7 @@ func Start(e *engine.Engine, o Options) (*Node, error) {
 	}
 	o.setDefaults()
 	n := &Node{options: o, engine: e, dir: storereplica.ReplicationOf(e), tasks: tasks.NewGroup(context.Background()), started: time.Now()}
+	n.refillRate, n.scrubRate = newRate(o.RefillBytesPerSecond), newRate(o.ScrubBytesPerSecond)
 	n.pulsarAddr.Store(new(""))
 	n.joinErr.Store(new(error))
 	if err := n.start(); err != nil {
@@ -131,43 +139,6 @@ func Start(e *engine.Engine, o Options) (*Node, error) {
 		return nil, err
 	}
 	return n, nil
-}
-
-func (n *Node) start() error {
-	self, err := readIdentity(n.dir.DB())
-	if err != nil {
-		return err
-	}
-	n.catalog, err = catalog.Open(n.tasks.Context(), n.engine, catalog.Options{Cluster: n})
-	if err != nil {
-		return err
-	}
-	if self.Name != "" {
-		return n.resume(self)
-	}
-	n.tasks.Go(func() {
-		self, err := joiner{&n.options, n.dir}.join(n.tasks.Context(), n.setJoinErr)
-		if err == nil {
-			err = n.resume(self)
-		}
-		n.setJoinErr(err)
-	})
-	return nil
-}
-
-// resume starts the work of a node that has an identity.
-func (n *Node) resume(self transport.Identity) error {
-	if self.Name != n.options.Name {
-		return fmt.Errorf("%w: the directory belongs to node %q, not %q", wire.ErrConflict, self.Name, n.options.Name)
-	}
-	m, err := openMember(n, self)
-	if err != nil {
-		return err
-	}
-	n.member.Store(m)
-	m.start()
-	n.Notify()
-	return nil
 }
 
 // awaitMember returns the running node. One that has only just started is given a
@@ -192,7 +163,7 @@ func (n *Node) errNotJoined() error {
 	if err := *n.joinErr.Load(); err != nil {
 		return fmt.Errorf("%w: %v", wire.ErrUnavailable, err) //nolint:errorlint // the cause is not the caller's to act on
 	}
-	return errNoQuorum(n.options.Name, "")
+	return errNoQuorum(n.options.Name)
 }
 
 // setJoinErr notes why the node cannot join or register, and logs each new reason once.
@@ -200,6 +171,8 @@ func (n *Node) setJoinErr(err error) {
 	old := *n.joinErr.Swap(&err)
 	switch {
 	case err == nil || n.tasks.Context().Err() != nil || old != nil && old.Error() == err.Error():
+	case errors.Is(err, wire.ErrFailed) || errors.Is(err, raftgroup.ErrLost):
+		n.options.Logger.Error("the node takes no part for now", "error", err)
 	case errors.Is(err, wire.ErrConflict) || errors.Is(err, wire.ErrDenied) || errors.Is(err, wire.ErrUnsupported):
 		n.options.Logger.Error("cannot join the cluster", "error", err)
 	default:
@@ -214,7 +187,7 @@ func (n *Node) metadata() *metadata {
 	if m := n.member.Load(); m != nil {
 		return m.meta.current()
 	}
-	return &noMetadata
+	return cmp.Or(n.lastMetadata.Load(), &noMetadata)
 }
 
 // edit changes the metadata: see [metaGroup.edit].
@@ -236,16 +209,17 @@ func (n *Node) up(node nodeInfo) bool {
 // It returns once that node has been admitted or refused.
 func (n *Node) Accept(raw net.Conn) {
 	m := n.member.Load()
-	c, h, err := n.options.network().Admit(raw, func(h *transport.Hello) error { return checkHello(&n.options, m, h) })
+	c, h, err := n.options.network().Admit(raw, func(h *transport.Hello) error { return n.checkHello(m, h) })
 	switch {
 	case err != nil:
 		// The other side logs the reason once, and this would be logged at each try.
 		n.options.Logger.Debug("refused a node", "from", raw.RemoteAddr(), "error", err)
 		_ = c.Close()
 	case h.Purpose == transport.ForProbe:
-		c.SetTimeout(transport.HandshakeTimeout)
-		_ = transport.SendJSON(c, newProbeReply(&n.options, m)) // the other node will ask again
-		_ = c.Close()
+		started := n.tasks.Go(func() { n.answerProbe(c, m, &h) })
+		if !started {
+			_ = c.Close()
+		}
 	default:
 		m.transport.Serve(c, h)
 	}

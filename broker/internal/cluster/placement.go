@@ -32,13 +32,13 @@ func wantedReplicas(h catalog.Home) (ids []uint64) {
 // what it decides is stored, and never changes because a node goes down.
 type planner struct {
 	roster       *roster
-	revision     uint64
+	metadata     *metadata
 	up           func(nodeInfo) bool
 	holds, leads map[string]int
 }
 
 func newPlanner(m *metadata, r *roster, up func(nodeInfo) bool) *planner {
-	p := &planner{roster: r, revision: m.Revision + 1, up: up, holds: map[string]int{}, leads: map[string]int{}}
+	p := &planner{roster: r, metadata: m, up: up, holds: map[string]int{}, leads: map[string]int{}}
 	for partition := range m.partitions {
 		for i, node := range destination(partition.Home) {
 			p.holds[node]++
@@ -107,7 +107,7 @@ func (p *planner) place(others []catalog.Home, n int, l wire.Layout) ([]catalog.
 	}
 	homes := make([]catalog.Home, n)
 	for i := range homes {
-		h := catalog.Home{Copies: cmp.Or(l.Replicas, max(copies, len(l.On))), ReplicaIDs: map[string]uint64{}}
+		h := catalog.Home{Copies: cmp.Or(l.Replicas, max(copies, len(l.On))), ReplicaIDs: map[string]uint64{}, Spread: len(l.On) == 0}
 		h.Replicas = p.fill(l.On, h.Copies)
 		for _, node := range h.Replicas {
 			h.ReplicaIDs[node] = p.roster.byName(node).ID
@@ -124,7 +124,7 @@ func (p *planner) move(h catalog.Home, to []string) catalog.Home {
 	h.MovingTo, h.ReplicaIDs = to, maps.Clone(h.ReplicaIDs)
 	for _, node := range to {
 		if h.ReplicaIDs[node] == 0 {
-			h.ReplicaIDs[node] = p.revision<<nodeBits | p.roster.byName(node).ID
+			h.ReplicaIDs[node] = newReplicaID(p.metadata, p.roster.byName(node).ID)
 		}
 	}
 	return h
@@ -145,8 +145,26 @@ func (p *planner) fitToRoster(m *metadata, e *edit) {
 		now := destination(partition.Home)
 		kept := slices.DeleteFunc(slices.Clone(now), func(node string) bool { return !slices.Contains(staying, node) })
 		if to := p.fill(kept, partition.Copies); !slices.Equal(to, now) {
+			if len(kept) > 0 && kept[0] != now[0] {
+				partition.Spread = true // the node that it was meant to lead from is leaving
+				p.leads[kept[0]]++
+			}
+			if partition.Spread {
+				p.spreadLead(to)
+			}
 			partition.Home = p.move(partition.Home, to)
 			e.setHome(m, partition)
 		}
+	}
+}
+
+// spreadLead puts first the node that leads the fewest partitions, if that evens them out.
+func (p *planner) spreadLead(nodes []string) {
+	best := slices.MinFunc(nodes, func(a, b string) int { return p.leads[a] - p.leads[b] })
+	if p.leads[nodes[0]] > p.leads[best]+1 {
+		p.leads[nodes[0]]--
+		p.leads[best]++
+		i := slices.Index(nodes, best)
+		nodes[0], nodes[i] = nodes[i], nodes[0]
 	}
 }

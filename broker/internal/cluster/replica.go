@@ -2,11 +2,12 @@ package cluster
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -20,98 +21,150 @@ import (
 // idleTicks is how long a replica goes without a write before it gives back its buffers.
 const idleTicks = int32(raftgroup.ElectionTimeout / tick)
 
-// replica is this node's copy of a partition: a Raft group over a log.
+// assignment is what the map asks of this node for one partition: to have a replica with a
+// certain id. It outlasts the restarts of that replica.
+type assignment struct {
+	member  *member
+	id      uint64 // within the group
+	logger  *slog.Logger
+	healing *tasks.Group // restarts the replica; it is closed when the assignment ends
+	// newUntil is when a partition that has just been created should have its first leader.
+	newUntil time.Time
+
+	placement atomic.Pointer[catalog.Partition] // as the map last had it
+	wake      chan struct{}                     // tells the leader that its placement has changed
+	failure   atomic.Pointer[failure]           // nil unless the replica has failed, and not caught up since
+	damage    damageState
+}
+
+func newAssignment(m *member, id uint64, p catalog.Partition) *assignment {
+	a := &assignment{
+		member: m, id: id, logger: m.logger.With("topic", p.Topic, "partition", p.Number),
+		healing: tasks.NewGroup(m.tasks.Context()), wake: make(chan struct{}, 1),
+	}
+	a.placement.Store(&p)
+	return a
+}
+
+func (a *assignment) partition() catalog.Partition { return *a.placement.Load() }
+
+func (a *assignment) setPartition(p catalog.Partition) {
+	old := a.placement.Swap(&p)
+	if !slices.Equal(old.Replicas, p.Replicas) || !slices.Equal(old.MovingTo, p.MovingTo) || !maps.Equal(old.ReplicaIDs, p.ReplicaIDs) {
+		tasks.Wake(a.wake)
+	}
+}
+
+// replica is this node's copy of a partition, from when it is opened until it is closed or
+// fails: a Raft group over a log.
 type replica struct {
-	member *member
-	id     uint64 // within the group
-	logger *slog.Logger
-	ctx    context.Context // ends when the replica closes
+	*assignment
+	tasks  *tasks.Group    // snapshots and mending, which use its files
+	ctx    context.Context // ends when the replica stops
 	cancel context.CancelFunc
+	close  func() // stops it and closes its files; it is safe to repeat
 
 	// Either storage and group are set, or else openErr is.
 	storage *replicaStorage
 	group   *raftgroup.Group
 	openErr error
 
-	placement atomic.Pointer[catalog.Partition] // as the map last had it
-	wake      chan struct{}                     // tells the leader that its placement has changed
-	serving   atomic.Pointer[servedPartition]   // nil unless this node serves the partition
+	serving atomic.Pointer[servedPartition] // nil unless this node serves the partition
+	ticks   int32                           // only tick uses this and the next
+	failed  bool
 }
 
-func newReplica(m *member, id uint64, p catalog.Partition) *replica {
-	r := &replica{member: m, id: id, logger: m.logger.With("topic", p.Topic, "partition", p.Number), wake: make(chan struct{}, 1)}
-	r.ctx, r.cancel = context.WithCancel(m.tasks.Context())
-	r.placement.Store(&p)
+// openReplica starts a replica, unless err says that it could not be stored. One that cannot
+// be opened keeps its error, so that the node's other partitions are served.
+func openReplica(a *assignment, record raftstore.Record, err error) *replica {
+	r := &replica{assignment: a, openErr: err}
+	r.ctx, r.cancel = context.WithCancel(a.healing.Context())
+	r.tasks = tasks.NewGroup(r.ctx)
+	r.close = sync.OnceFunc(r.stopAndClose)
+	if err == nil {
+		r.openErr = r.open(record)
+	}
 	return r
 }
 
-// open starts the replica. One that cannot be opened keeps its error for Health to
-// report, so that the node's other partitions are served.
-func (r *replica) open(record raftstore.Record) {
-	log, err := raftstore.Open(r.ctx, r.member.node.dir, record, r.logger)
-	if err != nil {
-		r.failed(err)
-		return
-	}
-	r.storage = &replicaStorage{Log: log}
-	leading := &leaderTask{tasks: r.member.tasks, lead: func(ctx context.Context, s raftgroup.Status) { leader{r, s}.run(ctx) }}
-	r.group, err = raftgroup.New(raftgroup.Config{
-		Group: record.Group, Replica: r.id, Storage: r.storage, Applied: log.Progress().Applied,
-		Logger: r.logger, Send: r.send, OnStatus: leading.onStatus,
+func (r *replica) open(record raftstore.Record) error {
+	inventory := r.member.replicas.inventory
+	log, err := inventory.Open(r.ctx, record, raftstore.Options{
+		Logger: r.logger, OnDamage: r.damage.suspect,
+		OnRead: func() { r.group.RetrySends() }, // only the group reads, so it is set by then
 	})
 	if err != nil {
+		return err
+	}
+	storage := &replicaStorage{Log: log}
+	guarded, err := inventory.Confirmations.Guard(storage, record.Group, r.id)
+	if err == nil {
+		leading := &leaderTask{tasks: r.member.tasks, lead: func(ctx context.Context, s raftgroup.Status) { leader{r, s}.run(ctx) }}
+		r.group, err = raftgroup.New(raftgroup.Config{
+			Group: record.Group, Replica: r.id, Storage: guarded, Applied: log.Progress().Applied,
+			Logger: r.logger, Send: r.send, OnStatus: leading.onStatus,
+		})
+	}
+	if err != nil {
 		log.Close()
-		r.failed(err)
+		return err
+	}
+	r.storage = storage
+	return nil
+}
+
+// stop makes the replica take no further part. It does not wait for the disk.
+func (r *replica) stop() {
+	r.cancel()
+	if r.group != nil {
+		r.group.Fail(raftgroup.ErrStopped)
 	}
 }
 
-// failed notes why the replica could not be opened, and returns it.
-func (r *replica) failed(err error) *replica {
-	r.openErr = err
-	r.logger.Error("cannot open a replica", "error", err)
-	return r
-}
-
-func (r *replica) close() {
-	r.cancel()
+func (r *replica) stopAndClose() {
+	r.stop()
 	if r.group != nil {
 		r.group.Stop()
+		r.tasks.Close()
 		r.storage.awaitEngine()
 		r.storage.Close()
 	}
 }
 
-func (r *replica) partition() catalog.Partition { return *r.placement.Load() }
-
-func (r *replica) setPartition(p catalog.Partition) {
-	old := r.placement.Swap(&p)
-	if !slices.Equal(old.Replicas, p.Replicas) || !slices.Equal(old.MovingTo, p.MovingTo) {
-		tasks.Wake(r.wake)
-	}
-}
-
-// health returns why the replica takes no part, if it does not.
-func (r *replica) health() error {
-	err := r.openErr
-	if err == nil {
-		err = r.group.Health()
-	}
-	if err == nil || errors.Is(err, raftgroup.ErrStopped) {
-		return nil
-	}
-	p := r.partition()
-	return fmt.Errorf("replica of partition %d of topic %q: %w", p.Number, p.Topic, err)
-}
-
-func (r *replica) tick() {
+// err returns what has stopped the replica, or nil.
+func (r *replica) err() error {
 	if r.group == nil {
+		return r.openErr
+	}
+	s, _ := r.group.Status()
+	return s.Err
+}
+
+// tick drives the group, and starts whatever healing the replica needs.
+func (r *replica) tick() {
+	if err := r.err(); err != nil {
+		if !r.failed {
+			r.failed = true
+			r.healing.Go(func() { r.heal(err) })
+		}
 		return
 	}
 	p := r.partition()
 	r.group.Tick(p.ReplicaIDs[p.Replicas[0]] == r.id)
+	if r.failure.Load() != nil && r.group.Readiness() == raftgroup.Ready {
+		r.failure.Store(nil)
+		r.logger.Info("replica has recovered")
+	}
+	if claimed := r.damage.claim(); claimed {
+		r.tasks.Go(r.mendAll)
+	}
 	idle := r.storage.idle.Add(1)
 	if idle == idleTicks {
 		r.storage.Rest()
+	}
+	r.ticks++
+	if r.ticks%idleTicks == 0 {
+		r.storage.ExpireReads()
 	}
 }
 
@@ -120,7 +173,7 @@ func (r *replica) send(m raftgroup.Message) {
 		r.member.send(m)
 		return
 	}
-	r.member.tasks.Go(func() {
+	r.tasks.Go(func() {
 		err := r.sendSnapshot(m.Raft)
 		if err != nil && r.ctx.Err() == nil {
 			r.logger.Warn("cannot send a snapshot", "to", nodeOf(m.Raft.GetTo()), "error", err)
@@ -147,12 +200,28 @@ func (r *replica) sendSnapshot(m *pb.Message) error {
 	}
 	defer func() { _ = c.Close() }()
 	defer c.CloseWith(r.ctx)()
-	return r.storage.SendSnapshot(c, m)
+	h := raftstore.SnapshotHeader{Group: r.partition().Group, From: r.id, To: m.GetTo(), Term: m.GetTerm(), Resume: r.member.selfHealing()}
+	return r.storage.SendSnapshot(c, h, pace(r.ctx, r.member.node.refillRate))
+}
+
+// use runs f, unless the replica has been closed, and keeps its files open meanwhile.
+func (r *replica) use(f func() error) error {
+	if r.group == nil {
+		return r.openErr
+	}
+	done := make(chan error, 1)
+	started := r.tasks.Go(func() { done <- f() })
+	if !started {
+		return raftgroup.ErrStopped
+	}
+	return <-done
 }
 
 func (r *replica) receiveSnapshot(c *transport.Conn, h raftstore.SnapshotHeader) error {
 	defer c.CloseWith(r.ctx)()
-	return r.storage.ReceiveSnapshot(c, h, func() error { return r.group.OfferSnapshot(h.From, h.Term, h.Progress.Applied) })
+	return r.use(func() error {
+		return r.storage.ReceiveSnapshot(c, h, func() error { return r.group.OfferSnapshot(h.From, h.Term, h.Progress.Applied) })
+	})
 }
 
 // replicaStorage is a replica's log as its Raft group sees it. The engine reads the

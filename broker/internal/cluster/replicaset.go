@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,14 +29,44 @@ type replicaSet struct {
 	inventory raftstore.Inventory
 	sending   chan struct{} // holds a token for each snapshot that is being sent
 
-	// open is replaced, never written to, and only by run.
+	// open is never written to, but replaced under mu, so readers need no lock.
+	mu   sync.Mutex
 	open atomic.Pointer[map[uint64]*replica]
+
+	// stopped and opened are the revisions of the metadata for which the replicas that it does
+	// not name have stopped, and those that it names are open.
+	stopped, opened watermark
+	// settled says that they have been opened for metadata that was up to date.
+	settled atomic.Bool
 	// inSync says that the replicas on the disk are those that are open. Only run uses it.
 	inSync bool
 }
 
+// watermark is a revision that can be waited for.
+type watermark struct {
+	next    atomic.Uint64 // the revision plus one, so that zero is none
+	changes catalog.Signal
+}
+
+func (w *watermark) set(revision uint64) {
+	w.next.Store(revision + 1)
+	w.changes.Notify()
+}
+
+func (w *watermark) await(ctx context.Context, revision uint64) error {
+	for changed := w.changes.Changed(); w.next.Load() <= revision; changed = w.changes.Changed() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 func newReplicaSet(m *member) *replicaSet {
-	s := &replicaSet{member: m, inventory: raftstore.Inventory{Dir: m.node.dir, Logger: m.logger}, sending: make(chan struct{}, maxSnapshots)}
+	s := &replicaSet{member: m, sending: make(chan struct{}, maxSnapshots)}
+	s.inventory = raftstore.Inventory{Dir: m.node.dir, Confirmations: m.confirmations, Logger: m.logger}
 	s.open.Store(&map[uint64]*replica{})
 	return s
 }
@@ -50,12 +82,41 @@ func (s *replicaSet) group(id uint64) *raftgroup.Group {
 	return nil
 }
 
-func (s *replicaSet) add(replicas ...*replica) {
+// update changes a copy of the open replicas, and puts that in their place.
+func (s *replicaSet) update(change func(open map[uint64]*replica)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	open := maps.Clone(s.all())
-	for _, r := range replicas {
-		open[r.partition().Group] = r
-	}
+	change(open)
 	s.open.Store(&open)
+}
+
+// replace puts a replica that has been restarted in the place of its predecessor, or closes
+// it if its assignment has ended meanwhile.
+func (s *replicaSet) replace(old, next *replica) {
+	group, wanted := old.partition().Group, false
+	s.update(func(open map[uint64]*replica) {
+		wanted = open[group] == old
+		if wanted {
+			open[group] = next
+		}
+	})
+	if !wanted {
+		next.close()
+	}
+}
+
+// close closes all the replicas, once run has returned.
+func (s *replicaSet) close() {
+	for _, r := range s.all() {
+		r.stop()
+	}
+	for _, r := range s.all() {
+		r.healing.Close()
+	}
+	for _, r := range s.all() {
+		r.close()
+	}
 }
 
 // run follows the metadata until the member stops.
@@ -64,15 +125,25 @@ func (s *replicaSet) run() {
 	var done *metadata
 	for {
 		changed := m.meta.changes.Changed()
+		upToDate := m.meta.group.Readiness() == raftgroup.Ready
 		var retry <-chan time.Time
+		var err error
 		if latest := m.meta.current(); latest != done {
 			s.linkPeers(&latest.Roster)
-			if err := s.reconcile(latest); err == nil {
+			err = s.reconcile(latest)
+			if err == nil {
 				done = latest
-			} else {
-				m.logger.Error("cannot follow the partition map", "error", err)
-				retry = time.After(retryInterval)
+				s.opened.set(latest.Revision)
 			}
+		}
+		switch {
+		case err != nil:
+			m.logger.Error("cannot follow the partition map", "error", err)
+			retry = time.After(retryInterval)
+		case upToDate:
+			s.settled.Store(true)
+		case !s.settled.Load():
+			retry = time.After(tick)
 		}
 		select {
 		case <-changed:
@@ -103,21 +174,32 @@ func (s *replicaSet) reconcile(m *metadata) error {
 			mine[p.Group] = p
 		}
 	}
-	open := maps.Clone(s.all())
 	var left []*replica
-	for group, r := range open {
-		if p := mine[group]; s.replicaID(p) == r.id {
-			r.setPartition(p)
-		} else {
-			left = append(left, r)
-			delete(open, group)
+	s.update(func(open map[uint64]*replica) {
+		for group, r := range open {
+			if p := mine[group]; s.replicaID(p) == r.id {
+				r.setPartition(p)
+			} else {
+				left = append(left, r)
+				delete(open, group)
+			}
+		}
+	})
+	for _, r := range left {
+		r.stop()
+	}
+	s.stopped.set(m.Revision)
+	for _, r := range left {
+		r.healing.Close()
+		r.close()
+		s.inSync = false
+	}
+	if m.Roster.Finalized.Has(wire.FeatureSelfHealing) {
+		if err := s.member.startSelfHealing(); err != nil {
+			return err
 		}
 	}
-	s.open.Store(&open)
-	for _, r := range left {
-		r.close()
-	}
-	if len(left) == 0 && len(open) == len(mine) && s.inSync {
+	if len(s.all()) == len(mine) && s.inSync {
 		return nil
 	}
 	s.inSync = false
@@ -129,19 +211,36 @@ func (s *replicaSet) reconcile(m *metadata) error {
 		return err
 	}
 	s.inSync = true
-	s.openAll(mine, records)
+	s.openAll(mine)
 	return nil
 }
 
-// removeUnwanted deletes the stored replicas that are no longer this node's, and returns the rest.
+// founds reports whether a partition's group begins with this node's replica.
+func (s *replicaSet) founds(p catalog.Partition) bool {
+	return slices.Contains(p.Founders, s.replicaID(p))
+}
+
+// removeUnwanted deletes or replaces the stored replicas that the map does not name, and returns the rest.
 func (s *replicaSet) removeUnwanted(mine map[uint64]catalog.Partition) (map[uint64]raftstore.Record, error) {
 	records, err := s.inventory.List()
 	if err != nil {
 		return nil, err
 	}
+	recovering := map[uint64]bool{}
+	for _, p := range mine {
+		recovering[p.Recovered] = recovering[p.Recovered] || s.founds(p)
+	}
 	var unwanted []raftstore.Record
 	for group, r := range records {
-		if s.replicaID(mine[group]) != r.ID {
+		switch p := mine[group]; {
+		case s.replicaID(p) == r.ID || recovering[group]:
+		case s.replicaID(p) != 0 && s.inventory.Confirmations.Enabled():
+			if records[group], err = s.inventory.Replace(r, s.replicaID(p)); err != nil {
+				return nil, err
+			}
+			s.member.node.repairs.replicas.Add(1)
+			s.member.logger.Warn("set a replica aside, to be refilled", "topic", p.Topic, "partition", p.Number, "reason", r.Lost)
+		default:
 			unwanted = append(unwanted, r)
 			delete(records, group)
 		}
@@ -149,38 +248,54 @@ func (s *replicaSet) removeUnwanted(mine map[uint64]catalog.Partition) (map[uint
 	return records, s.inventory.Remove(unwanted)
 }
 
-// createMissing stores a replica for each partition that has none, and adds it to records.
+// createMissing stores a replica for each partition that has none, unless it begins with
+// files that this node has. Those are left to load.
 func (s *replicaSet) createMissing(m *metadata, mine map[uint64]catalog.Partition, records map[uint64]raftstore.Record) error {
 	var missing []raftstore.NewReplica
 	for group, p := range mine {
-		if _, stored := records[group]; stored || s.all()[group] != nil {
-			continue
+		_, stored := records[group]
+		if !stored && !(s.founds(p) && (p.Adopted || p.Recovered != 0)) {
+			missing = append(missing, s.newReplica(m, p))
 		}
-		r := raftstore.NewReplica{Group: group, ID: s.replicaID(p)}
-		founder := slices.Contains(p.Founders, r.ID)
-		if founder && p.Adopted {
-			record, err := s.adopt(p)
-			if err == nil {
-				records[group] = record
-				continue
-			} else if !errors.Is(err, wire.ErrNotFound) {
-				// Health reports it, the other partitions are served, and the next start tries again.
-				s.add(newReplica(s.member, r.ID, p).failed(err))
-				continue
-			}
-		}
-		if founder {
-			// Each founder must write the same, so the incarnation cannot be random.
-			r.Founders = p.Founders
-			r.Topic = state.TopicRecord{Name: catalog.PartitionName(p.Topic, p.Number), Options: m.Topics[p.Topic].Options, Incarnation: group}
-		}
-		missing = append(missing, r)
 	}
-	created, err := s.inventory.Create(missing)
-	for _, r := range created {
-		records[r.Group] = r
-	}
+	_, err := s.inventory.Create(missing)
 	return err
+}
+
+func (s *replicaSet) newReplica(m *metadata, p catalog.Partition) raftstore.NewReplica {
+	r := raftstore.NewReplica{Group: p.Group, ID: s.replicaID(p)}
+	if entry := m.Topics[p.Topic]; entry != nil && s.founds(p) {
+		// Each founder must write the same, so the incarnation cannot be random.
+		r.Founders = p.Founders
+		r.Topic = state.TopicRecord{Name: catalog.PartitionName(p.Topic, p.Number), Options: entry.Options, Incarnation: p.Group}
+	}
+	return r
+}
+
+// load returns the record of a replica. One that begins with files that this node has is
+// made from them here, so that an error stops only that replica, and is tried again.
+func (s *replicaSet) load(p catalog.Partition) (raftstore.Record, error) {
+	record, err := s.inventory.Get(p.Group)
+	switch {
+	case err != nil || record.ID != 0:
+		return record, err
+	case p.Recovered != 0:
+		old, err := s.inventory.Get(p.Recovered)
+		if err != nil {
+			return record, err
+		}
+		return s.inventory.Recover(old, p.Group, s.replicaID(p))
+	}
+	record, err = s.adopt(p)
+	if !errors.Is(err, wire.ErrNotFound) {
+		return record, err
+	}
+	// The engine makes a partition of a topic only when it is first used.
+	created, err := s.inventory.Create([]raftstore.NewReplica{s.newReplica(s.member.meta.current(), p)})
+	if err != nil {
+		return record, err
+	}
+	return created[0], nil
 }
 
 // adopt turns one of the engine's own topics into a replica.
@@ -198,29 +313,36 @@ func (s *replicaSet) adopt(p catalog.Partition) (raftstore.Record, error) {
 }
 
 // openAll opens the replicas that are not open, several at a time.
-func (s *replicaSet) openAll(mine map[uint64]catalog.Partition, records map[uint64]raftstore.Record) {
-	var opened []*replica
+func (s *replicaSet) openAll(mine map[uint64]catalog.Partition) {
+	groups := slices.DeleteFunc(slices.Sorted(maps.Keys(mine)), func(group uint64) bool { return s.all()[group] != nil })
+	opened := make([]*replica, len(groups))
 	var opening errgroup.Group
 	opening.SetLimit(16)
-	for _, group := range slices.Sorted(maps.Keys(mine)) {
-		if s.all()[group] == nil {
-			r := newReplica(s.member, records[group].ID, mine[group])
-			opened = append(opened, r)
-			opening.Go(func() error {
-				r.open(records[group])
-				return nil
-			})
-		}
+	for i, group := range groups {
+		opening.Go(func() error {
+			p := mine[group]
+			record, err := s.load(p)
+			a := newAssignment(s.member, s.replicaID(p), p)
+			if s.settled.Load() {
+				a.newUntil = time.Now().Add(leaderWait)
+			}
+			opened[i] = openReplica(a, record, err)
+			return nil
+		})
 	}
 	_ = opening.Wait() // each replica keeps its own error
-	s.add(opened...)
+	s.update(func(open map[uint64]*replica) {
+		for i, group := range groups {
+			open[group] = opened[i]
+		}
+	})
 }
 
 // receiveSnapshot hands a connection that carries a snapshot to its replica.
 func (s *replicaSet) receiveSnapshot(c *transport.Conn) error {
 	return raftstore.ServeSnapshot(c, func(h raftstore.SnapshotHeader) error {
 		r := s.all()[h.Group]
-		if r == nil || r.group == nil || r.id != h.To {
+		if r == nil || r.id != h.To {
 			return fmt.Errorf("replica on node %q: %w", s.member.self.Name, wire.ErrNotFound)
 		}
 		return r.receiveSnapshot(c, h)

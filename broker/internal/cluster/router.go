@@ -6,22 +6,35 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/reel/reel/broker/internal/catalog"
 	"github.com/reel/reel/broker/internal/cluster/raftgroup"
+	"github.com/reel/reel/broker/internal/cluster/raftstore"
 	"github.com/reel/reel/broker/internal/cluster/tasks"
 	"github.com/reel/reel/broker/internal/cluster/transport"
 	"github.com/reel/reel/wire"
 )
 
-// call is work for a partition's leader. It has one of Request and DeadLetters.
+// call is work for another node. It has one field set beside the first three, and all but the
+// first two kinds need the feature self-healing.
 type call struct {
-	Topic       string             `json:"topic"`
-	Number      int                `json:"number"`
-	Group       uint64             `json:"group"`
+	Topic  string `json:"topic"`
+	Number int    `json:"number"`
+	Group  uint64 `json:"group"`
+
+	// These are for the partition's leader. Replace is the id of a replica that has stopped.
 	Request     *catalog.Request   `json:"request,omitempty"`
 	DeadLetters *deadLetterRequest `json:"letters,omitempty"`
+	Replace     uint64             `json:"replace,omitzero"`
+
+	// These are for the node that they are sent to.
+	Range         *raftstore.RangeRequest `json:"range,omitempty"`
+	Report        bool                    `json:"report,omitzero"`
+	AwaitRevision uint64                  `json:"await_revision,omitzero"`
+	PlanRecovery  *wire.RecoverOptions    `json:"plan_recovery,omitempty"`
+	GiveUp        []string                `json:"give_up,omitempty"`
 }
 
 // result is the answer to a call.
@@ -29,6 +42,9 @@ type result struct {
 	Fault       *wire.Fault     `json:"fault,omitempty"`
 	Reply       catalog.Reply   `json:"reply,omitzero"`
 	DeadLetters deadLetterReply `json:"letters,omitzero"`
+	Batches     []byte          `json:"batches,omitempty"`
+	Report      report          `json:"report,omitzero"`
+	Plan        recoveryPlan    `json:"plan,omitzero"`
 }
 
 func (c *call) partition() catalog.Partition {
@@ -41,6 +57,7 @@ func (c *call) repeatable() bool { return c.Request == nil || c.Request.Repeatab
 type router struct {
 	member  *member
 	started time.Time
+	reports atomic.Pointer[reports] // lately gathered, while some partition has no leader
 }
 
 // leader returns the node that says that it serves a partition, or nil.
@@ -49,19 +66,29 @@ func (r *router) leader(p catalog.Partition) *nodeInfo {
 }
 
 // checkQuorum gives [wire.ErrUnavailable] if too few of a partition's replicas are
-// up for it to have a leader.
+// up and intact for it to have a leader.
 func (r *router) checkQuorum(p catalog.Partition) error {
 	roster := &r.member.meta.current().Roster
 	down := slices.DeleteFunc(slices.Clone(p.Replicas), func(name string) bool {
 		node := roster.byName(name)
 		return node != nil && r.member.up(*node)
 	})
+	out, unfit := len(down), ""
+	if all := r.reports.Load(); all != nil {
+		for _, name := range p.Replicas {
+			problem := (*all)[name].Problems[p.Group]
+			if !slices.Contains(down, name) && (problem.State == stateLost || problem.State == stateRefilling) {
+				out++
+				unfit += fmt.Sprintf("; the one on %q has no vote, since %s", name, problem.Reason)
+			}
+		}
+	}
 	// During a move the voters may be others, and at the start no node has been heard yet.
-	if 2*len(down) < len(p.Replicas) || len(down) == 0 || len(p.MovingTo) > 0 || time.Since(r.started) < transport.LinkTimeout {
+	if 2*out < len(p.Replicas) || out == 0 || len(p.MovingTo) > 0 || time.Since(r.started) < transport.LinkTimeout {
 		return nil
 	}
-	return fmt.Errorf("%w: partition %d of topic %q has no quorum: of its replicas %q, node %q cannot reach %q",
-		wire.ErrUnavailable, p.Number, p.Topic, p.Replicas, r.member.self.Name, down)
+	return fmt.Errorf("%w: partition %d of topic %q has no quorum: of its replicas %q, node %q cannot reach %q%s",
+		wire.ErrUnavailable, p.Number, p.Topic, p.Replicas, r.member.self.Name, down, unfit)
 }
 
 // awaitLeader waits for a partition to be served, unless there is no hope of that.
@@ -150,7 +177,7 @@ func (r *router) callNode(ctx context.Context, node uint64, c *call) (res result
 		return res, err
 	}
 	if err := json.Unmarshal(reply, &res); err != nil {
-		return res, fmt.Errorf("%w: %w: %w", wire.ErrUnknownOutcome, transport.ErrFrame, err)
+		return res, fmt.Errorf("%w: %w: %w", wire.ErrUnknownOutcome, wire.ErrUnavailable, err)
 	}
 	if res.Fault != nil {
 		return res, res.Fault
@@ -171,6 +198,24 @@ func (r *router) answerPeer(ctx context.Context, request []byte) ([]byte, error)
 
 // answer runs a call on this node.
 func (r *router) answer(ctx context.Context, c *call) (res result, err error) {
+	switch m := r.member; {
+	case c.Range != nil:
+		res.Batches, err = m.readRange(ctx, c.Group, *c.Range)
+	case c.Report:
+		res.Report = m.report()
+	case c.AwaitRevision != 0:
+		err = m.replicas.stopped.await(ctx, c.AwaitRevision)
+	case c.PlanRecovery != nil:
+		res.Plan, err = m.planRecovery(ctx, *c.PlanRecovery)
+	case c.GiveUp != nil:
+		err = m.giveUp(ctx, c.GiveUp)
+	default:
+		return r.answerAsLeader(ctx, c)
+	}
+	return res, err
+}
+
+func (r *router) answerAsLeader(ctx context.Context, c *call) (res result, err error) {
 	p, _ := r.member.meta.current().latest(c.partition())
 	s, err := r.served(ctx, p)
 	switch {
@@ -179,6 +224,8 @@ func (r *router) answer(ctx context.Context, c *call) (res result, err error) {
 		res.Reply, err = s.run(ctx, p, c.Request)
 	case c.DeadLetters != nil:
 		res.DeadLetters, err = c.DeadLetters.run(ctx, s)
+	case c.Replace != 0:
+		err = r.member.replaceReplica(ctx, p, s, c.Replace)
 	default:
 		err = fmt.Errorf("%w call from another node", wire.ErrUnsupported)
 	}

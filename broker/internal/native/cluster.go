@@ -68,6 +68,16 @@ func (c *call) removeNode(ctx context.Context, n *cluster.Node) error {
 	return n.Remove(ctx, c.Node.Name)
 }
 
+func (c *call) replaceNode(ctx context.Context, n *cluster.Node) error {
+	return n.Replace(ctx, c.Node.Name)
+}
+
+func (c *call) recoverCluster(ctx context.Context, n *cluster.Node) error {
+	recovery, err := n.Recover(ctx, c.Recover)
+	c.reply.Recovery = &recovery
+	return err
+}
+
 func (c *call) finalize(ctx context.Context, n *cluster.Node) error {
 	return n.Finalize(ctx, c.Features)
 }

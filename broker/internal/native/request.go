@@ -56,6 +56,8 @@ var callHandlers = map[wire.Op]func(*call, context.Context) error{
 	wire.OpClusterStatus: onCluster((*call).clusterStatus),
 	wire.OpAddNode:       onCluster((*call).addNode),
 	wire.OpRemoveNode:    onCluster((*call).removeNode),
+	wire.OpReplaceNode:   onCluster((*call).replaceNode),
+	wire.OpRecover:       onCluster((*call).recoverCluster),
 	wire.OpFinalize:      onCluster((*call).finalize),
 }
 

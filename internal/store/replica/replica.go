@@ -17,7 +17,9 @@
 package replica
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/internal/store/commitlog"
@@ -35,12 +37,39 @@ type Partition struct {
 	Journal Journal
 	// DeadLetters opens the dead-letter topics of the partition's subscriptions.
 	DeadLetters OpenDeadLetters
+	// Mend is called when a read has met damage at an offset. It waits a while for the range
+	// to be fetched from another replica, and returns nil if the read is worth trying again.
+	Mend func(ctx context.Context, at wire.Offset) error
 }
 
 // leader is the form of [store.Topic] that commits through Raft.
 type leader struct {
 	store.Files
 	Journal
+	mend func(context.Context, wire.Offset) error
+}
+
+// NewReader returns a reader that waits at damage, since other replicas have what is lost.
+func (l *leader) NewReader() store.Reader { return mendingReader{l.Files.NewReader(), l.mend} }
+
+type mendingReader struct {
+	store.Reader
+	mend func(context.Context, wire.Offset) error
+}
+
+func (r mendingReader) Read(ctx context.Context, from wire.Offset, count, maxBytes int) (store.Run, error) {
+	// The bound is for a disk that damages what is written to it, or a fault that is no hole.
+	const tries = 8
+	for try := 1; ; try++ {
+		run, err := r.Reader.Read(ctx, from, count, maxBytes)
+		if err == nil || try == tries || errors.Is(err, wire.ErrOutOfRange) || errors.Is(err, wire.ErrClosed) {
+			return run, err
+		}
+		mendErr := r.mend(ctx, from)
+		if mendErr != nil {
+			return run, cmp.Or(ctx.Err(), err)
+		}
+	}
 }
 
 // Relaxed is false, since a batch is committed only once a quorum has synced it.

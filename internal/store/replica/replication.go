@@ -6,6 +6,7 @@ import (
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
 
@@ -38,7 +39,15 @@ type Replication[T any] interface {
 	// Reserve returns the first of n ids that have never been used.
 	Reserve(n int) (state.TopicID, error)
 	// OpenLog opens the replicated log with this id.
-	OpenLog(id state.TopicID, m commitlog.Mark) (*commitlog.Log, error)
+	OpenLog(id state.TopicID, o commitlog.Options) (*commitlog.Log, error)
+	// VerifyLog checks that log, and changes nothing. RepairLog replaces its damage with gaps,
+	// while it is not open.
+	VerifyLog(id state.TopicID, m commitlog.Mark) (commitlog.Report, error)
+	RepairLog(id state.TopicID, m commitlog.Mark) error
+	// ReadConfirmed reads the file in which the node records what its replicas have confirmed.
+	// ReplaceConfirmed durably replaces it, and opens it for writing.
+	ReadConfirmed() ([]byte, error)
+	ReplaceConfirmed(data []byte) (vfs.File, error)
 	// SegmentBytes returns the size of the segments of a topic with these options.
 	SegmentBytes(wire.TopicOptions) int64
 	// RemoveFiles removes the files and rows of an id that has been discarded.
@@ -103,8 +112,20 @@ func (r replication[T]) Reserve(n int) (first state.TopicID, err error) {
 	return first, err
 }
 
-func (r replication[T]) OpenLog(id state.TopicID, m commitlog.Mark) (*commitlog.Log, error) {
-	return r.dir.OpenReplicatedLog(id, m)
+func (r replication[T]) OpenLog(id state.TopicID, o commitlog.Options) (*commitlog.Log, error) {
+	return r.dir.OpenReplicatedLog(id, o)
+}
+
+func (r replication[T]) VerifyLog(id state.TopicID, m commitlog.Mark) (commitlog.Report, error) {
+	return r.dir.VerifyLog(id, m)
+}
+
+func (r replication[T]) RepairLog(id state.TopicID, m commitlog.Mark) error {
+	return r.dir.RepairLog(id, m)
+}
+func (r replication[T]) ReadConfirmed() ([]byte, error) { return r.dir.ReadConfirmed() }
+func (r replication[T]) ReplaceConfirmed(data []byte) (vfs.File, error) {
+	return r.dir.ReplaceConfirmed(data)
 }
 
 func (r replication[T]) ConvertToReplica(ctx context.Context, name string, take func(*state.NodeChange, state.TopicID, state.Mark) error) error {
@@ -127,7 +148,7 @@ func (r replication[T]) ConvertToReplica(ctx context.Context, name string, take 
 }
 
 func (r replication[T]) Serve(p Partition) (Served[T], error) {
-	return r.host.Load(p.Name, p.ID, &leader{r.dir.Files(p.ID, p.Log), p.Journal}, p.DeadLetters)
+	return r.host.Load(p.Name, p.ID, &leader{r.dir.Files(p.ID, p.Log), p.Journal, p.Mend}, p.DeadLetters)
 }
 
 // Accessor holds an engine's Replication. The engine embeds one under an unexported

@@ -18,6 +18,10 @@ type ReplicaRecord struct {
 	Group   uint64        `json:"group"`
 	ID      uint64        `json:"seat"` // of the replica, within its group
 	Storage state.TopicID `json:"storage"`
+	// Lost says why the replica must never take part again, if it must not.
+	Lost string `json:"lost,omitzero"`
+	// SetAside is the id of the copy that this replica replaces, which is kept until it is whole.
+	SetAside state.TopicID `json:"set_aside,omitzero"`
 }
 
 // Extent is what a replica's own row says that its log must hold.

@@ -102,6 +102,9 @@ func (db *DB) Err() error { return db.failure.or(nil) }
 // Failed returns a channel that is closed when the DB fails.
 func (db *DB) Failed() <-chan struct{} { return db.failure.failed }
 
+// Fail fails the DB, for a caller that has found its contents to be wrong.
+func (db *DB) Fail(cause error) { db.failure.record(cause) }
+
 // FailOnDamage makes damage that a read finds in Pebble's files, or in a node's own
 // rows, fail the DB. That suits a cluster's node, which can be refilled. Otherwise only
 // that read fails, so that the topics which the damage spares go on.

@@ -3,8 +3,8 @@
 //
 // etcd's raft library is a state machine that is fed messages and ticks, and hands
 // back work for its caller. A [Group] is that caller. It also adds what the library
-// leaves out: a leader's lease (lease.go), and the steps that lead from one set of
-// replicas to another (membership.go).
+// leaves out: a leader's lease (lease.go), the steps that lead from one set of
+// replicas to another (membership.go), and whether a follower is behind (catchup.go).
 //
 // # An entry on a follower
 //

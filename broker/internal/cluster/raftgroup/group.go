@@ -1,11 +1,13 @@
 package raftgroup
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,6 +36,9 @@ const (
 var (
 	// ErrNotLeader means that the replica does not lead in the term that was named.
 	ErrNotLeader = errors.New("this node does not lead the group")
+	// ErrLost means that the replica may have lost entries or a vote that it had confirmed.
+	// It must never take part again under the same id.
+	ErrLost = errors.New("it may have lost data that it had confirmed")
 	// ErrStopped means that the replica was stopped on purpose.
 	ErrStopped = errors.New("the group has stopped on this node")
 )
@@ -99,6 +104,7 @@ type Group struct {
 	applies     workQueue
 	lease       lease
 	notes       transferNotes
+	catchUp     catchUp
 	splitTerm   uint64            // the last term in which a replica with a higher id asked for this one's vote
 	reads       map[string]uint64 // the commit index for each pending read; 0 until it is known
 	advanced    chan struct{}     // if not nil, it is closed when applied, reads or status change
@@ -117,6 +123,11 @@ func New(c Config) (g *Group, err error) {
 	}
 	g = &Group{config: c, started: time.Now(), applied: c.Applied, reads: map[string]uint64{}}
 	g.hardState = HardState{hard.GetTerm(), hard.GetVote(), hard.GetCommit()}
+	if g.lastIndex, err = c.Storage.LastIndex(); err != nil {
+		return nil, err
+	} else if g.hardState.Commit > g.lastIndex {
+		return nil, fmt.Errorf("%w: its log ends at entry %d, and had %d", ErrLost, g.lastIndex, g.hardState.Commit)
+	}
 	g.status.Term = g.hardState.Term
 	g.lease = newLease(g.status.Term)
 	g.raft, err = raft.NewRawNode(&raft.Config{
@@ -155,7 +166,9 @@ func (g *Group) run(f func() error) (err error) {
 		}
 	}()
 	err = f()
-	g.handleReady()
+	if g.status.Err == nil {
+		g.handleReady()
+	}
 	return err
 }
 
@@ -173,6 +186,8 @@ func (g *Group) handleReady() {
 			if _, pending := g.reads[string(read.RequestCtx)]; pending {
 				g.reads[string(read.RequestCtx)] = read.Index
 				g.wakeWaiters()
+			} else if string(read.RequestCtx) == g.catchUp.request {
+				g.catchUp.target = cmp.Or(g.catchUp.target, read.Index)
 			}
 		}
 		for _, m := range ready.Messages {
@@ -242,6 +257,12 @@ func (g *Group) route(m *pb.Message) {
 // Step takes a message from another replica.
 func (g *Group) Step(m Message) {
 	g.do(func() {
+		// The commit index in a heartbeat is never past what this replica has confirmed.
+		if in := m.Raft; in.GetType() == pb.MsgHeartbeat && in.GetTerm() >= g.status.Term && in.GetCommit() > g.lastIndex {
+			g.halt(fmt.Errorf("%w: its log ends at entry %d, and its leader was told %d", ErrLost, g.lastIndex, in.GetCommit()))
+			return
+		}
+		g.catchUp.observe(m.Raft)
 		g.lease.observe(m, g.status, g.Replica(), g.now())
 		g.notes.observe(m.Raft)
 		if g.lease.allows(m.Raft, g.now()) {
@@ -261,6 +282,7 @@ func (g *Group) Step(m Message) {
 func (g *Group) Tick(preferred bool) {
 	g.do(func() {
 		g.raft.Tick()
+		g.tickCatchUp()
 		stalled := g.appends.stalled(g.now()) || g.applies.stalled(g.now())
 		if stalled && g.status.Leader == g.Replica() && len(g.applied.Voters) > 1 {
 			g.config.Logger.Error("giving up the lead, since the disk has stalled")
@@ -292,17 +314,28 @@ func (g *Group) Status() (Status, Position) {
 	return g.status, g.applied
 }
 
+// WithStatus calls f under the group's lock, so that no call of Config.OnStatus overtakes it.
+func (g *Group) WithStatus(f func(Status)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	f(g.status)
+}
+
 // leads reports whether this replica serves as the leader of a term. The caller holds mu.
 func (g *Group) leads(term uint64) bool { return g.status.Leading && g.status.Term == term }
 
-// Propose appends an entry if this replica leads in a term, and returns its index.
-// The entry is not committed yet. Raft copies data.
-func (g *Group) Propose(term uint64, data []byte) (index uint64, err error) {
+// Propose appends consecutive entries if this replica leads in a term, and returns the index
+// of the last. They are not committed yet. Raft copies the data.
+func (g *Group) Propose(term uint64, data ...[]byte) (index uint64, err error) {
+	proposal := &pb.Message{Type: pb.MsgProp.Enum(), From: new(g.Replica()), Entries: make([]*pb.Entry, len(data))}
+	for i := range data {
+		proposal.Entries[i] = &pb.Entry{Data: data[i]}
+	}
 	err = g.run(func() error {
 		if !g.leads(term) {
 			return ErrNotLeader
 		}
-		if err := g.raft.Propose(data); err != nil {
+		if err := g.raft.Step(proposal); err != nil {
 			return ErrNotLeader
 		}
 		g.handleReady()
@@ -344,7 +377,7 @@ func (g *Group) Await(ctx context.Context, done func(Status) bool) error {
 // Barrier commits an empty entry. That proves that this replica still led after the
 // call began, and that it has applied all that it proposed before.
 func (g *Group) Barrier(ctx context.Context, term uint64) error {
-	index, err := g.Propose(term, nil)
+	index, err := g.Propose(term, []byte(nil))
 	if err != nil {
 		return err
 	}
@@ -383,6 +416,20 @@ func (g *Group) ReadIndex(ctx context.Context) error {
 	}
 }
 
+// RetrySends makes a leader try again to send entries to the followers that are behind. It
+// is for a Storage that has put off a read, and has now done it.
+func (g *Group) RetrySends() {
+	g.do(func() {
+		for _, id := range slices.Concat(g.applied.Voters, g.applied.Learners) {
+			// Raft has no call for that, but does it at each answer to a heartbeat. One is
+			// repeated here only for a follower that has just given one.
+			if g.status.Leader == g.Replica() && id != g.Replica() && g.answers(id, 2*HeartbeatInterval) {
+				_ = g.raft.Step(&pb.Message{Type: pb.MsgHeartbeatResp.Enum(), From: &id, Term: new(g.status.Term)})
+			}
+		}
+	})
+}
+
 // ReportSnapshot tells Raft whether a snapshot that it asked to be sent has arrived.
 // Until then it sends that replica no entries.
 func (g *Group) ReportSnapshot(to uint64, arrived bool) {
@@ -406,7 +453,7 @@ func (g *Group) Fail(err error) { g.do(func() { g.halt(err) }) }
 // halt is Fail for a caller that holds mu.
 func (g *Group) halt(err error) {
 	if !errors.Is(err, ErrStopped) {
-		g.config.Logger.Error("replica has failed, and takes no further part", "error", err)
+		g.config.Logger.Error("replica has stopped", "error", err)
 	}
 	g.setStatus(Status{Term: g.status.Term, Err: err})
 }

@@ -9,6 +9,10 @@
 // A [MetaLog] is that of the one group that all nodes belong to. It is small, so it
 // is held in memory and saved as rows.
 //
+// Either is given to Raft through [Confirmations.Guard], which keeps out a replica that has
+// lost something that it confirmed (confirmed.go). Damage short of that is mended from
+// another replica (mend.go), and recover.go is the last resort when a majority is gone.
+//
 // # A batch on a follower
 //
 //  1. [Log.Append] checks the entry's checksums, and queues it in the commit log with
@@ -26,9 +30,11 @@
 //   - A replica's [Progress] is written in the same batch as the changes that it accounts
 //     for. So a crash may undo both, and the log then applies them again.
 //   - An entry is removed only after the Progress that covers it is durable.
+//   - Raft never waits for a read of the disk (read.go).
 //   - Readers of messages see only what has been applied, which is never cut off.
 //
 // # Locks
 //
-// Log.applying, then Log.files, then Log.mu.
+// Log.applying, then Log.files, then Confirmations.flushing, then Log.mu or
+// Confirmations.mu.
 package raftstore

@@ -11,6 +11,7 @@ import (
 
 	"github.com/reel/reel/broker/internal/cluster/raftgroup"
 	"github.com/reel/reel/internal/store/commitlog"
+	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
 )
 
@@ -22,7 +23,32 @@ const (
 	KindChange
 	// KindRoll begins a segment, so that the one before can be trimmed.
 	KindRoll
+	// kindChangePart is a part of a change that is too large for one batch. The parts are
+	// consecutive entries, and the last is a KindChange. It needs the feature self-healing.
+	kindChangePart
 )
+
+// SplitChange returns the batches that carry a change to the saved state. That is one, unless
+// the change is too large for a batch. They must be proposed together.
+func SplitChange(c *state.Change) (batches []wire.Batch) {
+	rest := c.Bytes()
+	if len(rest) > wire.MaxBatchBytes-wire.HeaderBytes {
+		for ; len(rest) > raftgroup.MaxMessageBytes; rest = rest[raftgroup.MaxMessageBytes:] {
+			batches = append(batches, wire.NewBatch(kindChangePart, 0, rest[:raftgroup.MaxMessageBytes]))
+		}
+	}
+	return append(batches, wire.NewBatch(KindChange, 0, rest))
+}
+
+func isChangePart(e *pb.Entry) bool {
+	if raftgroup.IsConfChange(e) {
+		return false
+	}
+	for b := range wire.Batches(e.Data) {
+		return b.Kind() == kindChangePart
+	}
+	return false
+}
 
 // entryOf returns a copy of a stored batch as an entry.
 func entryOf(b wire.Batch) *pb.Entry {

@@ -1,14 +1,17 @@
 package raftstore
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"github.com/reel/reel/broker/internal/cluster/raftgroup"
 	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/store/replica"
 	"github.com/reel/reel/internal/store/state"
+	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
 
@@ -16,7 +19,11 @@ import (
 type Dir interface {
 	DB() *state.DB
 	Reserve(n int) (state.TopicID, error)
-	OpenLog(state.TopicID, commitlog.Mark) (*commitlog.Log, error)
+	OpenLog(state.TopicID, commitlog.Options) (*commitlog.Log, error)
+	VerifyLog(state.TopicID, commitlog.Mark) (commitlog.Report, error)
+	RepairLog(state.TopicID, commitlog.Mark) error
+	ReadConfirmed() ([]byte, error)
+	ReplaceConfirmed(data []byte) (vfs.File, error)
 	SegmentBytes(wire.TopicOptions) int64
 	RemoveFiles(state.TopicID) error
 }
@@ -26,6 +33,14 @@ const hardStateRows = "ballot/"
 
 // Record says which replica of a group a node has, and where its files and rows are.
 type Record = replica.ReplicaRecord
+
+// storageOf returns the ids of a replica's copy, and of the one that it has set aside if it has.
+func storageOf(r Record) []state.TopicID {
+	if r.SetAside == 0 {
+		return []state.TopicID{r.Storage}
+	}
+	return []state.TopicID{r.Storage, r.SetAside}
+}
 
 // Progress is a replica's own row among those of its topic.
 type Progress struct {
@@ -48,8 +63,9 @@ func putReplica(c *state.NodeChange, r Record, rows *state.Change, p Progress) e
 
 // Inventory is the replicas that are stored in a directory.
 type Inventory struct {
-	Dir    Dir
-	Logger *slog.Logger
+	Dir           Dir
+	Confirmations *Confirmations
+	Logger        *slog.Logger
 }
 
 // List returns the replicas, by their groups.
@@ -67,6 +83,22 @@ func (v Inventory) List() (map[uint64]Record, error) {
 		records[r.Group] = r
 	}
 	return records, nil
+}
+
+// Get returns the record of this node's replica of a group. Its ID is 0 if there is none.
+func (v Inventory) Get(group uint64) (Record, error) {
+	return GetRow[Record](v.Dir.DB(), groupRow(replica.ReplicaRows, group))
+}
+
+// MarkLost durably keeps a replica, which must not be open, from ever taking part again.
+func (v Inventory) MarkLost(group uint64, cause error) error {
+	r, err := v.Get(group)
+	if err != nil || r.ID == 0 || r.Lost != "" {
+		return err
+	}
+	r.Lost = cause.Error()
+	var c state.NodeChange
+	return cmp.Or(PutRow(&c, groupRow(replica.ReplicaRows, group), r), v.Dir.DB().CommitNode(&c))
 }
 
 // NewReplica describes a replica to be created.
@@ -114,19 +146,62 @@ func Adopt(c *state.NodeChange, r Record, m state.Mark) error {
 	return putReplica(c, r, new(state.Change), start)
 }
 
-// Remove deletes some replicas, which must not be open.
-func (v Inventory) Remove(records []Record) error {
-	var c state.NodeChange
-	for _, r := range records {
-		c.Delete(groupRow(replica.ReplicaRows, r.Group))
-		c.Delete(groupRow(hardStateRows, r.Group))
-		c.Discard(r.Storage)
+// Replace puts a new and empty replica in the place of one that is not open. The old copy is
+// set aside until the new one is whole, since it may yet be the best that there is.
+func (v Inventory) Replace(old Record, id uint64) (Record, error) {
+	storage, err := v.Dir.Reserve(1)
+	if err != nil {
+		return Record{}, err
 	}
-	if err := v.Dir.DB().CommitNode(&c); err != nil {
+	// If old was still waiting to be refilled, the copy that it had set aside is the one to keep.
+	r := Record{Group: old.Group, ID: id, Storage: storage, SetAside: cmp.Or(old.SetAside, old.Storage)}
+	var c state.NodeChange
+	discarded, err := v.addRemoval(&c, old, r.SetAside)
+	if err := cmp.Or(err, putReplica(&c, r, new(state.Change), Progress{})); err != nil {
+		return Record{}, err
+	}
+	return r, v.commitRemoval(&c, []uint64{old.Group}, discarded)
+}
+
+// Remove deletes some replicas, which must not be open.
+func (v Inventory) Remove(records []Record) error { return v.remove(new(state.NodeChange), records, 0) }
+
+// remove adds to c the removal of some replicas, but for the files with the id keep, and commits it.
+func (v Inventory) remove(c *state.NodeChange, records []Record, keep state.TopicID) error {
+	var groups []uint64
+	var discarded []state.TopicID
+	for _, r := range records {
+		ids, err := v.addRemoval(c, r, keep)
+		if err != nil {
+			return err
+		}
+		groups, discarded = append(groups, r.Group), append(discarded, ids...)
+	}
+	return v.commitRemoval(c, groups, discarded)
+}
+
+// addRemoval adds to c the removal of a replica's rows, and returns the ids that it discards.
+func (v Inventory) addRemoval(c *state.NodeChange, r Record, keep state.TopicID) ([]state.TopicID, error) {
+	partial, err := GetRow[partialSnapshot](v.Dir.DB(), groupRow(partialRows, r.Group))
+	for _, rows := range []string{replica.ReplicaRows, hardStateRows, partialRows} {
+		c.Delete(groupRow(rows, r.Group))
+	}
+	ids := slices.DeleteFunc(append(storageOf(r), partial.Storage), func(id state.TopicID) bool { return id == 0 || id == keep })
+	for _, id := range ids {
+		c.Discard(id)
+	}
+	return ids, err
+}
+
+func (v Inventory) commitRemoval(c *state.NodeChange, groups []uint64, discarded []state.TopicID) error {
+	if len(groups) == 0 {
+		return nil
+	}
+	if err := v.Confirmations.forget(c, groups); err != nil {
 		return err
 	}
-	for _, r := range records {
-		v.removeFiles(r.Storage)
+	for _, id := range discarded {
+		v.removeFiles(id)
 	}
 	return nil
 }

@@ -46,7 +46,8 @@ func (f *fixture) openDir() {
 	var o engine.Options
 	env.Set(&o, env.Env{FS: f.disk})
 	e := bt.Must(engine.Open("/data", o))(f.t)
-	f.inventory = raftstore.Inventory{Dir: replica.ReplicationOf(e), Logger: slog.New(slog.DiscardHandler)}
+	dir := replica.ReplicationOf(e)
+	f.inventory = raftstore.Inventory{Dir: dir, Confirmations: raftstore.NewConfirmations(dir), Logger: slog.New(slog.DiscardHandler)}
 	f.stop = func() {
 		if f.Log != nil {
 			f.Close()
@@ -57,7 +58,7 @@ func (f *fixture) openDir() {
 
 func (f *fixture) open() (err error) {
 	record := bt.Must(f.inventory.List())(f.t)[group]
-	f.Log, err = raftstore.Open(f.t.Context(), f.inventory.Dir, record, f.inventory.Logger)
+	f.Log, err = f.inventory.Open(f.t.Context(), record, raftstore.Options{Logger: f.inventory.Logger, OnRead: func() {}, OnDamage: func(wire.Offset) {}})
 	return err
 }
 

@@ -6,21 +6,19 @@ package raftstore
 //
 //	-> a SnapshotHeader
 //	<- a fault, or null to go on
+//	<- if the header offers to resume: the commitlog.Boundary that the receiver has got to, or null
 //	-> frames of rows, each a state.Change, and an empty frame
 //	-> frames of one batch each, up to the applied entry, and an empty frame
 //	<- a fault, or null once Raft has dealt with it
 //
-// The receiver stages it under a new id, beside its present copy, and installs it by
-// one write that points the replica's Record there.
+// Committed batches are the same on every replica, so a snapshot that has broken off can be
+// resumed from any sender, however much later. The rows are small, and are always sent whole.
+// This file has the sender, and stage.go the receiver.
 
 import (
 	"cmp"
-	"fmt"
 	"sync"
 
-	pb "go.etcd.io/raft/v3/raftpb"
-
-	"github.com/reel/reel/broker/internal/cluster/raftgroup"
 	"github.com/reel/reel/broker/internal/cluster/transport"
 	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/store/state"
@@ -34,48 +32,79 @@ type SnapshotHeader struct {
 	To       uint64   `json:"to"`
 	Term     uint64   `json:"term"`
 	Progress Progress `json:"progress"`
+	// Resume offers to go on from where an earlier snapshot broke off. It needs the
+	// feature self-healing.
+	Resume bool `json:"resume,omitzero"`
 }
 
-// stagedSnapshot is a snapshot that is whole and durable, but not installed.
-type stagedSnapshot struct {
-	id       state.TopicID
-	progress Progress
-}
+// Pace slows down a transfer or a scrub. It is called after some bytes have been handled,
+// and its error ends the work.
+type Pace = func(bytes int) error
 
-// SendSnapshot sends the replica as it is now, for a MsgSnap of Raft's. It returns once
-// the receiver has dealt with it.
-func (l *Log) SendSnapshot(c *transport.Conn, m *pb.Message) error {
-	write := func(frame []byte) error {
+// SendSnapshot sends the replica as it is now, and fills in h's Progress to say so. It
+// returns once the receiver has dealt with it.
+func (l *Log) SendSnapshot(c *transport.Conn, h SnapshotHeader, pace Pace) error {
+	send := func(frame []byte) error {
 		c.SetTimeout(transport.FrameTimeout)
-		return c.WriteFrame(frame)
+		if err := c.WriteFrame(frame); err != nil {
+			return err
+		}
+		return pace(len(frame))
 	}
 
 	// Applying waits only until the export has begun, since that shows the rows as they were then.
 	l.applying.Lock()
-	resume := sync.OnceFunc(l.applying.Unlock)
-	defer resume()
+	release := sync.OnceFunc(l.applying.Unlock)
+	defer release()
 	id, log := l.Files()
-	h := SnapshotHeader{l.record.Group, m.GetFrom(), m.GetTo(), m.GetTerm(), l.Progress()}
-	begin := sync.OnceValue(func() error {
-		resume()
-		c.SetTimeout(transport.FrameTimeout)
-		return cmp.Or(transport.SendJSON(c, h), readFault(c))
+	h.Progress = l.Progress()
+	var received *commitlog.Boundary
+	begin := sync.OnceValue(func() (err error) {
+		release()
+		received, err = offerSnapshot(c, h)
+		return err
 	})
-	err := l.dir.DB().Topic(id).Export(func(rows *state.Change) error { return cmp.Or(begin(), write(rows.Bytes())) })
-	if err := cmp.Or(err, begin(), write(nil)); err != nil {
+	err := l.inventory.Dir.DB().Topic(id).Export(func(rows *state.Change) error {
+		if err := begin(); err != nil {
+			return err
+		}
+		return send(rows.Bytes())
+	})
+	if err := cmp.Or(err, begin()); err != nil {
 		return err
 	}
+	if err := send(nil); err != nil {
+		return err
+	}
+
 	// If a trim overtakes this, it fails, and the next one starts further on.
-	readErr := log.Entries(0, func(b wire.Batch) bool {
-		if b.Stamp().Index <= h.Progress.Applied.Index {
-			err = write(b.Bytes())
+	through := h.Progress.Applied.Index
+	each := func(b wire.Batch) bool {
+		if b.Stamp().Index <= through {
+			err = send(b.Bytes())
 		}
-		return err == nil && b.Stamp().Index < h.Progress.Applied.Index
-	})
+		return err == nil && b.Stamp().Index < through
+	}
+	var readErr error
+	if received != nil {
+		readErr = log.BatchesAfter(*received, each)
+	} else {
+		readErr = log.Entries(0, each)
+	}
 	if err := cmp.Or(err, readErr); err != nil {
 		return err
 	}
+	c.SetTimeout(transport.FrameTimeout)
 	return cmp.Or(c.SendFrame(nil), readFault(c))
+}
+
+// offerSnapshot sends the header, and returns how far the receiver has got, if it can resume.
+func offerSnapshot(c *transport.Conn, h SnapshotHeader) (*commitlog.Boundary, error) {
+	c.SetTimeout(transport.FrameTimeout)
+	if err := cmp.Or(transport.SendJSON(c, h), readFault(c)); err != nil || !h.Resume {
+		return nil, err
+	}
+	return transport.ReadJSON[*commitlog.Boundary](c, transport.MaxHelloBytes)
 }
 
 func readFault(c *transport.Conn) error {
@@ -97,124 +126,4 @@ func ServeSnapshot(c *transport.Conn, receive func(SnapshotHeader) error) error 
 	err = receive(h)
 	c.SetTimeout(transport.FrameTimeout)
 	return cmp.Or(err, transport.SendJSON(c, wire.NewFault(err)))
-}
-
-// ReceiveSnapshot stages the snapshot that follows a header. It then calls offer, which
-// gives Raft the chance to have it installed.
-func (l *Log) ReceiveSnapshot(c *transport.Conn, h SnapshotHeader, offer func() error) error {
-	if alone := l.receiving.CompareAndSwap(false, true); !alone {
-		return fmt.Errorf("the replica is %w with another snapshot", wire.ErrBusy)
-	}
-	defer l.receiving.Store(false)
-	inventory := Inventory{l.dir, l.logger}
-	id, err := inventory.reserveDiscarded()
-	if err != nil {
-		return err
-	}
-	staged := &stagedSnapshot{id, h.Progress}
-	err = transport.SendJSON[*wire.Fault](c, nil)
-	if err == nil {
-		err = l.stage(c, staged)
-	}
-	if err != nil {
-		inventory.removeFiles(id)
-		return err
-	}
-
-	l.staged.Store(staged)
-	err = offer()
-	if unused := l.staged.CompareAndSwap(staged, nil); unused {
-		inventory.removeFiles(id)
-	}
-	return err
-}
-
-// stage writes what c carries under the staged id, and checks that it is whole.
-func (l *Log) stage(c *transport.Conn, s *stagedSnapshot) (err error) {
-	each := func(f func([]byte) error) error {
-		for {
-			c.SetTimeout(transport.FrameTimeout)
-			frame, err := c.ReadFrame(transport.MaxFrameBytes)
-			if err == nil && len(frame) > 0 {
-				err = f(frame)
-			}
-			if err != nil || len(frame) == 0 {
-				return err
-			}
-		}
-	}
-	rows := l.dir.DB().Topic(s.id)
-	if err := each(func(frame []byte) error {
-		var c state.Change
-		return cmp.Or(c.Append(frame), rows.Apply(&c))
-	}); err != nil {
-		return err
-	}
-	record, err := rows.Record()
-	if err != nil {
-		return err
-	}
-
-	p := &s.progress
-	var log *commitlog.Log
-	defer func() {
-		if log != nil {
-			err = cmp.Or(err, log.Close()) // which syncs it
-		}
-	}()
-	last, end := p.Base.Index, p.End
-	p.Start = p.End
-	err = each(func(frame []byte) error {
-		b, err := wire.ParseBatch(frame)
-		if err != nil {
-			return err
-		}
-		stamp := b.Stamp()
-		if log == nil {
-			p.Start = stamp.First
-			if log, err = l.dir.OpenLog(s.id, commitlog.Mark{Start: p.Start, Synced: p.Start}); err != nil {
-				return err
-			}
-			log.SetSegmentBytes(l.dir.SegmentBytes(record.Options))
-		}
-		if stamp.Index > last+1 {
-			return fmt.Errorf("%w snapshot: it lacks entry %d", wire.ErrInvalid, last+1)
-		}
-		last, end = max(last, stamp.Index), b.Offsets().End
-		return put(l.ctx, log, b, idOfStamp(stamp), l.logger)
-	})
-	if err != nil {
-		return err
-	}
-	mark, err := rows.Mark()
-	if err == nil && (last != p.Applied.Index || end != p.End || p.Start > mark.Start) {
-		err = fmt.Errorf("%w snapshot: it has entries up to %d and offsets %d to %d, for %d and %d to %d",
-			wire.ErrInvalid, last, p.Start, end, p.Applied.Index, mark.Start, p.End)
-	}
-	return err
-}
-
-// Install implements [raftgroup.Storage], with the snapshot that has been staged.
-func (l *Log) Install(snapshot *pb.Snapshot) error {
-	s := l.staged.Swap(nil)
-	if s == nil || s.progress.Applied.EntryID != raftgroup.PositionOf(snapshot).EntryID {
-		return raftgroup.ErrStopped // ReceiveSnapshot gives up on an offer only once the group has stopped
-	}
-	l.applying.Lock()
-	defer l.applying.Unlock()
-	l.files.Lock()
-	defer l.files.Unlock()
-	old, record := l.record.Storage, l.record
-	record.Storage = s.id
-	var c state.NodeChange
-	c.Keep(s.id)
-	c.Discard(old)
-	if err := cmp.Or(putReplica(&c, record, new(state.Change), s.progress), l.dir.DB().CommitNode(&c)); err != nil {
-		return err
-	}
-	_ = l.log.Close() // its files are about to go
-	Inventory{l.dir, l.logger}.removeFiles(old)
-	l.logger.Info("installed a snapshot", "offsets", wire.Range{First: s.progress.Start, End: s.progress.End})
-	l.record.Storage = s.id
-	return l.open()
 }

@@ -60,7 +60,7 @@ func (t *Transport) Call(ctx context.Context, node uint64, request []byte, repea
 		return nil, fmt.Errorf("%w: %w", wire.ErrUnknownOutcome, ctx.Err())
 	default:
 		p.idle.close()
-		return nil, fmt.Errorf("%w: the other node became %w: %w", wire.ErrUnknownOutcome, wire.ErrUnavailable, err)
+		return nil, fmt.Errorf("%w: the node that was asked became %w: %w", wire.ErrUnknownOutcome, wire.ErrUnavailable, err)
 	}
 }
 

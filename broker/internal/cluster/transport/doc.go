@@ -23,5 +23,5 @@
 //
 // # Locks
 //
-// Transport.mu is taken before a peer's or a link's. None is held during I/O.
+// Transport.mu is taken before that of a peer, a link or a connPool. None is held during I/O.
 package transport

@@ -79,7 +79,7 @@ type peer struct {
 	node    wire.Node  // as it last presented itself
 	heard   time.Time
 	leading leaderTerms
-	refusal string // why it last turned this node away
+	refusal error // why it last turned this node away
 }
 
 func (p *peer) up() bool {
@@ -115,16 +115,17 @@ func (t *Transport) AddPeer(id uint64) { t.peer(id) }
 // RemovePeers ends all connections with the nodes for which removed returns true.
 func (t *Transport) RemovePeers(removed func(id uint64) bool) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	peers := maps.Clone(*t.peers.Load())
-	for id, p := range peers {
-		if removed(id) {
+	before := *t.peers.Load()
+	peers := maps.Clone(before)
+	maps.DeleteFunc(peers, func(id uint64, _ *peer) bool { return removed(id) })
+	t.peers.Store(&peers)
+	t.mu.Unlock()
+	for id, p := range before {
+		if peers[id] == nil {
 			p.remove()
 			p.idle.close()
-			delete(peers, id)
 		}
 	}
-	t.peers.Store(&peers)
 }
 
 // Up reports whether a node is this one, or has been heard within [DownAfter].
@@ -133,17 +134,17 @@ func (t *Transport) Up(id uint64) bool {
 	return id == t.config.Self || p != nil && p.up()
 }
 
-// Refusal returns why some node turned this one away at its last try, or "" if none did.
-func (t *Transport) Refusal() string {
-	for _, p := range *t.peers.Load() {
+// Refusals returns why nodes turned this one away at its last try, by their ids.
+func (t *Transport) Refusals() map[uint64]error {
+	refusals := map[uint64]error{}
+	for id, p := range *t.peers.Load() {
 		p.mu.Lock()
-		refusal := p.refusal
-		p.mu.Unlock()
-		if refusal != "" {
-			return refusal
+		if p.refusal != nil {
+			refusals[id] = p.refusal
 		}
+		p.mu.Unlock()
 	}
-	return ""
+	return refusals
 }
 
 // Send queues a message for a node, or drops it. It never waits.
@@ -173,14 +174,18 @@ func (t *Transport) connect(ctx context.Context, p *peer, why Purpose) (*Conn, e
 	h.Purpose = why
 	c, err := t.config.Connect(ctx, addr, h)
 
-	var refusal string
+	var refusal error
 	if _, refused := errors.AsType[*wire.Fault](err); refused || errors.Is(err, errSecret) {
-		refusal = err.Error()
+		refusal = err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if refusal != "" && refusal != p.refusal {
-		t.config.Logger.Error("refused by another node", "error", err)
+	if refusal != nil && (p.refusal == nil || refusal.Error() != p.refusal.Error()) {
+		level := slog.LevelError
+		if errors.Is(err, wire.ErrUnavailable) {
+			level = slog.LevelInfo // the other node is not ready, and logs why by itself
+		}
+		t.config.Logger.Log(ctx, level, "refused by another node", "error", err)
 	}
 	p.refusal = refusal
 	return c, err
