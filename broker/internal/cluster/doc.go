@@ -36,6 +36,14 @@
 // transfer.go follows a planned change of leader, and leases.go says what a seek waits for
 // after any change.
 //
+// # When a disk goes bad
+//
+//   - A damaged range of a log is fetched from a peer (mend.go).
+//   - A replica that has failed is opened again, and one that may have lost what it
+//     confirmed is replaced (heal.go). Its assignment outlasts it.
+//   - If the saved state fails, the Node closes its member and starts another (lifecycle.go).
+//   - If a majority is gone, an operator chooses a copy to go on from (recover.go).
+//
 // # Invariants
 //
 //   - The engine has a partition loaded for one term at most. Nothing of a later term
@@ -48,11 +56,12 @@
 //
 // A lock may be taken while one on an earlier line is held:
 //
-//	metaGroup.editing, or the engine's locks
+//	the engine's deadLetterMover.mu, since moving a dead letter may create a topic
+//	metaGroup.editing, or the engine's other locks
 //	journal.proposing
 //	those of a raftgroup.Group
 //	those of a raftstore.Log
-//	journal.mu, or the transport's
+//	journal.mu, replicaSet.mu, damageState.mu, or the transport's
 //	leaseTable.mu
 //	the lock of a catalog.Signal or a tasks.Group
 package cluster

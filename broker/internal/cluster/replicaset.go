@@ -254,7 +254,8 @@ func (s *replicaSet) createMissing(m *metadata, mine map[uint64]catalog.Partitio
 	var missing []raftstore.NewReplica
 	for group, p := range mine {
 		_, stored := records[group]
-		if !stored && !(s.founds(p) && (p.Adopted || p.Recovered != 0)) {
+		hasFiles := s.founds(p) && (p.Adopted || p.Recovered != 0)
+		if !stored && !hasFiles {
 			missing = append(missing, s.newReplica(m, p))
 		}
 	}

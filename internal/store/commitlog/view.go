@@ -46,7 +46,8 @@ func (v *view) pin() bool {
 }
 
 func (v *view) release() {
-	if v.pins.Add(-1) == 0 && v.mapping != nil {
+	pins := v.pins.Add(-1)
+	if pins == 0 && v.mapping != nil {
 		_ = v.mapping.Close() // read-only, so nothing is at stake
 		v.index.Store(nil)
 	}
@@ -139,7 +140,8 @@ func (p *Pool) evictViews() (evicted []*view) {
 	chances := p.views.Len()
 	for p.views.Len() > 0 && p.views.Len()+p.writers > p.MaxMappings {
 		v := p.views.Front().Value.(*view)
-		if chances > 0 && (v.used.Swap(false) || v.pins.Load() > 1) {
+		inUse := chances > 0 && (v.used.Swap(false) || v.pins.Load() > 1)
+		if inUse {
 			chances--
 			p.views.MoveToBack(v.element)
 			continue

@@ -1,10 +1,12 @@
 package raftstore_test
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -30,6 +32,7 @@ type fixture struct {
 	t         *testing.T
 	disk      *memfs.FS
 	inventory raftstore.Inventory
+	guarded   raftgroup.Storage // the Log, as Raft would be given it
 	stop      func()
 }
 
@@ -48,10 +51,12 @@ func (f *fixture) openDir() {
 	e := bt.Must(engine.Open("/data", o))(f.t)
 	dir := replica.ReplicationOf(e)
 	f.inventory = raftstore.Inventory{Dir: dir, Confirmations: raftstore.NewConfirmations(dir), Logger: slog.New(slog.DiscardHandler)}
+	bt.OK(f.t, f.inventory.Confirmations.Enable())
 	f.stop = func() {
 		if f.Log != nil {
 			f.Close()
 		}
+		f.inventory.Confirmations.Close()
 		_ = e.Close() // its disk may have been taken away
 	}
 }
@@ -59,6 +64,9 @@ func (f *fixture) openDir() {
 func (f *fixture) open() (err error) {
 	record := bt.Must(f.inventory.List())(f.t)[group]
 	f.Log, err = f.inventory.Open(f.t.Context(), record, raftstore.Options{Logger: f.inventory.Logger, OnRead: func() {}, OnDamage: func(wire.Offset) {}})
+	if err == nil {
+		f.guarded, err = f.inventory.Confirmations.Guard(f.Log, group, record.ID)
+	}
 	return err
 }
 
@@ -70,15 +78,21 @@ func (f *fixture) cutPower(seed uint64) {
 	bt.OK(f.t, f.open())
 }
 
-// store syncs entries of a term from index first up to end. Entry i holds offset i-2.
-func (f *fixture) store(term, first, end uint64) (entries []*pb.Entry) {
+// entriesOf returns entries of a term from index first up to end. Entry i holds offset i-2.
+func entriesOf(term, first, end uint64) (entries []*pb.Entry) {
 	for index := first; index < end; index++ {
 		b := wire.NewBatch(wire.KindGap, 1, fmt.Appendf(nil, "%d in %d", index, term))
 		wire.Stamp{First: wire.Offset(index - 2)}.Put(b.Bytes(), 0)
 		entries = append(entries, &pb.Entry{Term: &term, Index: &index, Data: b.Bytes()})
 	}
-	bt.OK(f.t, f.Append(entries))
-	bt.OK(f.t, f.Sync())
+	return entries
+}
+
+// store syncs such entries.
+func (f *fixture) store(term, first, end uint64) []*pb.Entry {
+	entries := entriesOf(term, first, end)
+	bt.OK(f.t, f.guarded.Append(entries))
+	bt.OK(f.t, f.guarded.Sync())
 	return entries
 }
 
@@ -115,4 +129,61 @@ func TestReadersSeeOnlyWhatHasBeenApplied(t *testing.T) {
 	bt.Equal(t, "end", log.Committed(), 0)
 	f.apply(entries[:3])
 	bt.Equal(t, "end", log.Committed(), 3)
+}
+
+// A log that is being cut is shorter than what its replica has confirmed.
+func TestAPowerCutAtAnyPointOfACutIsNotTakenForALoss(t *testing.T) {
+	for allowed, interrupted := int32(0), true; interrupted; allowed++ {
+		f := newFixture(t)
+		f.store(2, 2, 9)
+		bt.OK(t, f.inventory.Confirmations.Flush())
+		var calls atomic.Int32
+		f.disk.SetHook(func(memfs.Op) error {
+			if calls.Add(1) > allowed {
+				return errors.New("the power is off")
+			}
+			return nil
+		})
+		err := f.guarded.Append(entriesOf(3, 4, 5))
+		if err == nil {
+			err = f.guarded.Sync()
+		}
+		interrupted = err != nil
+		f.cutPower(uint64(allowed)) // which fails the test if the replica counts as lost
+		bt.Equal(t, "the entries that were not overruled", f.bodies(2)[:2], []string{"2 in 2", "3 in 2"})
+	}
+}
+
+func TestAReplicaThatHasForgottenItsVoteIsLost(t *testing.T) {
+	f := newFixture(t)
+	bt.OK(t, f.guarded.SaveHardState(raftgroup.HardState{Term: 3, Vote: 2}))
+	bt.OK(t, f.guarded.Sync())
+	bt.OK(t, f.SaveHardState(raftgroup.HardState{Term: 3})) // as if the row before had come back
+	f.Close()
+	bt.Is(t, f.open(), raftgroup.ErrLost, "term 3")
+}
+
+func TestAChangeInPartsTakesEffectWholeOrNotAtAll(t *testing.T) {
+	var change state.Change
+	change.SetMark(state.Mark{Time: 7})
+	for i := range 40 {
+		change.SetProducer(fmt.Sprint(i), &state.Producer{Recent: make([]state.Stored, 1<<16)})
+	}
+	var parts []*pb.Entry
+	for i, b := range raftstore.SplitChange(&change) {
+		wire.Stamp{}.Put(b.Bytes(), 0)
+		parts = append(parts, &pb.Entry{Term: new(uint64(2)), Index: new(uint64(2 + i)), Data: b.Bytes()})
+	}
+	last := len(parts) - 1
+	overruling := &pb.Entry{Term: new(uint64(3)), Index: parts[last].Index}
+	for final, want := range map[*pb.Entry]int64{parts[last]: 7, overruling: 0} {
+		f := newFixture(t)
+		bt.OK(t, errors.Join(f.Append(parts[:last]), f.Append([]*pb.Entry{final}), f.Sync()))
+		f.apply(parts[:last])
+		bt.Equal(t, "applied before the last part", f.Progress().Applied.Index, 1)
+		f.apply([]*pb.Entry{final})
+		id, _ := f.Files()
+		bt.Equal(t, "time", bt.Must(f.inventory.Dir.DB().Topic(id).Mark())(t).Time, want)
+		bt.Equal(t, "applied", f.Progress().Applied.Index, final.GetIndex())
+	}
 }
