@@ -13,8 +13,8 @@ import (
 
 	"github.com/reel/reel/client"
 	"github.com/reel/reel/cmd/reel/internal/bench"
-	"github.com/reel/reel/cmd/reel/internal/human"
 	"github.com/reel/reel/cmd/reel/internal/screen"
+	"github.com/reel/reel/cmd/reel/internal/size"
 	"github.com/reel/reel/wire"
 )
 
@@ -35,7 +35,7 @@ reel bench --dir /mnt/fast --size 1KiB --sync-interval 100ms
 reel bench --server localhost:7650 --producers 4 --consumers 4`,
 		PreRunE: func(*cobra.Command, []string) error {
 			if o.Size < bench.MinSize || o.Size > wire.MaxRecordBytes {
-				return fmt.Errorf("--size must be from %d bytes to %s", bench.MinSize, human.FormatSize(wire.MaxRecordBytes))
+				return fmt.Errorf("--size must be from %d bytes to %s", bench.MinSize, size.Format(wire.MaxRecordBytes))
 			}
 			if o.Messages == 0 {
 				o.Messages = int(benchBytes / max(o.Size, 100))

@@ -12,7 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/reel/reel/cmd/reel/internal/human"
+	"github.com/reel/reel/cmd/reel/internal/size"
+	"github.com/reel/reel/internal/human"
 	"github.com/reel/reel/wire"
 )
 
@@ -44,13 +45,13 @@ func durationFlag(v *time.Duration) pflag.Value {
 }
 
 func sizeFlag(v *int64) pflag.Value {
-	return flagValue[int64]{v, "SIZE", human.ParseSize, human.FormatSize}
+	return flagValue[int64]{v, "SIZE", size.Parse, size.Format}
 }
 
 // rateFlag is a size for each second, which may be written with "/s".
 func rateFlag(v *int64) pflag.Value {
-	parse := func(s string) (int64, error) { return human.ParseSize(strings.TrimSuffix(s, "/s")) }
-	return flagValue[int64]{v, "SIZE", parse, human.FormatSize}
+	parse := func(s string) (int64, error) { return size.Parse(strings.TrimSuffix(s, "/s")) }
+	return flagValue[int64]{v, "SIZE", parse, size.Format}
 }
 
 func positionFlag(v *wire.Position) pflag.Value {

@@ -30,6 +30,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	_ "time/tzdata" // zone names must work on Windows and in bare containers too
 
 	"github.com/spf13/cobra"
 )

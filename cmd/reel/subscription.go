@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reel/reel/client"
-	"github.com/reel/reel/cmd/reel/internal/human"
 	"github.com/reel/reel/cmd/reel/internal/screen"
+	"github.com/reel/reel/internal/human"
 )
 
 const filterUsage = "deliver only messages whose headers match, and ack the rest unseen"

@@ -128,8 +128,9 @@ func (s *Server) addTopicRoutes() {
 
 func (s *Server) addSubscriptionRoutes() {
 	cat := s.catalog
-	withOptions := func(f func(context.Context, catalog.Target, wire.SubscriptionOptions) error) func(context.Context, call, wire.SubscriptionOptions) error {
-		return func(ctx context.Context, c call, o wire.SubscriptionOptions) error {
+	withOptions := func(f func(context.Context, catalog.Target, wire.SubscriptionOptions) error) func(context.Context, call, subscriptionOptions) error {
+		return func(ctx context.Context, c call, in subscriptionOptions) error {
+			o := in.parsed()
 			if err := c.principal.CheckDeadLetter(c.Topic, c.Subscription, o); err != nil {
 				return err
 			}
@@ -149,13 +150,13 @@ func (s *Server) addSubscriptionRoutes() {
 	})
 	type seek struct {
 		wire.SeekOptions
-		To *wire.Position `json:"to"` // so that an empty body is not a seek to the start
+		To *position `json:"to"` // so that an empty body is not a seek to the start
 	}
 	route(s, "POST "+subscriptionPath+"/seek", wire.OpSeek, func(ctx context.Context, c call, in seek) ([]wire.SeekResult, error) {
 		if (in.To != nil) == in.Undo {
 			return nil, fmt.Errorf(`%w seek: give either "to" or "undo"`, wire.ErrInvalid)
 		} else if in.To != nil {
-			in.SeekOptions.To = *in.To
+			in.SeekOptions.To = wire.Position(*in.To)
 		}
 		return cat.Seek(ctx, c.Target, in.SeekOptions)
 	})

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reel/reel/cmd/reel/internal/human"
 	"github.com/reel/reel/cmd/reel/internal/screen"
+	"github.com/reel/reel/internal/human"
 	"github.com/reel/reel/wire"
 )
 

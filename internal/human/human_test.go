@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata" // as the command does
 
 	"pgregory.net/rapid"
 
@@ -26,12 +27,15 @@ func TestPositionsTakeTheUsualSpellings(t *testing.T) {
 		"1234567":              {"1234567", "1,234,567", "1_234_567", "01234567"},
 		"20240131":             {"20240131"},
 		"2024-07-10T17:00:00Z": {"now", "12:00", "12pm", "today 12:00", "17:00Z", "17:00 utc", "0s"},
-		"2024-07-10T16:45:00Z": {"15m", "15m ago", "-15m", "15 minutes ago", "PT15M", "0.25h"},
+		"2024-07-10T16:45:00Z": {"15m", "now-15m", "now - 15m", "NOW-15m", "15m ago", "-15m", "15 minutes ago", "PT15M", "0.25h"},
 		"2024-07-09T05:00:00Z": {"yesterday", "yesterday at 12am", "1d12h"},
 		"2024-01-31T06:00:00Z": {
 			"2024-01-31", "2024/1/31", "2024.01.31", "31/01/2024", "1/31/2024", "31.01.2024", "31 Jan 2024", "31-JAN-2024",
 			"January 31st, 2024", "Wed, Jan. 31, 2024", "2024-Jan-31",
 		},
+		"2023-12-27T16:00:00Z": {"Dec 27 10:00:00", "27 Dec 10:00", "Dec 27, 2023 @ 10:00:00.000"},
+		"2024-07-10T15:00:00Z": {"Jul 10 10:00:00"},
+		"2024-02-29T06:00:00Z": {"Feb 29"},
 		"2024-02-02T06:00:00Z": {"02/02/2024"},
 		"2024-10-05T05:00:00Z": {"SAT 5 OCT 2024"},
 		"2024-01-31T21:04:05Z": {
@@ -59,7 +63,9 @@ func TestUnclearPositionsAreRefusedWithTheFix(t *testing.T) {
 		"01/02/2024":                     "write 2024-01-02 for 2 January, or 2024-02-01 for 1 February",
 		"01.02.2024 10:00":               "ambiguous",
 		"31/01/24":                       "year is missing or short",
-		"Jan 31 10:00":                   "year is missing or short",
+		"31 Jan 24":                      "year is missing or short",
+		"Feb 30 10:00":                   "no such date",
+		"now-":                           "want earliest",
 		"2024-01-31 10:00 IST":           "several meanings",
 		"2024-07-01 10:00 CST":           "several meanings",
 		"2024-11-03 01:30":               "write 2024-11-03T01:30:00-05:00 or 2024-11-03T01:30:00-06:00",
@@ -90,6 +96,13 @@ func TestUnclearPositionsAreRefusedWithTheFix(t *testing.T) {
 	}
 }
 
+// Such a time may be meant for the future, as when a message is to be delayed.
+func TestOnlyAPositionMayLeaveOutTheYear(t *testing.T) {
+	if got, err := ParseTime("Jan 31 10:00", chicago(t)); err == nil || !strings.Contains(err.Error(), "year is missing") {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 func TestDurations(t *testing.T) {
 	for s, want := range map[string]time.Duration{
 		"0": 0, "250ms": 250 * time.Millisecond, "1.5h": 90 * time.Minute, "1h 30m": 90 * time.Minute, "100µs": 100 * time.Microsecond,
@@ -106,31 +119,13 @@ func TestDurations(t *testing.T) {
 	}
 }
 
-func TestSizes(t *testing.T) {
-	for s, want := range map[string]int64{
-		"0": 0, "4096": 4096, "1,048,576": 1 << 20, "64MiB": 64 << 20, "64mi": 64 << 20, "1.5 GB": 15e8, "10k": 1e4, "100B": 100,
-	} {
-		if got, err := ParseSize(s); err != nil || got != want {
-			t.Errorf("ParseSize(%q) = %v, %v; want %v", s, got, err, want)
-		}
-	}
-	for _, s := range []string{"", "1,5GB", "1,500GB", "1.000", "-1", "MB", "1 parsec", "9EiB"} {
-		if got, err := ParseSize(s); err == nil {
-			t.Errorf("ParseSize(%q) = %v; want an error", s, got)
-		}
-	}
-}
-
 func TestWhatIsPrintedReadsBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		d := time.Duration(rapid.Int64Min(0).Draw(t, "duration"))
 		if got, err := ParseDuration(FormatDuration(d)); err != nil || got != d {
 			t.Errorf("ParseDuration(%q) = %d, %v; want %d", FormatDuration(d), got, err, d)
 		}
-		n := rapid.Int64Range(0, 1<<12).Draw(t, "size") << rapid.IntRange(0, 40).Draw(t, "shift")
-		if got, err := ParseSize(FormatSize(n)); err != nil || got != n {
-			t.Errorf("ParseSize(%q) = %d, %v; want %d", FormatSize(n), got, err, n)
-		}
+		n := rapid.Int64Range(0, 1<<12).Draw(t, "offset") << rapid.IntRange(0, 40).Draw(t, "shift")
 		r := wire.Range{First: wire.Offset(n), End: wire.Offset(n) + 1 + wire.Offset(d%3)}
 		if got, err := ParseRange(r.String()); err != nil || got != r {
 			t.Errorf("ParseRange(%q) = %v, %v", r, got, err)

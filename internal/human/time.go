@@ -16,20 +16,24 @@ var (
 	basicISO = regexp.MustCompile(`^(\d{4})(\d\d)(\d\d)[Tt](\d\d)(\d\d)(\d\d)`)
 	// The groups are hour, minute, second, fraction, half of the day, and a zone
 	// that touches the time.
-	clock = regexp.MustCompile(`(?i)(?:^| at |[ T_:])(\d{1,2})` +
+	clock = regexp.MustCompile(`(?i)(?:^| at | @ |[ T_:])(\d{1,2})` +
 		`(?::(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?(?: ?([ap])\.?m\b\.?)?| ?([ap])\.?m\b\.?)(Z|[+-][\d:]+)?(?:[ ,\[]|$)`)
 	ordinal = regexp.MustCompile(`^(\d{1,2})(?:st|nd|rd|th)$`)
 	// These are suffixes to ignore. Go adds the first to the times that it prints, and
 	// JavaScript the second.
 	remark = regexp.MustCompile(` m=[+-][\d.]+$| \([^()]* [^()]*\)$`)
 
-	errNoTime = errors.New(`want a time such as 2024-01-31, "2024-01-31 15:04" or 2024-01-31T15:04:05Z`)
+	errNoSuchDate = errors.New("there is no such date")
+	errNoTime     = errors.New(`want a time such as 2024-01-31, "2024-01-31 15:04" or 2024-01-31T15:04:05Z`)
 )
 
 // ParseTime reads a date, a time of day or both, in the spellings of ISO 8601, mail,
 // web servers, date(1) and everyday English; "now"; or Unix seconds after an
 // "@". Unless s names a zone, it is in the zone of now.
-func ParseTime(s string, now time.Time) (time.Time, error) {
+func ParseTime(s string, now time.Time) (time.Time, error) { return parseTime(s, now, false) }
+
+// parseTime is ParseTime. If the time is known to be in the past, it needs no year.
+func parseTime(s string, now time.Time, past bool) (time.Time, error) {
 	s = remark.ReplaceAllString(collapseSpace(s), "")
 	if strings.EqualFold(s, "now") {
 		return now, nil
@@ -61,7 +65,7 @@ func ParseTime(s string, now time.Time) (time.Time, error) {
 	if len(words) == 0 && m == nil {
 		return time.Time{}, errNoTime
 	}
-	midnight, err := date(words, now.In(z.location(now.Location())))
+	midnight, err := date(words, now.In(z.location(now.Location())), past)
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -97,66 +101,69 @@ func timeOfDay(hour, minute, second, fraction, half string) (time.Duration, erro
 	return time.Duration((h*60+m)*60+s)*time.Second + nanoseconds(fraction), nil
 }
 
-// date returns the midnight, in UTC, of the day that words name.
-func date(words []string, today time.Time) (time.Time, error) {
-	y, m, d := today.Date()
+// dateLayouts are the orders in which a date may be written, once its words have been
+// separated by single spaces, its weekday dropped and its month cut to three letters.
+var dateLayouts = []string{
+	"2006 1 2", "1 2 2006", "2 1 2006",
+	"2006 Jan 2", "2006 2 Jan", "Jan 2 2006", "2 Jan 2006", "Jan 2006 2", "2 2006 Jan",
+}
+
+// date returns the midnight, in UTC, of the day that words name. A day in the past
+// that has no year is the latest such day up to today.
+func date(words []string, now time.Time, past bool) (time.Time, error) {
+	today := time.Date(now.Year(), now.Month(), now.Day(), 0, 0, 0, 0, time.UTC)
 	switch strings.Join(words, " ") {
 	case "", "today":
-		return time.Date(y, m, d, 0, 0, 0, 0, time.UTC), nil
+		return today, nil
 	case "yesterday":
-		return time.Date(y, m, d-1, 0, 0, 0, 0, time.UTC), nil
+		return today.AddDate(0, 0, -1), nil
 	}
-	var numbers []string
-	month := 0
+	var parts []string
+	var hasYear, namesMonth bool
 	for _, word := range words {
 		word = ordinal.ReplaceAllString(word, "$1")
-		if i := nameIndex(months, word); i >= 0 && month == 0 {
-			month = i + 1
+		if nameIndex(months, word) >= 0 && !namesMonth {
+			parts, namesMonth = append(parts, word[:3]), true
 		} else if len(word) <= 4 && strings.Trim(word, "0123456789") == "" {
-			numbers = append(numbers, word)
+			parts, hasYear = append(parts, word), hasYear || len(word) == 4
 		} else if nameIndex(weekdays, word) < 0 {
 			return time.Time{}, errNoTime
 		}
 	}
-	if n := len(numbers); (month == 0 && n != 3) || (month != 0 && n != 1 && n != 2) {
-		return time.Time{}, errNoTime
-	}
-	yearAt := slices.IndexFunc(numbers, func(n string) bool { return len(n) == 4 })
-	if yearAt < 0 {
-		return time.Time{}, errors.New("the year is missing or short: write it first and in full, as in 2024-01-31")
-	}
-	y = number(numbers[yearAt])
+	text, dayAndMonth := strings.Join(parts, " "), len(parts) == 2 && namesMonth && !hasYear
 	switch {
-	case month != 0 && len(numbers) == 2:
-		return calendarDay(y, month, number(numbers[1-yearAt]))
-	case month == 0 && yearAt == 0:
-		return calendarDay(y, number(numbers[1]), number(numbers[2]))
-	case month == 0 && yearAt == 2:
-		return eitherOrder(y, number(numbers[0]), number(numbers[1]))
+	case len(parts) == 3 && hasYear:
+		return calendarDay(text)
+	case dayAndMonth && past:
+		const longestWait = 8 // years, for a 29 February
+		for back := range longestWait + 1 {
+			if t, err := calendarDay(text + " " + strconv.Itoa(today.Year()-back)); err == nil && !t.After(today) {
+				return t, nil
+			}
+		}
+		return time.Time{}, errNoSuchDate
+	case dayAndMonth || len(parts) == 3:
+		return time.Time{}, errors.New("the year is missing or short: write it first and in full, as in 2024-01-31")
 	}
 	return time.Time{}, errNoTime
 }
 
-// eitherOrder reads a day and a month that only their values can tell apart.
-func eitherOrder(year, a, b int) (time.Time, error) {
-	monthFirst, err1 := calendarDay(year, a, b)
-	dayFirst, err2 := calendarDay(year, b, a)
-	switch {
-	case err1 != nil:
-		return dayFirst, err2
-	case err2 != nil || a == b:
-		return monthFirst, nil
+// calendarDay reads text by every layout, and refuses it if they disagree.
+func calendarDay(text string) (time.Time, error) {
+	var days []time.Time
+	for _, layout := range dateLayouts {
+		if t, err := time.Parse(layout, text); err == nil && !slices.ContainsFunc(days, t.Equal) {
+			days = append(days, t)
+		}
+	}
+	switch len(days) {
+	case 0:
+		return time.Time{}, errNoSuchDate
+	case 1:
+		return days[0], nil
 	}
 	const both = "2006-01-02 for 2 January"
-	return time.Time{}, fmt.Errorf("the date is ambiguous: write %s, or %s", monthFirst.Format(both), dayFirst.Format(both))
-}
-
-func calendarDay(year, month, day int) (time.Time, error) {
-	t := time.Date(year, time.Month(month), day, 0, 0, 0, 0, time.UTC)
-	if t.Month() != time.Month(month) || t.Day() != day {
-		return time.Time{}, errors.New("there is no such date")
-	}
-	return t, nil
+	return time.Time{}, fmt.Errorf("the date is ambiguous: write %s, or %s", days[0].Format(both), days[1].Format(both))
 }
 
 var (

@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strings"
 	"time"
-	_ "time/tzdata" // zone names must work on Windows and in bare containers too
 )
 
 var (

@@ -1,19 +1,17 @@
-// Package human reads positions, times, durations and sizes as people write
-// them. What could mean two things is refused, with a way to say each.
+// Package human reads positions, times, durations and counts as people write them,
+// for the command line and for HTTP alike. What could mean two things is refused,
+// with a way to say each.
 package human
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/dustin/go-humanize"
 )
 
 const day = 24 * time.Hour
@@ -105,37 +103,6 @@ func FormatDuration(d time.Duration) string {
 		s += d.String()
 	}
 	return cmp.Or(s, "0s")
-}
-
-// ParseSize reads a number of bytes such as "4096", "64MiB" or "1.5 GB". K, M, G and
-// T are powers of 1,000, and Ki, Mi, Gi and Ti of 1,024.
-func ParseSize(s string) (int64, error) {
-	s = collapseSpace(s)
-	number := strings.TrimRightFunc(s, func(r rune) bool { return r < '0' || r > '9' })
-	if strings.Contains(number, ",") && (number != s || !grouped.MatchString(number)) {
-		return 0, errors.New("the comma could mark thousands or a fraction: write 1500MB or 1.5GB")
-	}
-	n, err := humanize.ParseBytes(s)
-	if err != nil || n > math.MaxInt64 || (number == s && strings.Contains(s, ".")) {
-		return 0, errors.New("want a size such as 4096, 500MB or 2GiB")
-	}
-	return int64(n), nil
-}
-
-// FormatSize writes n exactly and briefly, in a way that [ParseSize] reads.
-func FormatSize(n int64) string {
-	for _, unit := range []struct {
-		bytes int64
-		name  string
-	}{
-		{1 << 40, "TiB"}, {1e12, "TB"}, {1 << 30, "GiB"}, {1e9, "GB"},
-		{1 << 20, "MiB"}, {1e6, "MB"}, {1 << 10, "KiB"}, {1e3, "kB"},
-	} {
-		if n != 0 && n%unit.bytes == 0 {
-			return strconv.FormatInt(n/unit.bytes, 10) + unit.name
-		}
-	}
-	return strconv.FormatInt(n, 10) + "B"
 }
 
 // ParseCount reads a whole number in decimal, such as "1000", "1,000" or "1_000".

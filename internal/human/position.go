@@ -2,14 +2,19 @@ package human
 
 import (
 	"errors"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/reel/reel/wire"
 )
 
-// ParsePosition reads "earliest", "latest", an offset, an age such as "15m" or
-// "2 days ago", or whatever [ParseTime] does.
+// beforeNow matches what may come before an age.
+var beforeNow = regexp.MustCompile(`(?i)^(?:now ?)?-`)
+
+// ParsePosition reads "earliest", "latest", an offset, an age such as "15m", "now-15m" or
+// "2 days ago", or whatever [ParseTime] does. A date with no year, as syslog writes it, is
+// the latest such day up to today.
 func ParsePosition(s string, now time.Time) (wire.Position, error) {
 	s = collapseSpace(s)
 	switch {
@@ -23,13 +28,13 @@ func ParsePosition(s string, now time.Time) (wire.Position, error) {
 	case strings.HasPrefix(s, "-") && grouped.MatchString(s[1:]):
 		return wire.Position{}, errors.New("an offset cannot be negative: write latest for the end, or an age such as 15m")
 	}
-	age, err := ParseDuration(strings.TrimPrefix(strings.TrimSuffix(s, " ago"), "-"))
+	age, err := ParseDuration(beforeNow.ReplaceAllString(strings.TrimSuffix(s, " ago"), ""))
 	if err == nil {
 		return wire.AtTime(now.Add(-age)), nil
 	} else if !errors.Is(err, errNoDuration) {
 		return wire.Position{}, err
 	}
-	t, err := ParseTime(s, now)
+	t, err := parseTime(s, now, true)
 	if errors.Is(err, errNoTime) {
 		err = errors.New(`want earliest, latest, an offset, an age such as 15m, or a time such as "2024-01-31 15:04"`)
 	}
