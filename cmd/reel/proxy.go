@@ -75,6 +75,7 @@ func (a *app) proxy(ctx context.Context, o *proxyOptions) error {
 		return err
 	}
 	o.proxy.Logger = a.logger(o.logLevel)
+	defer surviveHangups(o.proxy.Logger)()
 	p, err := broker.NewProxy(o.proxy)
 	if err != nil {
 		return usageError{err}

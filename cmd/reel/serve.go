@@ -158,6 +158,7 @@ func (a *app) serve(ctx context.Context, o *serveOptions) (err error) {
 		return err
 	}
 	log := a.logger(o.logLevel)
+	defer surviveHangups(log)()
 	o.engine.Logger, o.broker.Logger = log, log
 	e, err := openEngine(o.dir, o.engine)
 	if err != nil {
