@@ -2,12 +2,10 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
@@ -48,38 +46,4 @@ func consumerConfig(o ConsumerOptions) (dispatch.ConsumerConfig, error) {
 		MaxInFlight:      cmp.Or(o.MaxInFlight, defaultMaxInFlight),
 		MaxInFlightBytes: cmp.Or(o.MaxInFlightBytes, defaultMaxInFlightBytes),
 	}, o.Validate()
-}
-
-func topicConflict(asked, stored TopicOptions) error {
-	return errors.Join(
-		conflict("SegmentBytes", asked.SegmentBytes, store.SegmentBytes(stored)),
-		conflict("MaxBytes", asked.MaxBytes, stored.MaxBytes),
-		conflict("MaxAge", asked.MaxAge, stored.MaxAge),
-		conflict("Evict", asked.Evict, stored.Evict),
-		conflict("Format", asked.Format, stored.Format),
-		conflict("LanePolicy", asked.LanePolicy, cmp.Or(stored.LanePolicy, Fallback)))
-}
-
-func subscriptionConflict(asked, effective SubscriptionOptions) error {
-	return errors.Join(
-		conflict("Mode", asked.Mode, effective.Mode),
-		conflict("MaxAttempts", asked.MaxAttempts, effective.MaxAttempts),
-		conflict("DeadLetter", asked.DeadLetter, effective.DeadLetter),
-		conflict("AckTimeout", asked.AckTimeout, effective.AckTimeout),
-		conflict("Backoff", asked.Backoff, effective.Backoff),
-		conflict("MaxBackoff", asked.MaxBackoff, effective.MaxBackoff),
-		conflict("StrictOrder", asked.StrictOrder, effective.StrictOrder),
-		conflict("LanePolicy", asked.LanePolicy, effective.LanePolicy),
-		conflict("LaneGrace", asked.LaneGrace, effective.LaneGrace),
-		conflict("Transient", asked.Transient, effective.Transient))
-}
-
-// conflict gives ErrConflict if an option was asked for and differs from the stored
-// one.
-func conflict[T comparable](option string, asked, stored T) error {
-	var unset T
-	if asked == unset || asked == stored {
-		return nil
-	}
-	return fmt.Errorf("%w: it exists with %s %v, not %v", ErrConflict, option, stored, asked)
 }

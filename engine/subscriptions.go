@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/rules"
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
@@ -26,7 +27,7 @@ func (topic *Topic) Subscribe(ctx context.Context, name string, o SubscriptionOp
 		s, err = t.createSubscription(ctx, name, o)
 	}
 	if err == nil {
-		err = subscriptionConflict(o, t.effectiveOptions(name, s.options()))
+		err = rules.SubscriptionConflict(o, t.effectiveOptions(name, s.options()))
 	}
 	if err != nil {
 		return nil, t.subscriptionError(name, err)

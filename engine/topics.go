@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/reel/reel/internal/rules"
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
@@ -17,7 +18,7 @@ func (e *Engine) Topic(ctx context.Context, name string, o TopicOptions) (*Topic
 	}
 	t, err := e.topic(ctx, name, &o)
 	if err == nil {
-		err = topicConflict(o, t.options())
+		err = rules.TopicConflict(o, t.options())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("topic %q: %w", name, err)

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/reel/reel/internal/rules"
 	"github.com/reel/reel/wire"
 )
 
@@ -80,11 +81,8 @@ func (c *Catalog) checkSame(ctx context.Context, topic string, e *Entry, l wire.
 	if err != nil {
 		return err
 	}
-	have, want := reflect.ValueOf(stored), reflect.ValueOf(o)
-	for i := range want.NumField() {
-		if w := want.Field(i); !w.IsZero() && !w.Equal(have.Field(i)) {
-			return fmt.Errorf("%w: topic %q has %s %v, not %v", wire.ErrConflict, topic, want.Type().Field(i).Name, have.Field(i), w)
-		}
+	if err := rules.TopicConflict(o, stored); err != nil {
+		return fmt.Errorf("topic %q: %w", topic, err)
 	}
 	return nil
 }
