@@ -57,6 +57,9 @@ func (f *Feed) deliverLoop() {
 			}
 		} else {
 			f.notify()
+			if err == nil {
+				f.clearStall()
+			}
 		}
 		stalled := err != nil && !again
 		if stalled {
@@ -148,6 +151,18 @@ func (f *Feed) stall(err error) {
 	}
 	f.lastStall = err.Error()
 	f.retry.set(retryInterval)
+}
+
+// clearStall tells the sink that the feed is not stalled, and reports whether it was.
+func (f *Feed) clearStall() (was bool) {
+	f.sinkMu.Lock()
+	defer f.sinkMu.Unlock()
+	was = f.lastStall != "" && !f.sinkClosed
+	f.lastStall = ""
+	if was && f.sink.Resumed != nil {
+		f.sink.Resumed()
+	}
+	return was
 }
 
 // notify gives the sink the notices that it is owed.

@@ -13,7 +13,7 @@ import (
 // Sink is where a broker has a remote consumer's messages and notices pushed.
 //
 // Its functions are called one at a time, in order, on the engine's goroutines
-// or on that of a Start or a Seek, and must not block. They may call any method
+// or on that of a Start, a Seek or a Skip, and must not block. They may call any method
 // of the Feed but Start, Close and Lose. Only Deliver is required.
 type Sink struct {
 	// Deliver is given messages. d and its bytes are read-only, and valid only on
@@ -29,6 +29,9 @@ type Sink struct {
 	Active func(bool)
 	// Stalled tells of a failed read, such as of damage. The feed keeps trying.
 	Stalled func(error)
+	// Resumed says that the cause of Stalled may have gone, as after a skip. A delivery
+	// or a reset says so too, and Resumed is then not called.
+	Resumed func()
 	// Detached is the last call, unless the feed was ended by Close or Lose.
 	Detached func(error)
 }

@@ -275,9 +275,20 @@ func (sub *Subscription) Skip(ctx context.Context, r Range) error {
 	}
 	s.dispatcher.Skip(r)
 	s.lastError = nil
+	var feeds []*Feed
 	for _, c := range s.dispatcher.Consumers() {
 		s.attachments[c].wake() // it may be stalled on what was skipped
+		if f, ok := s.attachments[c].(*Feed); ok {
+			feeds = append(feeds, f)
+		}
 	}
 	s.unlock()
+	// A remote consumer hears of this before the caller does. If the skip has missed the
+	// damage, the feed's next read reports that again.
+	for _, f := range feeds {
+		if was := f.clearStall(); was {
+			f.update(func(*dispatch.Dispatcher) { f.wake() })
+		}
+	}
 	return s.topic.saver.saveAndTrim(0)
 }

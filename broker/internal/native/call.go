@@ -154,18 +154,3 @@ func (c *call) history(ctx context.Context) error {
 	c.partial = len(all) > 0
 	return err
 }
-
-// skip also tells the consumers that were stalled on the skipped range.
-func (c *call) skip(ctx context.Context) error {
-	if err := c.apply(ctx); err != nil {
-		return err
-	}
-	for _, conn := range c.conn.server.clients() {
-		for _, f := range conn.feeds() {
-			if f.key.topic == c.Topic && f.key.partition == partitionOf(c.Request) && f.key.subscription == c.Subscription {
-				f.clearStall(c.Range)
-			}
-		}
-	}
-	return nil
-}

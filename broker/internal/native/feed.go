@@ -25,9 +25,8 @@ type feed struct {
 	exchange *exchange
 	key      sessionKey
 	source   *engine.Feed
-	lease    *cluster.Lease    // nil on a broker that stands alone
-	release  func()            // lets the session be forgotten
-	stalled  *wire.DamageError // as the client was last sent; conn.mu guards it
+	lease    *cluster.Lease // nil on a broker that stands alone
+	release  func()         // lets the session be forgotten
 
 	// mu guards ended, and is held while source starts or ends. The engine calls the
 	// sink, or waits for it, at those times, so the sink's functions must not take mu.
@@ -88,7 +87,7 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 		// the engine sends the consumer a reset.
 		o.LastEpoch, o.Standing = math.MaxUint64, 0
 	}
-	sink := engine.Sink{Deliver: f.deliver, Reset: f.reset, Evicted: f.evicted, Stalled: f.stall, Detached: f.detached}
+	sink := engine.Sink{Deliver: f.deliver, Reset: f.reset, Evicted: f.evicted, Stalled: f.stall, Resumed: f.resumed, Detached: f.detached}
 	reply := &wire.Reply{Attached: wire.Attached{Notify: features.Has(wire.FeatureResetNotify)}}
 	if !reply.Attached.Notify {
 		sink.Reset, o.LastEpoch = nil, 0
@@ -150,23 +149,10 @@ func (f *feed) reset(r wire.Reset) {
 func (f *feed) evicted(lost wire.Range) { f.conn.notify(f.exchange.id, &wire.Notice{Evicted: &lost}) }
 
 func (f *feed) stall(err error) {
-	fault := wire.NewFault(err)
-	f.conn.mu.Lock()
-	defer f.conn.mu.Unlock()
-	f.stalled = fault.Damage
-	f.conn.notify(f.exchange.id, &wire.Notice{Stalled: fault})
+	f.conn.notify(f.exchange.id, &wire.Notice{Stalled: wire.NewFault(err)})
 }
 
-// clearStall tells the client that it is no longer stalled, if the skipped range r covers
-// the damage. The next delivery would say the same, but there may be none.
-func (f *feed) clearStall(r wire.Range) {
-	f.conn.mu.Lock()
-	defer f.conn.mu.Unlock()
-	if d := f.stalled; d != nil && r.First < d.Offsets.End && d.Offsets.End <= r.End {
-		f.stalled = nil
-		f.conn.notify(f.exchange.id, &wire.Notice{Resumed: true})
-	}
-}
+func (f *feed) resumed() { f.conn.notify(f.exchange.id, &wire.Notice{Resumed: true}) }
 
 // settle handles a Settle frame, and ends the stream if the frame is invalid. A stale
 // epoch is ignored: the client sent the frame before the reset reached it.

@@ -49,7 +49,6 @@ var callHandlers = map[wire.Op]func(*call, context.Context) error{
 	wire.OpDescribe:              (*call).describe,
 	wire.OpSeek:                  (*call).seek,
 	wire.OpHistory:               (*call).history,
-	wire.OpSkip:                  (*call).skip,
 	wire.OpRedrive:               (*call).redrive,
 
 	wire.OpMove:          onCluster((*call).move),
