@@ -86,8 +86,8 @@
 //	Topic.mu            the order of appends, and the derived state
 //	Subscription.mu     the dispatcher and the consumers
 //
-// Engine.mu, and the locks of watchers, windowCache, window, reloader, taskGroup
-// and taskTimer, come last, and no other lock of the engine's is taken under one of
+// Engine.mu, and the locks of watchers, subscriptionSet, unsavedList, windowCache, window,
+// reloader, taskGroup and taskTimer, come last, and no other lock of the engine's is taken under one of
 // them. The first four in the list are held across disk I/O, so a wait for them can
 // be cancelled. Topic.mu is held while the store queues a write or seals the log.
 //

@@ -56,6 +56,9 @@ type saver struct {
 	mark  store.Mark  // as last saved; guarded by mu
 	dirty atomic.Bool // saveTimer is set
 
+	unsaved   unsavedList
+	evictedTo Offset // no cursor is below it; guarded by mu
+
 	saveTimer taskTimer // runs saveInBackground
 	idleTimer taskTimer // runs releaseIfIdle
 }
@@ -110,8 +113,11 @@ func (sv *saver) saveAndTrim(need int64) error {
 	t := sv.topic
 	end := t.committedEnd()
 	start, planErr := t.retention.planTrim(need)
-	for _, s := range t.subscriptions() {
-		s.evict(start)
+	if start > sv.evictedTo {
+		for _, s := range t.subscriptions() {
+			s.evict(start)
+		}
+		sv.evictedTo = start
 	}
 	if err := sv.saveFrom(start, nil); err != nil {
 		return err
@@ -147,7 +153,7 @@ func (sv *saver) saveFrom(start Offset, edit func(*store.Change, *store.TopicRec
 	t.mu.Unlock()
 
 	heads := make(map[*loadedSubscription]dispatch.Head)
-	for _, s := range t.subscriptions() {
+	for _, s := range sv.unsaved.take() {
 		if head, changed := s.saveProgress(&steps); changed {
 			heads[s] = head
 		}

@@ -31,7 +31,8 @@ type loadedSubscription struct {
 	id     store.SubscriptionID
 	// record is the settings and the epoch as last saved. Replacing it takes both
 	// saver.mu and mu, so under mu its epoch is the dispatcher's.
-	record atomic.Pointer[store.SubscriptionRecord]
+	record  atomic.Pointer[store.SubscriptionRecord]
+	deleted atomic.Bool // its rows must never be saved again
 
 	reader      windowReader
 	deadLetters deadLetterMover
@@ -45,7 +46,7 @@ type loadedSubscription struct {
 	ended       error            // why the subscription was closed, deleted or failed
 	damage      error            // why its cursor could not be loaded; a seek clears it
 	lastError   error            // what last stopped a read or a dead letter, for Describe
-	dirty       bool             // the topic's saver has been told that the cursor changed
+	dirty       bool             // it is in the saver's unsavedList
 	watching    bool             // the topic will call appended at its next commit
 	updating    bool             // a new record is being saved, so attach must wait
 	tickAt      dispatch.Instant // when tickTimer fires
@@ -156,8 +157,22 @@ func (s *loadedSubscription) applyEffects() {
 		s.deadLetters.timer.set(0)
 	}
 	if !s.dirty && d.Progress().Changed() {
+		s.markDirty()
+	}
+}
+
+// markDirty arranges a save that includes s. s.mu is held.
+func (s *loadedSubscription) markDirty() {
+	s.includeInNextSave()
+	s.topic.saver.markDirty()
+}
+
+// includeInNextSave must follow each change to the cursor or the retries, since a save
+// passes over all other subscriptions. s.mu is held.
+func (s *loadedSubscription) includeInNextSave() {
+	if !s.dirty {
 		s.dirty = true
-		t.saver.markDirty()
+		s.topic.saver.unsaved.add(s)
 	}
 }
 
@@ -187,6 +202,7 @@ func (s *loadedSubscription) scheduleRetries(retries []dispatch.Retry) {
 		s.timers = appendTimer(s.timers, store.Timer{Due: addClamped(now, r.Delay), Offsets: r.Offsets})
 	}
 	s.retries.add(s.timers)
+	s.markDirty()
 }
 
 // retryDue lets the dispatcher deliver the messages whose retry is due. s.mu is held.
@@ -194,6 +210,7 @@ func (s *loadedSubscription) retryDue(timers []store.Timer) {
 	for _, timer := range timers {
 		s.dispatcher.RetryDue(timer.Offsets)
 	}
+	s.markDirty()
 	s.applyEffects()
 }
 
@@ -220,6 +237,7 @@ func (s *loadedSubscription) end(err error) {
 		}
 	}
 	s.dispatcher.Stop(s.topic.engine.instant())
+	s.includeInNextSave()
 	s.attachments = nil
 	s.reader.cache.clear()
 	s.confirmationChanged()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/rules"
@@ -72,19 +71,29 @@ func (topic *Topic) DeleteSubscription(ctx context.Context, name string) error {
 	}
 	t.mu.Lock()
 	delete(t.damaged, name)
-	t.subs.Store(new(slices.DeleteFunc(slices.Clone(t.subscriptions()), func(other *loadedSubscription) bool { return other == s })))
+	t.subs.remove(name)
 	t.mu.Unlock()
 	var id store.SubscriptionID // unknown if its record is damaged
 	if s != nil {
 		id = s.id
+		s.deleted.Store(true)
 		s.end(t.subscriptionError(name, fmt.Errorf("%w: it has been deleted", ErrNotFound)))
-		t.watchers.removeSubscription(s)
+		t.watchers.subscriptionDeleted()
 	}
 	if err := t.saver.save(func(c *store.Change, _ *store.TopicRecord) { c.DeleteSubscription(name, id) }); err != nil {
 		return err
 	}
+	// Planning a trim visits every subscription. Where there are many, a run of
+	// deletions therefore shares one plan, which is made a moment later.
+	const manySubscriptions = 64
+	if t.subs.len() > manySubscriptions {
+		t.saver.markDirty()
+		return nil
+	}
 	return t.saver.saveAndTrim(0)
 }
+
+func (s *loadedSubscription) isDeleted() bool { return s.deleted.Load() }
 
 // errNoSubscription is the ErrNotFound of a missing subscription, as opposed to that
 // of a topic which has been deleted.
@@ -94,19 +103,14 @@ func (t *loadedTopic) subscriptionError(name string, err error) error {
 	return fmt.Errorf("subscription %q of topic %q: %w", name, t.name, err)
 }
 
-func (t *loadedTopic) subscriptions() []*loadedSubscription { return *t.subs.Load() }
-
-func searchSubscriptions(subs []*loadedSubscription, name string) (int, bool) {
-	return slices.BinarySearchFunc(subs, name, func(s *loadedSubscription, name string) int { return strings.Compare(s.name, name) })
-}
+func (t *loadedTopic) subscriptions() []*loadedSubscription { return t.subs.all() }
 
 func (t *loadedTopic) findSubscription(name string) (*loadedSubscription, error) {
 	if err := t.ended.get(); err != nil {
 		return nil, err
 	}
-	subs := t.subscriptions()
-	if i, ok := searchSubscriptions(subs, name); ok {
-		return subs[i], nil
+	if s := t.subs.find(name); s != nil {
+		return s, nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -193,8 +197,7 @@ func (s *loadedSubscription) start(p *dispatch.Progress) {
 	t, record := s.topic, s.record.Load()
 	t.mu.Lock()
 	s.dispatcher = dispatch.New(s.config(record), record.Epoch, p, t.committedEnd(), &t.derived.waiting, t.engine.instant())
-	i, _ := searchSubscriptions(t.subscriptions(), s.name)
-	t.subs.Store(new(slices.Insert(slices.Clone(t.subscriptions()), i, s)))
+	t.subs.add(s)
 	t.mu.Unlock()
 	if err := t.ended.get(); err != nil { // the topic may have ended before s was in its list
 		s.end(err)

@@ -68,9 +68,8 @@ func (t *loadedTopic) subscriptionLike(name string, id store.SubscriptionID) *lo
 	if t == nil {
 		return nil
 	}
-	subs := t.subscriptions()
-	if i, ok := searchSubscriptions(subs, name); ok && subs[i].id == id {
-		return subs[i]
+	if s := t.subs.find(name); s != nil && s.id == id {
+		return s
 	}
 	return nil
 }

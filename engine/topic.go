@@ -45,9 +45,9 @@ type loadedTopic struct {
 
 	// record is the topic's settings as last saved. It is replaced under saver.mu.
 	record atomic.Pointer[store.TopicRecord]
-	// subs has the subscriptions in order of name, and damaged has the names of those
+	// subs has the subscriptions, and damaged has the names of those
 	// whose records cannot be read. Changing either takes both saver.mu and mu.
-	subs    atomic.Pointer[[]*loadedSubscription]
+	subs    subscriptionSet
 	damaged map[string]error
 
 	// mu puts appends in order, and guards the fields below it.
@@ -63,7 +63,6 @@ func newTopic(e *Engine, name string, id store.TopicID, openDeadLetters deadLett
 	t.handle.loaded.Store(t)
 	t.tasks.gates = e.env.Gates
 	t.lifetime, t.cancel = context.WithCancel(context.Background())
-	t.subs.Store(new([]*loadedSubscription))
 	t.saver = saver{
 		topic: t, mu: newCtxMutex(),
 		saveTimer: taskTimer{tasks: &t.tasks, run: t.saver.saveInBackground},

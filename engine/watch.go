@@ -19,6 +19,7 @@ type watchers struct {
 
 	mu          sync.Mutex
 	subs, spare []*loadedSubscription
+	deletions   int           // since subs was last cleared of deleted subscriptions
 	readers     chan struct{} // closed at the next commit
 }
 
@@ -29,10 +30,15 @@ func (w *watchers) addSubscription(s *loadedSubscription) {
 	w.some.Store(true)
 }
 
-func (w *watchers) removeSubscription(s *loadedSubscription) {
+// subscriptionDeleted drops the deleted subscriptions once they may be half of those that
+// wait, so that a deletion costs a constant on average. Until then, notifying one does nothing.
+func (w *watchers) subscriptionDeleted() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.subs = slices.DeleteFunc(w.subs, func(other *loadedSubscription) bool { return other == s })
+	w.deletions++
+	if 2*w.deletions >= len(w.subs) {
+		w.subs, w.deletions = slices.DeleteFunc(w.subs, (*loadedSubscription).isDeleted), 0
+	}
 }
 
 func (w *watchers) addReader() <-chan struct{} {
