@@ -43,6 +43,7 @@ type Client struct {
 	options Options
 	offered wire.FeatureSet
 	started time.Time
+	clocks  func() clocks // systemClocks, unless a test has replaced it
 
 	// lifetime ends at Close, and stops all work in the background.
 	lifetime context.Context
@@ -79,6 +80,7 @@ func Dial(ctx context.Context, addrs string, o Options) (*Client, error) {
 		routes:    make(map[string]*route),
 		consumers: make(map[*Consumer]struct{}),
 	}
+	c.clocks = c.systemClocks
 	for addr := range strings.SplitSeq(addrs, ",") {
 		addr = strings.TrimSpace(addr)
 		if addr == "" {

@@ -32,9 +32,10 @@ type conn struct {
 	heartbeatInterval time.Duration
 
 	features atomic.Pointer[wire.FeatureSet]
-	unusable atomic.Bool  // failed or draining: new work needs another connection
-	received atomic.Bool  // a frame has arrived since the last heartbeat
-	leaseEnd atomic.Int64 // a time of Client.now; see heartbeat.go
+	unusable atomic.Bool            // failed or draining: new work needs another connection
+	received atomic.Bool            // a frame has arrived since the last heartbeat
+	leaseEnd atomic.Pointer[clocks] // nil before the first lease; see heartbeat.go
+	lapsed   atomic.Bool            // the lease has been found to have ended, since it was last renewed
 
 	// handling is held while an exchange's callbacks run, so that they never run
 	// concurrently.
@@ -46,12 +47,13 @@ type conn struct {
 
 	mu        sync.Mutex // guards the rest
 	exchanges map[uint32]*exchange
+	byRoute   map[*route]map[*exchange]struct{} // those of exchanges that have a route
 	lastID    uint32
 	err       error
-	heartbeat *time.Timer     // nil while there are no exchanges
-	silence   time.Duration   // for how long pings have gone unanswered
-	pings     []time.Duration // when each unanswered ping was sent
-	unflushed []*attachment   // those with buffered acks; see flush.go
+	heartbeat *time.Timer   // nil while there are no exchanges
+	silence   time.Duration // for how long pings have gone unanswered
+	pings     []clocks      // when each unanswered ping was sent
+	unflushed []*attachment // those with buffered acks; see flush.go
 	flusher   *time.Timer
 }
 
@@ -95,7 +97,7 @@ func newConn(c *Client, addr string, socket, transport net.Conn) *conn {
 	return &conn{
 		client: c, addr: addr, socket: socket, transport: transport,
 		in: frameio.NewReader(transport, 0), out: frameio.NewOutbox(),
-		exchanges: make(map[uint32]*exchange),
+		exchanges: make(map[uint32]*exchange), byRoute: make(map[*route]map[*exchange]struct{}),
 	}
 }
 
@@ -130,6 +132,12 @@ func (c *conn) start(req *wire.Request, x *exchange) error {
 	}
 	x.id = c.lastID
 	c.exchanges[x.id] = x
+	if x.route != nil {
+		if c.byRoute[x.route] == nil {
+			c.byRoute[x.route] = make(map[*exchange]struct{})
+		}
+		c.byRoute[x.route][x] = struct{}{}
+	}
 	if c.heartbeat == nil {
 		c.heartbeat = time.AfterFunc(c.heartbeatInterval, c.tick)
 	}
@@ -164,10 +172,21 @@ func (c *conn) all() []*exchange {
 	return slices.Collect(maps.Values(c.exchanges))
 }
 
+// exchangesOf returns the exchanges with the leaders of one topic's partitions.
+func (c *conn) exchangesOf(r *route) []*exchange {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.byRoute[r]))
+}
+
 func (c *conn) forget(x *exchange) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.exchanges, x.id)
+	delete(c.byRoute[x.route], x)
+	if len(c.byRoute[x.route]) == 0 {
+		delete(c.byRoute, x.route)
+	}
 }
 
 // finish removes x and reports err to its owner. The caller holds c.handling.

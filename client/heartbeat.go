@@ -17,6 +17,24 @@ import (
 // maxSilence is how long a broker may leave heartbeats unanswered.
 const maxSilence = 30 * time.Second
 
+// clocks is one moment on both of the machine's clocks. A lease has ended once either
+// says so, because each can miss time that has passed: the monotonic clock may stand
+// still while the machine is suspended, and the wall clock can be put back.
+type clocks struct{ monotonic, wall time.Duration }
+
+func (t clocks) add(d time.Duration) clocks { return clocks{t.monotonic + d, t.wall + d} }
+
+// before reports whether t is before end on both clocks. It is false if end is nil.
+func (t clocks) before(end *clocks) bool {
+	return end != nil && t.monotonic < end.monotonic && t.wall < end.wall
+}
+
+// systemClocks reads the machine's clocks.
+func (c *Client) systemClocks() clocks {
+	now := time.Now()
+	return clocks{now.Sub(c.started), time.Duration(now.UnixNano())}
+}
+
 // tick sends a heartbeat. It runs only while the connection has exchanges.
 func (c *conn) tick() {
 	c.mu.Lock()
@@ -49,10 +67,10 @@ func (c *conn) tick() {
 // connection, in case their partitions have new leaders.
 func (c *conn) refreshRoutes() {
 	c.client.avoidAddr(c.addr)
-	var routes []*route
+	asked := make(map[*route]bool)
 	for _, x := range c.all() {
-		if x.address != "" && !slices.Contains(routes, x.route) {
-			routes = append(routes, x.route)
+		if x.address != "" && !asked[x.route] {
+			asked[x.route] = true
 			c.client.spawn(func() { x.route.refresh(c.client.lifetime) })
 		}
 	}
@@ -60,7 +78,7 @@ func (c *conn) refreshRoutes() {
 
 // ping sends a ping and records when. The caller holds c.mu.
 func (c *conn) ping() {
-	c.pings = append(c.pings, c.client.now())
+	c.pings = append(c.pings, c.client.clocks())
 	c.out.Send(wire.FramePing, 0, nil)
 }
 
@@ -69,13 +87,19 @@ func (c *conn) ping() {
 func (c *conn) ensureLease() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.pings) == 0 && !c.leased(c.client.now()+2*c.heartbeatInterval) {
+	if len(c.pings) == 0 && !c.client.clocks().add(2*c.heartbeatInterval).before(c.leaseEnd.Load()) {
 		c.ping()
 	}
 }
 
-// leased reports whether prefetched messages may be handed out at the given time.
-func (c *conn) leased(at time.Duration) bool { return int64(at) < c.leaseEnd.Load() }
+// leased reports whether prefetched messages may be handed out.
+func (c *conn) leased() bool {
+	if c.client.clocks().before(c.leaseEnd.Load()) {
+		return true
+	}
+	c.lapsed.Store(true)
+	return false
+}
 
 // pong renews the lease, and wakes the receive calls that were waiting for one.
 func (c *conn) pong(body []byte) error {
@@ -96,8 +120,10 @@ func (c *conn) pong(body []byte) error {
 	}
 	// The lease is counted from when the ping was sent, so it ends here before it
 	// ends at the broker. It is shortened by a tenth in case this clock runs slow.
-	before := c.leaseEnd.Swap(int64(sent + lease - lease/10))
-	if before <= int64(c.client.now()) {
+	previous := c.leaseEnd.Swap(new(sent.add(lease - lease/10)))
+	// The clocks alone would miss a lapse if the wall clock has since been put back.
+	lapsed := c.lapsed.Swap(false)
+	if lapsed || !c.client.clocks().before(previous) {
 		c.eachAttachment((*attachment).wake)
 	}
 	return nil

@@ -217,7 +217,7 @@ func (c *Consumer) pick(room int) *partitionConsumer {
 			continue
 		}
 		switch d := pc.queue[0]; {
-		case !pc.attachment.conn.leased(c.client.now()):
+		case !pc.attachment.conn.leased():
 		case !d.Suspect || room > 0 && d.rest[0].First < d.savedEnd:
 			return pc
 		case room > 0 && c.suspect == nil:

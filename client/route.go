@@ -164,10 +164,7 @@ func (r *route) abandonFormerLeaders() {
 // an attachment for being new.
 func (r *route) abandonSettled() (spared bool) {
 	for _, conn := range r.client.connections() {
-		for _, x := range conn.all() {
-			if x.route != r {
-				continue
-			}
+		for _, x := range conn.exchangesOf(r) {
 			addr := r.address(x.partition)
 			if addr == "" || addr == conn.addr {
 				continue
