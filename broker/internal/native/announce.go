@@ -7,11 +7,18 @@ package native
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/reel/reel/wire"
 )
 
-// announceChanges calls announce after each change in the catalog, until ctx ends.
+// pausePerWatch is how long the announcer rests for each watch that it has checked.
+const pausePerWatch = 20 * time.Microsecond
+
+// announceChanges calls announce after changes in the catalog, until ctx ends. The catalog
+// does not say what has changed, so each round checks every watch. A rest in proportion to
+// their number lets a burst of changes share a round, and so bounds the share of time that
+// rounds take. Under a millisecond it is not worth a timer.
 func (s *Server) announceChanges(ctx context.Context, changed <-chan struct{}) {
 	for {
 		select {
@@ -20,7 +27,13 @@ func (s *Server) announceChanges(ctx context.Context, changed <-chan struct{}) {
 			return
 		}
 		changed = s.catalog.Changed()
-		s.announce()
+		watches := s.announce()
+		if pause := time.Duration(watches) * pausePerWatch; pause >= time.Millisecond {
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+			}
+		}
 	}
 }
 
@@ -40,7 +53,8 @@ func (s *Server) SetFeatures(features wire.FeatureSet) {
 }
 
 // announce sends each client the features and the watched maps that have changed for it.
-func (s *Server) announce() {
+// It returns how many watches it has checked.
+func (s *Server) announce() (watches int) {
 	s.mu.Lock()
 	offered := s.offered()
 	for c := range s.conns {
@@ -57,18 +71,24 @@ func (s *Server) announce() {
 		for topic := range c.watched {
 			watchers[topic] = append(watchers[topic], c)
 		}
+		watches += len(c.watched)
 		c.mu.Unlock()
 	}
+	missing := make(map[*conn][]string)
 	for topic, conns := range watchers {
 		m, exists := s.catalog.KnownMap(topic)
 		for _, c := range conns {
 			if exists {
 				c.sendMap(m)
 			} else {
-				c.unwatch(topic)
+				missing[c] = append(missing[c], topic)
 			}
 		}
 	}
+	for c, topics := range missing {
+		c.unwatch(topics...)
+	}
+	return watches
 }
 
 // watch sends the client a topic's map, unless it has it, and has announce send each change.
@@ -98,15 +118,19 @@ func (c *conn) watch(ctx context.Context, topic string) error {
 	return nil
 }
 
-// unwatch stops watching a topic that does not exist. If the client still has a publisher
-// on it, the watch stays, so that the client gets the map if the topic is created again.
-func (c *conn) unwatch(topic string) {
+// unwatch stops watching topics that do not exist. If the client still has a publisher
+// on one, the watch stays, so that the client gets the map if the topic is created again.
+func (c *conn) unwatch(topics ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.watched, topic)
+	missing := make(map[string]bool, len(topics))
+	for _, topic := range topics {
+		missing[topic] = true
+		delete(c.watched, topic)
+	}
 	for _, x := range c.exchanges {
-		if p, ok := x.stream.(*publisher); ok && p.key.topic == topic {
-			c.watched[topic] = nil
+		if p, ok := x.stream.(*publisher); ok && missing[p.key.topic] {
+			c.watched[p.key.topic] = nil
 		}
 	}
 }
