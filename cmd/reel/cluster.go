@@ -162,7 +162,7 @@ the same name, and the others refill it. Its old directory is refused from then 
 
 The node must count as down in 'reel cluster status', and most nodes must be up.
 If most are gone for good, use 'reel cluster recover'. A node whose files are only
-damaged needs neither command: it mends itself.`,
+damaged needs neither command: it mends itself, unless it cannot start at all.`,
 		Example: "reel cluster replace c --server 127.0.0.1:7650",
 		RunE: a.onClient(func(ctx context.Context, c *client.Client, args []string) error {
 			name := args[0]

@@ -61,7 +61,7 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 }
 
 // Replace gives a node that has lost its directory a new id, and new replicas in the place of
-// all that it had. It can then join with an empty directory. It is safe to repeat until it has.
+// all that it had. It can then join with an empty directory.
 func (n *Node) Replace(ctx context.Context, name string) error {
 	member, err := n.awaitMember(ctx)
 	if err != nil {
@@ -73,8 +73,6 @@ func (n *Node) Replace(ctx context.Context, name string) error {
 			return fmt.Errorf("node %q: %w", name, wire.ErrNotFound)
 		case member.up(*node):
 			return fmt.Errorf("%w: node %q is taking part, so it has not lost its directory", wire.ErrConflict, name)
-		case node.Store == "":
-			return nil
 		}
 		return replaceNode(m, e, name)
 	})
@@ -131,7 +129,8 @@ func (n *Node) Finalize(ctx context.Context, features []wire.Feature) error {
 			} else if lacking != nil {
 				return fmt.Errorf("%w feature %q: nodes %q lack it, and must first be upgraded or removed", wire.ErrUnsupported, f, lacking)
 			} else if !r.Finalized.Has(f) {
-				r.Finalized, e.Roster = slices.Sorted(slices.Values(slices.Concat(r.Finalized, wire.FeatureSet{f}))), r
+				r.finalize(f)
+				e.Roster = r
 			}
 		}
 		return nil

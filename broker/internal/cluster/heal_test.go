@@ -571,3 +571,50 @@ func TestNothingNewIsStoredUntilSelfHealingIsFinalized(t *testing.T) {
 		bt.Equal(t, "replicas replaced", repairsOf(r.awaitWhole(), "b").Replicas, 1)
 	})
 }
+
+// Pebble alone would take its short log for a torn one, and open as it was long ago.
+func TestANodeWhoseEvidenceIsCutShortTooDoesNotVote(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		topic := r.onA(wire.TopicOptions{})
+		r.fill(topic, 0, 10)
+		time.Sleep(time.Second)
+		r.Nodes["c"].Stop()
+		b, sizes := r.Nodes["b"], map[string]int64{"/data/state/SYNCED": 0, "/data/state/CONFIRMED": 100}
+		stateLog := slices.Max(r.files("b", "/data/state", ".log"))
+		sizes[stateLog] = bt.Must(b.Disk.Stat(stateLog))(t).Size()
+		r.fill(topic, 10, 510)
+		r.Nodes["a"].Kill(nil)
+		b.Kill(nil)
+		for file, size := range sizes {
+			bt.OK(t, b.Disk.CutShort(file, size))
+		}
+		file, at := r.locate("b", 34)
+		bt.OK(t, b.Disk.Zero(file, at, 1<<30))
+		b.Start()
+		r.Nodes["c"].Start()
+		time.Sleep(20 * time.Second)
+		refused(t, b, "lost its saved state")
+		r.awaitWhole()
+		r.wantLogOnEach(topic, 510)
+	})
+}
+
+func TestADiskWithRoomForOneCopyIsRefilled(t *testing.T) {
+	for _, damaged := range []func(*fixture) string{
+		func(r *fixture) string { return slices.Max(r.segments("c")) },
+		func(*fixture) string { return "/data/state/CONFIRMED" },
+	} {
+		onThree(t, func(t *testing.T, r *fixture) {
+			topic := r.onA(wire.TopicOptions{SegmentBytes: 1 << 20})
+			for _, record := range large(40, 250<<10) {
+				bt.Must(topic.Append(r.ctx, record))(t)
+			}
+			time.Sleep(time.Second)
+			r.Nodes["c"].Kill(nil)
+			r.Nodes["c"].Disk.SetCapacity(18 << 20)
+			bt.OK(t, r.Nodes["c"].Disk.Delete(damaged(r)))
+			r.awaitWhole()
+			bt.Equal(t, "logs on c", r.logs("c"), 1)
+		})
+	}
+}

@@ -6,9 +6,7 @@ package cluster
 // identity only if the roster has a place for it that no directory has taken yet.
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -104,8 +102,6 @@ func errRemoved(name string) error {
 type probeReply struct {
 	Joined bool   `json:"joined"`
 	Roster roster `json:"roster"`
-	// Current says that the roster has just been checked with a quorum. That is done only on request.
-	Current bool `json:"current,omitzero"`
 }
 
 func newProbeReply(o *Options, m *member) probeReply {
@@ -121,26 +117,29 @@ func (n *Node) answerProbe(c *transport.Conn, m *member, h *transport.Hello) {
 	ctx, cancel := context.WithTimeout(n.tasks.Context(), transport.HandshakeTimeout)
 	defer cancel()
 	defer c.CloseWith(ctx)()
-	current := false
-	if m != nil && h.Replace != "" {
-		current = m.meta.edit(ctx, func(meta *metadata, e *edit) error {
+	if m != nil && h.Replace != 0 {
+		// The edit names the new Store, so that no directory but that one can take the new id.
+		_ = m.meta.edit(ctx, func(meta *metadata, e *edit) error {
 			// If the node is still heard, the dialer is not that node, or has only just stopped.
-			if node := meta.Roster.byName(h.Name); node == nil || node.Store != h.Replace || m.up(*node) {
+			if node := meta.Roster.byName(h.Name); node == nil || node.ID != h.Replace || m.up(*node) {
 				return nil
 			}
+			if err := replaceNode(meta, e, h.Name); err != nil {
+				return err
+			}
 			m.logger.Warn("refilling a node whose saved state was damaged", "peer", h.Name)
-			return replaceNode(meta, e, h.Name)
-		}) == nil
+			e.Roster.byName(h.Name).Store = h.Store
+			return nil
+		})
 	}
-	reply := newProbeReply(&n.options, m)
-	reply.Current = current
-	_ = transport.SendJSON(c, reply) // the other node will ask again
+	_ = transport.SendJSON(c, newProbeReply(&n.options, m)) // after any error the other node will ask again
 }
 
 // joiner gives a node its identity.
 type joiner struct {
 	options *Options
 	dir     storereplica.Replication[*engine.Topic]
+	store   string // the Store of the identity that it will have
 }
 
 // join joins the cluster that the node's peers are in, or founds it with them. It tries
@@ -170,7 +169,7 @@ func (j joiner) findCluster(ctx context.Context) (*roster, error) {
 	for i, node := range founders {
 		replies[i] = newProbeReply(j.options, nil)
 		if node.Name != name {
-			wg.Go(func() { replies[i], errs[i] = j.probe(ctx, node, "") })
+			wg.Go(func() { replies[i], errs[i] = j.probe(ctx, node, 0) })
 		}
 	}
 	wg.Wait()
@@ -209,29 +208,33 @@ func (j joiner) findCluster(ctx context.Context) (*roster, error) {
 // has lost its saved state. It needs no operator's word for that, and never founds a cluster.
 func (j joiner) findNewPlace(ctx context.Context) (*roster, error) {
 	name := j.options.Name
+	obstacle := fmt.Errorf("%w: node %q has lost its saved state, and is waiting for a quorum of the others to refill it", wire.ErrFailed, name)
 	for _, node := range j.options.founders() {
 		if node.Name == name {
 			continue
 		}
-		reply, err := j.probe(ctx, node, "")
-		old := reply.Roster.byName(name)
+		reply, err := j.probe(ctx, node, 0)
+		place := reply.Roster.byName(name)
 		if err != nil || !reply.Joined {
 			continue
-		} else if old == nil || old.Leaving {
-			return nil, errRemoved(name)
+		} else if place == nil || place.Leaving {
+			obstacle = errRemoved(name) // unless that node is merely behind
+			continue
 		}
-		// Even a place that is free is asked for, since only then does that node check with a quorum.
-		reply, err = j.probe(ctx, node, cmp.Or(old.Store, "none"))
-		if place := reply.Roster.byName(name); err == nil && reply.Current && place != nil && place.Store == "" {
+		if place.Store != j.store {
+			reply, err = j.probe(ctx, node, place.ID)
+			place = reply.Roster.byName(name)
+		}
+		if err == nil && place != nil && place.Store == j.store {
 			return &reply.Roster, reply.Roster.checkFeatures(name, j.options.Features)
 		}
 	}
-	return nil, fmt.Errorf("%w: node %q has lost its saved state, and is waiting for a quorum of the others to refill it", wire.ErrFailed, name)
+	return nil, obstacle
 }
 
-// probe asks a node for its roster. If replace is not empty, it is that of [transport.Hello].
-func (j joiner) probe(ctx context.Context, node wire.Node, replace string) (probeReply, error) {
-	h := j.options.hello(transport.Identity{})
+// probe asks a node for its roster. If replace is not 0, it is that of [transport.Hello].
+func (j joiner) probe(ctx context.Context, node wire.Node, replace uint64) (probeReply, error) {
+	h := j.options.hello(transport.Identity{Store: j.store})
 	h.Purpose, h.To, h.Replace = transport.ForProbe, node.Name, replace
 	c, err := j.options.network().Connect(ctx, node.Addr, h)
 	if err != nil {
@@ -245,7 +248,7 @@ func (j joiner) probe(ctx context.Context, node wire.Node, replace string) (prob
 
 // enrol stores this node's identity and, if it is a founder, the first metadata.
 func (j joiner) enrol(r *roster) (transport.Identity, error) {
-	self := transport.Identity{Name: j.options.Name, ID: r.byName(j.options.Name).ID, Store: rand.Text(), Cluster: r.Cluster, Founders: r.Founders}
+	self := transport.Identity{Name: j.options.Name, ID: r.byName(j.options.Name).ID, Store: j.store, Cluster: r.Cluster, Founders: r.Founders}
 	var c state.NodeChange
 	err := raftstore.PutRow(&c, identityRow, self)
 	if err == nil && self.ID <= uint64(len(r.Founders)) {
@@ -254,6 +257,10 @@ func (j joiner) enrol(r *roster) (transport.Identity, error) {
 	}
 	if err == nil {
 		err = j.dir.MarkReplicated()
+	}
+	if err == nil && (j.dir.SelfHealing() || r.Finalized.Has(wire.FeatureSelfHealing)) {
+		// Waiting for the metadata to say so would leave a time in which damage stops the node for good.
+		err = markSelfHealing(j.dir)
 	}
 	if err == nil {
 		err = j.dir.DB().CommitNode(&c)

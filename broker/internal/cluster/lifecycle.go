@@ -7,6 +7,7 @@ package cluster
 // damaged, the engine sets it aside, and the node joins again as one that has lost its disk.
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 
@@ -30,6 +31,9 @@ func (n *Node) start() (err error) {
 	if err != nil {
 		discarded := n.discardStateIfLost(err)
 		if !discarded {
+			return err
+		}
+		if err := n.dir.Reload(); err != nil { // the broker goes on to read the saved state
 			return err
 		}
 	}
@@ -105,7 +109,7 @@ func (n *Node) rejoin() error {
 	}
 	self, err := readIdentity(n.dir.DB())
 	if err == nil && self.Name == "" {
-		self, err = joiner{&n.options, n.dir}.join(n.tasks.Context(), n.setJoinErr)
+		self, err = joiner{&n.options, n.dir, rand.Text()}.join(n.tasks.Context(), n.setJoinErr)
 	}
 	if err != nil {
 		return err

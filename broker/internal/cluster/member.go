@@ -13,6 +13,8 @@ import (
 	"github.com/reel/reel/broker/internal/cluster/raftstore"
 	"github.com/reel/reel/broker/internal/cluster/tasks"
 	"github.com/reel/reel/broker/internal/cluster/transport"
+	"github.com/reel/reel/engine"
+	storereplica "github.com/reel/reel/internal/store/replica"
 	"github.com/reel/reel/wire"
 )
 
@@ -85,10 +87,18 @@ func (m *member) startSelfHealing() error {
 	if m.confirmations.Enabled() {
 		return nil
 	}
-	if err := m.node.dir.MarkSelfHealing(); err != nil {
+	if err := markSelfHealing(m.node.dir); err != nil {
 		return err
 	}
 	return m.confirmations.Enable()
+}
+
+// markSelfHealing gives the feature to a directory that has recorded no confirmations yet.
+func markSelfHealing(dir storereplica.Replication[*engine.Topic]) error {
+	if err := raftstore.CreateConfirmations(dir); err != nil {
+		return err
+	}
+	return dir.MarkSelfHealing()
 }
 
 // flushConfirmations keeps the durable record of what has been confirmed within a tick of the logs.

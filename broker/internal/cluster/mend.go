@@ -67,7 +67,9 @@ func (m *member) scrub() {
 			})
 		}
 		// Damage to the saved state fails it, and the node then deals with that.
-		if err := n.dir.CheckState(ctx, counted(ctx)); err != nil && ctx.Err() == nil {
+		err := errors.Join(n.dir.CheckState(ctx, counted(ctx)), m.confirmations.Check())
+		discarded := n.discardStateIfLost(err)
+		if err != nil && !discarded && ctx.Err() == nil {
 			m.logger.Warn("cannot scrub the saved state", "error", err)
 		}
 		if err := tasks.Sleep(ctx, time.Until(next)); err != nil {

@@ -126,6 +126,10 @@ func (r *roster) lacking(f wire.Feature) (names []string) {
 	return names
 }
 
+func (r *roster) finalize(f wire.Feature) {
+	r.Finalized = slices.Sorted(slices.Values(slices.Concat(r.Finalized, wire.FeatureSet{f})))
+}
+
 // checkFeatures refuses a node that lacks a finalized feature.
 func (r *roster) checkFeatures(node string, has wire.FeatureSet) error {
 	if missing := r.Finalized.Where(func(f wire.Feature) bool { return !has.Has(f) }); len(missing) > 0 {

@@ -118,6 +118,11 @@ func (m *member) awaitRecovered(ctx context.Context, p catalog.Partition, node u
 // recoverPartitions is the edit that gives each partition of a plan its new group.
 func (m *member) recoverPartitions(meta *metadata, e *edit, plan recoveryPlan, from string) (recovered []catalog.Partition, err error) {
 	node, planner := meta.Roster.byName(from), newPlanner(meta, &meta.Roster, m.up)
+	// The first release would take a recovered partition for a new one, and found it empty.
+	if !meta.Roster.Finalized.Has(wire.FeatureSelfHealing) && len(plan.Partitions) > 0 {
+		e.Roster = meta.Roster.clone()
+		e.Roster.finalize(wire.FeatureSelfHealing)
+	}
 	for i, kept := range plan.Partitions {
 		p, exists := meta.latest(catalog.Partition{Topic: kept.Topic, Number: kept.Partition, Home: catalog.Home{Group: plan.Groups[i]}})
 		if !exists || node == nil || nodeOf(p.ReplicaIDs[from]) != node.ID || len(p.ReplicaIDs) > 1 && m.router.leader(p) != nil {
@@ -144,8 +149,8 @@ func (m *member) planRecovery(ctx context.Context, o wire.RecoverOptions) (plan 
 	}
 	meta := m.meta.current()
 	for _, node := range meta.Roster.Members {
-		if m.up(node) && !node.Features.Has(wire.FeatureSelfHealing) {
-			return plan, fmt.Errorf("%w feature %q: node %q lacks it, and must first be upgraded", wire.ErrUnsupported, wire.FeatureSelfHealing, node.Name)
+		if node.Store != "" && !slices.Contains(plan.Nodes, node.Name) && !node.Features.Has(wire.FeatureSelfHealing) {
+			return plan, fmt.Errorf("%w feature %q: node %q lacks it, and must first be upgraded or removed", wire.ErrUnsupported, wire.FeatureSelfHealing, node.Name)
 		}
 	}
 	candidates := slices.Collect(meta.partitions)
@@ -192,6 +197,9 @@ func (m *member) planPartition(p catalog.Partition, all reports) (kept wire.Reco
 		return kept, fmt.Errorf("its copy is %w", wire.ErrNotFound)
 	}
 	kept, err = m.replicas.inventory.Inspect(record)
+	if errors.Is(err, raftstore.ErrEmpty) && len(p.ReplicaIDs) == 1 {
+		err = nil // there is no other copy to choose, so the partition begins again
+	}
 	kept.Topic, kept.Partition = p.Topic, p.Number
 	kept.Abandoned = slices.DeleteFunc(slices.Sorted(maps.Keys(p.ReplicaIDs)), func(node string) bool { return node == m.self.Name })
 	return kept, err

@@ -123,3 +123,36 @@ func TestADamagedCopyIsRecoveredWithGapsAndGivesNoOffsetOutAgain(t *testing.T) {
 		})
 	}
 }
+
+func TestAPartitionWhoseOnlyCopyIsLostBeginsAgainEmpty(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		topic := r.create("t", wire.TopicOptions{}, wire.Layout{Replicas: 1, On: []string{"a"}})
+		r.fill(topic, 0, 10)
+		r.Nodes["a"].Kill(nil)
+		bt.OK(t, r.Nodes["a"].Disk.Delete("/data/state/CONFIRMED"))
+		r.Nodes["a"].Start()
+		r.awaitProblem("b", "a", "refilling")
+		time.Sleep(time.Second)
+		done := bt.Must(r.client.Recover(r.ctx, wire.RecoverOptions{From: "a", Topic: "t"}))(t)
+		bt.Equal(t, "kept", done.Partitions[0].Kept, wire.Range{})
+		r.awaitWhole()
+		r.fill(topic, 0, 5)
+		r.wantLog(topic, 5)
+		bt.Equal(t, "what was set aside", len(r.files("a", "/data/damaged/replaced/topics", "")), 1)
+	})
+}
+
+func TestACopyThatARecoveryAbandonsIsKeptUntilItsReplacementIsWhole(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		topic := r.create("t", wire.TopicOptions{}, wire.Layout{Replicas: 2, On: []string{"a", "b"}})
+		r.fill(topic, 0, 10)
+		r.Nodes["b"].Stop()
+		time.Sleep(5 * time.Second)
+		bt.Must(r.client.Recover(r.ctx, wire.RecoverOptions{From: "a", Topic: "t"}))(t)
+		r.Nodes["a"].Kill(nil)
+		r.Nodes["b"].Start()
+		time.Sleep(10 * time.Second)
+		bt.Must(r.client.Recover(r.ctx, wire.RecoverOptions{From: "b", Topic: "t"}))(t)
+		r.wantLog(topic, 10)
+	})
+}

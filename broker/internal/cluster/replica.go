@@ -91,7 +91,8 @@ func (r *replica) open(record raftstore.Record) error {
 	inventory := r.member.replicas.inventory
 	log, err := inventory.Open(r.ctx, record, raftstore.Options{
 		Logger: r.logger, OnDamage: r.damage.suspect,
-		OnRead: func() { r.group.RetrySends() }, // only the group reads, so it is set by then
+		MakeRoom: func() { _ = r.member.dropSetAside() }, // the snapshot waits for room either way
+		OnRead:   func() { r.group.RetrySends() },        // only the group reads, so it is set by then
 	})
 	if err != nil {
 		return err

@@ -38,6 +38,8 @@ type replicaSet struct {
 	stopped, opened watermark
 	// settled says that they have been opened for metadata that was up to date.
 	settled atomic.Bool
+	// err is why the replicas do not match the map, if something has failed.
+	err atomic.Pointer[error]
 	// inSync says that the replicas on the disk are those that are open. Only run uses it.
 	inSync bool
 }
@@ -133,11 +135,13 @@ func (s *replicaSet) run() {
 			err = s.reconcile(latest)
 			if err == nil {
 				done = latest
+				s.err.Store(nil)
 				s.opened.set(latest.Revision)
 			}
 		}
 		switch {
 		case err != nil:
+			s.err.Store(&err)
 			m.logger.Error("cannot follow the partition map", "error", err)
 			retry = time.After(retryInterval)
 		case upToDate:
@@ -226,16 +230,20 @@ func (s *replicaSet) removeUnwanted(mine map[uint64]catalog.Partition) (map[uint
 	if err != nil {
 		return nil, err
 	}
-	recovering := map[uint64]bool{}
+	successors := maps.Clone(mine) // the partition that each group's stored replica belongs to
 	for _, p := range mine {
-		recovering[p.Recovered] = recovering[p.Recovered] || s.founds(p)
+		if _, stored := records[p.Group]; p.Recovered != 0 && !stored {
+			successors[p.Recovered] = p
+		}
 	}
 	var unwanted []raftstore.Record
-	for group, r := range records {
-		switch p := mine[group]; {
-		case s.replicaID(p) == r.ID || recovering[group]:
+	for group, r := range maps.Clone(records) {
+		switch p := successors[group]; {
+		case p.Group == group && s.replicaID(p) == r.ID:
+		case p.Recovered == group && s.founds(p): // it is the copy that the new group begins with
 		case s.replicaID(p) != 0 && s.inventory.Confirmations.Enabled():
-			if records[group], err = s.inventory.Replace(r, s.replicaID(p)); err != nil {
+			delete(records, group)
+			if records[p.Group], err = s.inventory.Replace(r, p.Group, s.replicaID(p)); err != nil {
 				return nil, err
 			}
 			s.member.node.repairs.replicas.Add(1)
@@ -277,26 +285,34 @@ func (s *replicaSet) newReplica(m *metadata, p catalog.Partition) raftstore.NewR
 // made from them here, so that an error stops only that replica, and is tried again.
 func (s *replicaSet) load(p catalog.Partition) (raftstore.Record, error) {
 	record, err := s.inventory.Get(p.Group)
-	switch {
-	case err != nil || record.ID != 0:
+	if err != nil || record.ID != 0 {
 		return record, err
-	case p.Recovered != 0:
-		old, err := s.inventory.Get(p.Recovered)
-		if err != nil {
-			return record, err
-		}
-		return s.inventory.Recover(old, p.Group, s.replicaID(p))
 	}
-	record, err = s.adopt(p)
+	if p.Recovered != 0 {
+		record, err = s.recover(p)
+	} else {
+		record, err = s.adopt(p)
+	}
+	// The partition begins empty if the copy to recover is, or if the engine has never used it.
 	if !errors.Is(err, wire.ErrNotFound) {
 		return record, err
 	}
-	// The engine makes a partition of a topic only when it is first used.
 	created, err := s.inventory.Create([]raftstore.NewReplica{s.newReplica(s.member.meta.current(), p)})
 	if err != nil {
 		return record, err
 	}
 	return created[0], nil
+}
+
+// recover makes a partition's replica from this node's copy of the group that it had before.
+func (s *replicaSet) recover(p catalog.Partition) (raftstore.Record, error) {
+	old, err := s.inventory.Get(p.Recovered)
+	if err != nil {
+		return old, err
+	} else if old.ID == 0 {
+		return old, fmt.Errorf("%w: the copy to recover from is gone", raftgroup.ErrLost)
+	}
+	return s.inventory.Recover(old, p.Group, s.replicaID(p))
 }
 
 // adopt turns one of the engine's own topics into a replica.

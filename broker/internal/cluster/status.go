@@ -35,6 +35,7 @@ const (
 	// maxProblems bounds the list in a status.
 	maxProblems = 1000
 
+	adviseWait     = "it goes on by itself once the disk works and has room"
 	adviseRecover  = "if a majority is gone for good, run: reel cluster recover"
 	adviseFinalize = "nothing is done until the cluster heals itself: reel cluster features --finalize " + string(wire.FeatureSelfHealing)
 )
@@ -77,7 +78,7 @@ func (r *replica) problem() problem {
 	case lost:
 		return problem{stateLost, err, cmp.Or(waiting, "its leader is replacing it")}
 	case err != nil:
-		return problem{stateFailed, err, "it goes on by itself once the disk works and has room"}
+		return problem{stateFailed, err, adviseWait}
 	case damage != nil && !selfHealing:
 		return problem{stateDamaged, damage, adviseFinalize}
 	case damage != nil && len(p.ReplicaIDs) == 1:
@@ -98,6 +99,26 @@ func (r *replica) problem() problem {
 	return problem{}
 }
 
+// problems yields what is wrong with each replica that the map gives this node, open or not.
+func (m *member) problems(yield func(catalog.Partition, problem) bool) {
+	set := m.replicas
+	for p := range m.meta.current().partitions {
+		var found problem
+		switch r, err := set.all()[p.Group], set.err.Load(); {
+		case nodeOf(set.replicaID(p)) != m.self.ID:
+		case r != nil && r.id == set.replicaID(p):
+			found = r.problem()
+		case err != nil:
+			found = problem{stateFailed, *err, adviseWait}
+		case !set.founds(p) || !set.settled.Load(): // a new partition is open within moments
+			found = problem{stateRefilling, unavailable("it has yet to be opened"), "opening it"}
+		}
+		if found.err != nil && !yield(p, found) {
+			return
+		}
+	}
+}
+
 // health returns nil while the member is in touch with a quorum, has registered, and could
 // stand in for any other: each of its replicas is whole, has caught up, and votes.
 func (m *member) health() error {
@@ -115,12 +136,10 @@ func (m *member) health() error {
 	}
 	const mostListed = 10
 	var failures []error
-	replicas := m.replicas.all()
-	for _, group := range slices.Sorted(maps.Keys(replicas)) {
-		p, problem := replicas[group].partition(), replicas[group].problem()
+	for p, problem := range m.problems {
 		// A replica that is arriving in a move is an extra one, which no quorum needs yet.
 		arriving := problem.state == stateRefilling && !slices.Contains(p.Replicas, m.self.Name)
-		if problem.err != nil && !arriving {
+		if !arriving {
 			failures = append(failures, fmt.Errorf("replica of partition %d of topic %q: %w", p.Number, p.Topic, problem.err))
 		}
 	}
@@ -168,12 +187,10 @@ type reports map[string]report
 
 func (m *member) report() report {
 	own := report{m.node.repairs.load(), map[uint64]wire.ReplicaStatus{}}
-	for group, r := range m.replicas.all() {
-		if p, problem := r.partition(), r.problem(); problem.err != nil {
-			own.Problems[group] = wire.ReplicaStatus{
-				Topic: p.Topic, Partition: p.Number, Node: m.self.Name, State: problem.state,
-				Reason: strings.TrimPrefix(problem.err.Error(), wire.ErrUnavailable.Error()+": "), Action: problem.action,
-			}
+	for p, problem := range m.problems {
+		own.Problems[p.Group] = wire.ReplicaStatus{
+			Topic: p.Topic, Partition: p.Number, Node: m.self.Name, State: problem.state,
+			Reason: strings.TrimPrefix(problem.err.Error(), wire.ErrUnavailable.Error()+": "), Action: problem.action,
 		}
 	}
 	return own
@@ -237,9 +254,20 @@ func (m *member) monitor() {
 		}
 		m.router.reports.Store(&all)
 		if !refilled && m.health() == nil {
-			refilled = m.node.dir.DropSetAside() == nil
+			refilled = m.dropSetAside() == nil
 		}
 	}
+}
+
+// dropSetAside removes the files that the node set aside with a damaged saved state, unless
+// they may hold the only copy of a partition. Those are left for an operator to look at.
+func (m *member) dropSetAside() error {
+	for p := range m.meta.current().partitions {
+		if len(p.ReplicaIDs) == 1 && p.ReplicaIDs[m.self.Name] != 0 {
+			return nil
+		}
+	}
+	return m.node.dir.DropSetAside()
 }
 
 // Repairs implements [catalog.Directory].

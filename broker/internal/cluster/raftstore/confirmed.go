@@ -16,14 +16,12 @@ package raftstore
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
 	"sync"
 
-	"github.com/cespare/xxhash/v2"
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/reel/reel/broker/internal/cluster/raftgroup"
@@ -45,26 +43,6 @@ type confirmed struct {
 	// Tail is the last file of the log that has the id Storage. Only the row has these.
 	Storage state.TopicID      `json:"storage,omitzero"`
 	Tail    commitlog.TailFile `json:"tail,omitzero"`
-}
-
-// The file is an array of slots, each of little-endian u64s. One that fails its checksum is
-// ignored, since a power cut can tear it.
-//
-//	group | replica | term | vote | index | 0 | 0 | xxhash of the rest
-const slotBytes = 64
-
-func (c confirmed) appendSlot(b []byte) []byte {
-	start := len(b)
-	for _, n := range []uint64{c.Group, c.Replica, c.Term, c.Vote, c.Index, 0, 0} {
-		b = binary.LittleEndian.AppendUint64(b, n)
-	}
-	return binary.LittleEndian.AppendUint64(b, xxhash.Sum64(b[start:]))
-}
-
-func parseSlot(b []byte) (c confirmed, ok bool) {
-	field := func(i int) uint64 { return binary.LittleEndian.Uint64(b[8*i:]) }
-	c = confirmed{Group: field(0), Replica: field(1), Term: field(2), Vote: field(3), Index: field(4)}
-	return c, field(7) == xxhash.Sum64(b[:slotBytes-8])
 }
 
 // merge raises c to whatever other claims beyond it, of the same replica.
@@ -100,7 +78,7 @@ type slot struct {
 
 // NewConfirmations returns Confirmations that are not enabled.
 func NewConfirmations(dir Dir) *Confirmations {
-	return &Confirmations{dir: dir, flushing: make(chan struct{}, 1), groups: map[uint64]*slot{}, dirty: map[uint64]bool{}}
+	return &Confirmations{dir: dir, end: slotBytes, flushing: make(chan struct{}, 1), groups: map[uint64]*slot{}, dirty: map[uint64]bool{}}
 }
 
 // Enabled reports whether Enable has succeeded.
@@ -111,7 +89,7 @@ func (cs *Confirmations) Enabled() bool {
 }
 
 // Enable reads what has been recorded, and starts recording. If anything has been, it must
-// come before any replica is opened.
+// come before any replica is opened. It gives wire.ErrCorrupt if the file is damaged.
 func (cs *Confirmations) Enable() error {
 	stored, err := cs.read()
 	if err != nil {
@@ -123,9 +101,9 @@ func (cs *Confirmations) Enable() error {
 	}
 	// The file is written afresh, so that no group has a second slot that could come back
 	// after a power cut. Replicas may be running, so it gets only what was stored.
-	data := make([]byte, cs.end)
+	data := newConfirmedFile(cs.end)
 	for _, c := range stored {
-		copy(data[cs.groups[c.Group].at:], c.appendSlot(nil))
+		copy(data[cs.groups[c.Group].at:], c.encode())
 	}
 	cs.mu.Unlock()
 	file, err := cs.dir.ReplaceConfirmed(data)
@@ -152,12 +130,13 @@ func (cs *Confirmations) read() (map[uint64]confirmed, error) {
 		}
 		stored[c.Group] = c
 	}
-	// The rows stand in for whatever cannot be read of the file.
-	data, _ := cs.dir.ReadConfirmed()
-	for b := range slices.Chunk(data[:len(data)/slotBytes*slotBytes], slotBytes) {
-		c, ok := parseSlot(b)
+	slots, err := readConfirmedFile(cs.dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range slots {
 		switch row := stored[c.Group]; {
-		case !ok || c.Replica < row.Replica: // a node's replica ids only rise
+		case c.Replica < row.Replica: // a node's replica ids only rise
 		case c.Replica == row.Replica:
 			row.merge(c)
 			stored[c.Group] = row
@@ -210,7 +189,7 @@ func (cs *Confirmations) update(group, replica uint64, change func(*confirmed)) 
 }
 
 func (s slot) writeTo(file io.WriterAt) error {
-	_, err := file.WriteAt(s.appendSlot(make([]byte, 0, slotBytes)), s.at)
+	_, err := file.WriteAt(s.encode(), s.at)
 	return err
 }
 
@@ -261,7 +240,7 @@ func (cs *Confirmations) forget(c *state.NodeChange, groups []uint64) error {
 			continue
 		}
 		if file != nil {
-			_, _ = file.WriteAt(make([]byte, slotBytes), s.at) // a slot that stays names a replica that never comes back
+			_, _ = file.WriteAt(confirmed{}.encode(), s.at) // a slot that stays names a replica that never comes back
 		}
 		cs.mu.Lock()
 		cs.free = append(cs.free, s.at)

@@ -58,7 +58,11 @@ func (p Progress) addTo(c *state.Change) error {
 
 // putReplica adds to c a replica's record, and its progress with any other rows.
 func putReplica(c *state.NodeChange, r Record, rows *state.Change, p Progress) error {
-	return errors.Join(p.addTo(rows), c.Include(r.Storage, rows), PutRow(c, groupRow(replica.ReplicaRows, r.Group), r))
+	return errors.Join(p.addTo(rows), c.Include(r.Storage, rows), putRecord(c, r))
+}
+
+func putRecord(c *state.NodeChange, r Record) error {
+	return PutRow(c, groupRow(replica.ReplicaRows, r.Group), r)
 }
 
 // Inventory is the replicas that are stored in a directory.
@@ -98,7 +102,7 @@ func (v Inventory) MarkLost(group uint64, cause error) error {
 	}
 	r.Lost = cause.Error()
 	var c state.NodeChange
-	return cmp.Or(PutRow(&c, groupRow(replica.ReplicaRows, group), r), v.Dir.DB().CommitNode(&c))
+	return cmp.Or(putRecord(&c, r), v.Dir.DB().CommitNode(&c))
 }
 
 // NewReplica describes a replica to be created.
@@ -146,15 +150,16 @@ func Adopt(c *state.NodeChange, r Record, m state.Mark) error {
 	return putReplica(c, r, new(state.Change), start)
 }
 
-// Replace puts a new and empty replica in the place of one that is not open. The old copy is
-// set aside until the new one is whole, since it may yet be the best that there is.
-func (v Inventory) Replace(old Record, id uint64) (Record, error) {
+// Replace puts a new and empty replica in the place of one that is not open, in the same group or
+// in the one that has succeeded it. The old copy is set aside until the new one is whole, since
+// it may yet be the best that there is.
+func (v Inventory) Replace(old Record, group, id uint64) (Record, error) {
 	storage, err := v.Dir.Reserve(1)
 	if err != nil {
 		return Record{}, err
 	}
 	// If old was still waiting to be refilled, the copy that it had set aside is the one to keep.
-	r := Record{Group: old.Group, ID: id, Storage: storage, SetAside: cmp.Or(old.SetAside, old.Storage)}
+	r := Record{Group: group, ID: id, Storage: storage, SetAside: cmp.Or(old.SetAside, old.Storage)}
 	var c state.NodeChange
 	discarded, err := v.addRemoval(&c, old, r.SetAside)
 	if err := cmp.Or(err, putReplica(&c, r, new(state.Change), Progress{})); err != nil {

@@ -29,6 +29,8 @@ type Options struct {
 	OnRead func()
 	// OnDamage is called whenever a read meets damage, with an offset at or before it.
 	OnDamage func(wire.Offset)
+	// MakeRoom is called when a snapshot finds the disk full. Unlike the others, it may block.
+	MakeRoom func()
 }
 
 // Log is one replica of a partition, as a [raftgroup.Storage]: its commit log and its
@@ -244,8 +246,8 @@ func (l *Log) SaveHardState(h raftgroup.HardState) error {
 }
 
 // put queues a batch. A full disk holds it up until there is room, since a
-// replica can leave out no entry.
-func (l *Log) put(log *commitlog.Log, b wire.Batch, at raftgroup.EntryID) error {
+// replica can leave out no entry. makeRoom, unless nil, is called first in that case.
+func (l *Log) put(log *commitlog.Log, b wire.Batch, at raftgroup.EntryID, makeRoom func()) error {
 	if b.Kind() == KindRoll {
 		if err := log.Roll(); err != nil {
 			return err
@@ -257,6 +259,9 @@ func (l *Log) put(log *commitlog.Log, b wire.Batch, at raftgroup.EntryID) error 
 			return err
 		} else if !warned {
 			l.options.Logger.Error("replica is waiting for disk space", "error", err)
+			if makeRoom != nil {
+				makeRoom()
+			}
 		}
 		if tasks.Sleep(l.tasks.Context(), spaceRetry) != nil {
 			return raftgroup.ErrStopped
@@ -277,7 +282,7 @@ func (l *Log) Append(entries []*pb.Entry) error {
 	for _, e := range entries {
 		b, err := batchOf(e, l.log)
 		if err == nil {
-			err = l.put(l.log, b, raftgroup.IDOf(e))
+			err = l.put(l.log, b, raftgroup.IDOf(e), nil)
 		}
 		if err != nil {
 			return err

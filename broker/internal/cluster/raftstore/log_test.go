@@ -39,6 +39,8 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, disk: memfs.New()}
 	f.openDir()
+	bt.OK(t, raftstore.CreateConfirmations(f.inventory.Dir))
+	bt.OK(t, f.inventory.Confirmations.Enable())
 	bt.Must(f.inventory.Create([]raftstore.NewReplica{{Group: group, ID: 1, Founders: founders, Topic: state.TopicRecord{Name: "t"}}}))(t)
 	bt.OK(t, f.open())
 	t.Cleanup(func() { f.stop() })
@@ -51,7 +53,6 @@ func (f *fixture) openDir() {
 	e := bt.Must(engine.Open("/data", o))(f.t)
 	dir := replica.ReplicationOf(e)
 	f.inventory = raftstore.Inventory{Dir: dir, Confirmations: raftstore.NewConfirmations(dir), Logger: slog.New(slog.DiscardHandler)}
-	bt.OK(f.t, f.inventory.Confirmations.Enable())
 	f.stop = func() {
 		if f.Log != nil {
 			f.Close()
@@ -75,6 +76,7 @@ func (f *fixture) cutPower(seed uint64) {
 	f.disk = f.disk.Crash(rand.New(rand.NewPCG(seed, 0)))
 	f.stop()
 	f.openDir()
+	bt.OK(f.t, f.inventory.Confirmations.Enable())
 	bt.OK(f.t, f.open())
 }
 

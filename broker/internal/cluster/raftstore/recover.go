@@ -33,8 +33,11 @@ func (v Inventory) bestCopy(r Record) (state.TopicID, Progress, error) {
 			return id, p, err
 		}
 	}
-	return 0, Progress{}, fmt.Errorf("its copy is %w: the replica is empty", wire.ErrNotFound)
+	return 0, Progress{}, ErrEmpty
 }
+
+// ErrEmpty means that a replica has never been filled, so there is nothing to recover from it.
+var ErrEmpty = fmt.Errorf("its copy is %w: the replica is empty", wire.ErrNotFound)
 
 // Inspect says what recovering from a replica would keep. It reads the whole log, and
 // changes nothing.

@@ -187,7 +187,31 @@ func (s *stagedSnapshot) add(frame []byte, segmentBytes int64) error {
 	}
 	s.log.SetSegmentBytes(segmentBytes)
 	s.end = s.end.Next(b)
-	return s.replica.put(s.log, b, idOfStamp(stamp))
+	return s.replica.put(s.log, b, idOfStamp(stamp), s.replica.makeRoom)
+}
+
+// makeRoom gives up the damaged copy that was set aside, when the disk cannot hold that and a
+// snapshot too. The snapshot's sender leads a quorum that has no need of it.
+func (l *Log) makeRoom() {
+	defer l.options.MakeRoom()
+	l.files.RLock()
+	record := l.record
+	l.files.RUnlock()
+	id := record.SetAside
+	if id == 0 {
+		return
+	}
+	record.SetAside = 0
+	var c state.NodeChange
+	c.Discard(id)
+	if err := cmp.Or(putRecord(&c, record), l.inventory.Dir.DB().CommitNode(&c)); err != nil {
+		return // the saved state has failed, which restarts the node
+	}
+	l.files.Lock()
+	l.record.SetAside = 0
+	l.files.Unlock()
+	l.options.Logger.Warn("removing the damaged copy, to make room for the new one")
+	l.inventory.removeFiles(id)
 }
 
 // createLog starts the staged log at an offset, and records it if it may be resumed.

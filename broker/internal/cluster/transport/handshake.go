@@ -70,9 +70,9 @@ type Hello struct {
 	// Store, if the dialer knows it.
 	To      string `json:"to"`
 	ToStore string `json:"to_store,omitzero"`
-	// Replace, in a probe, is the Store that the dialer had until it lost its saved state.
-	// It asks for a new place in the cluster.
-	Replace string `json:"replace,omitzero"`
+	// Replace, in a probe, is the id that the dialer had until it lost its saved state. It
+	// asks for a new one, for the Store that it has now.
+	Replace uint64 `json:"replace,omitzero"`
 }
 
 type handshakeResult struct {
