@@ -74,7 +74,7 @@ type partitionProducer struct {
 
 // newBatch starts a batch under the next sequence, unless options bring their own.
 func (pp *partitionProducer) newBatch(options wire.BatchOptions) (*batch, error) {
-	if options.Producer == "" {
+	if options.Producer == "" && options.Sequence == 0 {
 		pp.sequence++
 		options.Producer, options.Sequence = pp.producer.name, pp.sequence
 	}

@@ -43,8 +43,8 @@ func (topic *Topic) Append(ctx context.Context, rs ...Record) (first Offset, err
 
 // AppendWith is Append with options. With a Producer it is safe to repeat after
 // ErrUnknownOutcome, even across a restart: a Sequence at or below the
-// producer's last is a Duplicate, or ErrConflict if it is known to have been
-// passed over.
+// producer's last is a Duplicate if the topic knows that it stored it, and
+// otherwise ErrConflict. An append of no records stores only its Sequence.
 func (topic *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (Appended, error) {
 	t := topic.current()
 	if err := ctx.Err(); err != nil {
@@ -177,6 +177,12 @@ func (t *loadedTopic) write(ctx context.Context, a *appender, b wire.Batch, now 
 	for {
 		appended, end, err := t.writeInOrder(a, b, now)
 		switch {
+		case err == nil && b.Count() == 0 && len(a.producer) > 0:
+			// The log has no trace of an empty batch, so only a save can store its sequence.
+			if err := t.saver.sync(ctx); err != nil {
+				return Appended{}, 0, unknownOutcome(err)
+			}
+			return appended, end, nil
 		case err == nil:
 			t.saver.markDirty()
 			// A relaxed log makes no call on a commit. Another may have made its call while
@@ -228,6 +234,7 @@ func (t *loadedTopic) writeInOrder(a *appender, b wire.Batch, now int64) (Append
 		}
 	}
 	if b.Count() == 0 {
+		t.derived.add(&a.batchInspector, Range{First: written, End: written}, now)
 		return Appended{First: written}, written, nil
 	}
 	if most := t.record.Load().Options.MaxBytes; most > 0 && t.wouldExceed(int64(len(b.Bytes())), most) {

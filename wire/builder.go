@@ -64,7 +64,7 @@ type Builder struct {
 // Reset starts a new batch. On an error the batch has no options.
 func (b *Builder) Reset(o BatchOptions) error {
 	b.begin()
-	if o.Producer == "" && o.Headers == nil && o.Address == 0 && o.Compression == Uncompressed {
+	if o.Producer == "" && o.Sequence == 0 && o.Headers == nil && o.Address == 0 && o.Compression == Uncompressed {
 		return nil
 	}
 	if err := o.check(); err != nil {
@@ -100,6 +100,9 @@ func (o *BatchOptions) check() error {
 	}
 	if o.Producer != "" {
 		return CheckName("producer", o.Producer)
+	}
+	if o.Sequence != 0 {
+		return fmt.Errorf("%w options: Sequence %d needs a Producer", ErrInvalid, o.Sequence)
 	}
 	return nil
 }

@@ -187,7 +187,8 @@ type AppendOptions struct {
 	// producer's sequences at most once.
 	Producer string
 	// Sequence must rise, by any step, from each of the Producer's appends to the
-	// next.
+	// next. Count from 1: a second append with 0 gives [ErrConflict], unless a higher
+	// one has come between, since it looks like one whose Sequence was left out.
 	Sequence uint64
 	// Headers are stored once, and read as the first headers of every record.
 	Headers []Header

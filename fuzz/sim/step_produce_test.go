@@ -93,7 +93,14 @@ func (l *log) outcome(o engine.AppendOptions) (engine.Appended, error) {
 	if n := len(batches); o.Producer == "" || n == 0 || o.Sequence > batches[n-1].sequence {
 		return engine.Appended{First: l.end()}, nil
 	} else if n >= remembered && o.Sequence < batches[n-remembered].sequence {
-		return engine.Appended{First: engine.UnknownOffset, Duplicate: true}, nil
+		// An older sequence is known only as far back as the steps between them are equal.
+		step := func(i int) uint64 { return batches[i+1].sequence - batches[i].sequence }
+		for i := n - remembered - 1; i >= 0 && step(i) == step(i+1); i-- {
+			if batches[i].sequence == o.Sequence {
+				return engine.Appended{First: engine.UnknownOffset, Duplicate: true}, nil
+			}
+		}
+		return engine.Appended{}, engine.ErrConflict
 	}
 	if i := slices.IndexFunc(batches, func(b *batch) bool { return b.sequence == o.Sequence }); i >= 0 {
 		return engine.Appended{First: batches[i].first, Duplicate: true}, nil

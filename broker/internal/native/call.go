@@ -38,7 +38,8 @@ func (c *call) lastSequence(ctx context.Context) error {
 	if sequence, ok := topic.LastSequence(c.Producer); ok {
 		c.reply.Sequence = &sequence
 	}
-	return nil
+	_, err = topic.Resolve(wire.Latest()) // a topic that has stopped may have given too low a sequence
+	return err
 }
 
 func (c *call) syncSubscription(ctx context.Context) error {

@@ -57,7 +57,7 @@ func (p *producer) send(cmd *protocol.Send, m *protocol.Metadata, payload []byte
 	if packed {
 		err = p.store(cmd, batch)
 	}
-	if errors.Is(err, wire.ErrConflict) && m.Sequence < p.resendsBelow && !m.IsChunk() {
+	if skipped(err) && m.Sequence < p.resendsBelow && !m.IsChunk() {
 		// The sequence is below the producer's highest, yet the log has no batch with it.
 		// A client resends entries unchanged, so this is no repeat: another overtook it
 		// before the reconnect. Store it without a sequence.
@@ -165,4 +165,10 @@ func (p *producer) detach() {
 func (p *producer) sendRefusal(cmd *protocol.Send, code protocol.Code, err error) {
 	p.conn.logger.Warn("refused a message", "topic", p.partition.Topic, "producer", p.name, "error", err)
 	p.conn.out.send(&protocol.SendError{Producer: p.id, Sequence: cmd.Sequence, Failure: protocol.Fail(code, "%v", err)})
+}
+
+// skipped reports whether the log has refused a sequence that it knows it never stored.
+// One that is too old for it to know, or a second 0, is a duplicate, as it is to Pulsar.
+func skipped(err error) bool {
+	return errors.Is(err, wire.ErrConflict) && !errors.Is(err, wire.ErrOutOfRange) && !errors.Is(err, wire.ErrInvalid)
 }

@@ -118,6 +118,9 @@ type Producer struct {
 	Time int64
 	// Recent has its latest batches, oldest first.
 	Recent []Stored
+	// Regular counts the batches just before Recent whose sequences rose by the same step
+	// as Recent's first two. Those sequences are thus known without being listed.
+	Regular uint64
 }
 
 // Stored says where the batch with a sequence number went.
@@ -128,7 +131,9 @@ type Stored struct {
 
 // SetProducer saves p, or forgets the producer if p is nil. The row is the numbers
 //
-//	time | sequence | first offset | sequence | first offset | ...
+//	time | sequence | first offset | sequence | first offset | ... | regular
+//
+// The last is left out if it is zero, and a reader that does not know it ignores it.
 func (c *Change) SetProducer(name string, p *Producer) {
 	k := key{rowProducer}.name(name)
 	if p == nil {
@@ -138,6 +143,9 @@ func (c *Change) SetProducer(name string, p *Producer) {
 	ns := append(make([]uint64, 0, 1+2*len(p.Recent)), uint64(p.Time))
 	for _, s := range p.Recent {
 		ns = append(ns, s.Sequence, uint64(s.First))
+	}
+	if p.Regular > 0 {
+		ns = append(ns, p.Regular)
 	}
 	c.put(k, numbers(ns...))
 }
@@ -153,6 +161,9 @@ func (t Topic) Producers() (map[string]*Producer, error) {
 		p := &Producer{Time: int64(ns[0])}
 		for ns = ns[1:]; len(ns) >= 2; ns = ns[2:] {
 			p.Recent = append(p.Recent, Stored{ns[0], wire.Offset(ns[1])})
+		}
+		if len(ns) == 1 {
+			p.Regular = ns[0]
 		}
 		producers[string(name)] = p
 		return nil
