@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"time"
 
 	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/names"
 	"github.com/reel/reel/internal/store"
 )
 
@@ -17,11 +15,6 @@ import (
 // No write spans two topics, so the move has two steps: append the dead letter and
 // sync it, and only then ack the original. A crash in between leaves a second copy,
 // and never loses the message.
-
-// originHeaders are the keys of the headers that a dead letter has before its own.
-var originHeaders = [...]string{
-	"reel-origin-topic", "reel-origin-subscription", "reel-origin-offset", "reel-attempts", "reel-reason",
-}
 
 // deadLettersPerSync is about how many messages share one sync on their way to or from
 // a dead-letter topic.
@@ -34,6 +27,11 @@ type deadLetterMover struct {
 	mu        ctxMutex
 	timer     taskTimer // runs moveAll
 	scheduled bool      // the timer is set, or its moveAll is not done; guarded by Subscription.mu
+
+	// reader is kept from one move to the next, or each message that is rejected from a
+	// large batch would cost a read of all of it. mu guards it.
+	reader    *messageReader
+	idleTimer taskTimer // runs releaseReader
 }
 
 // openTopic opens the subscription's dead-letter topic.
@@ -41,31 +39,37 @@ func (dl *deadLetterMover) openTopic(ctx context.Context, create bool) (deadLett
 	s := dl.sub
 	t := s.topic
 	name := t.effectiveOptions(s.name, s.options()).DeadLetter
-	var o *TopicOptions
-	if create {
-		o = &TopicOptions{Format: t.options().Format}
+	if !create {
+		return t.openDeadLetters(ctx, name, nil)
 	}
-	return t.openDeadLetters(ctx, name, o)
+	source := t.options()
+	o := TopicOptions{Format: source.Format}
+	whole, _, _ := names.SplitPartition(t.name) // a topic's partitions share one default
+	if name == names.DeadLetter(t.name, s.name) || name == names.DeadLetter(whole, s.name) {
+		o.MaxAge, o.MaxBytes, o.Evict = source.MaxAge, source.MaxBytes, source.Evict
+	}
+	return t.openDeadLetters(ctx, name, &o)
 }
 
 // flush is moveAll, but if there is nothing to move it does not wait for dl.mu, which
 // a long redrive may be holding.
-func (dl *deadLetterMover) flush(ctx context.Context) {
+func (dl *deadLetterMover) flush(ctx context.Context) error {
 	s := dl.sub
 	s.mu.Lock()
 	pending := s.dispatcher.Dying()
 	s.mu.Unlock()
-	if pending {
-		dl.moveAll(ctx)
+	if !pending {
+		return nil
 	}
+	return dl.moveAll(ctx)
 }
 
 // moveAll moves exhausted messages to the dead-letter topic. Those that it
-// cannot move stay pending, and are tried again.
-func (dl *deadLetterMover) moveAll(ctx context.Context) {
+// cannot move stay pending, and are tried again. The error says why.
+func (dl *deadLetterMover) moveAll(ctx context.Context) error {
 	s := dl.sub
 	if err := dl.mu.lock(ctx); err != nil {
-		return
+		return err
 	}
 	defer dl.mu.unlock()
 	var dead []dispatch.Dead
@@ -74,7 +78,7 @@ func (dl *deadLetterMover) moveAll(ctx context.Context) {
 	var err error
 	for {
 		if err := s.lock(); err != nil {
-			return
+			return nil //nolint:nilerr // the subscription has ended, so nothing is pending
 		}
 		for _, o := range written {
 			s.dispatcher.Buried(epoch, o)
@@ -83,7 +87,7 @@ func (dl *deadLetterMover) moveAll(ctx context.Context) {
 			s.lastError = fmt.Errorf("cannot dead-letter: %w", err)
 			dl.timer.set(retryInterval)
 			s.unlock()
-			return
+			return s.topic.subscriptionError(s.name, fmt.Errorf("cannot dead-letter: %w", err))
 		}
 		epoch, dead = s.dispatcher.Epoch(), s.dispatcher.NextDead(dead[:0], deadLettersPerSync)
 		if len(dead) == 0 {
@@ -92,7 +96,7 @@ func (dl *deadLetterMover) moveAll(ctx context.Context) {
 				s.lastError = nil
 			}
 			s.unlock()
-			return
+			return nil
 		}
 		s.unlock()
 		written, err = dl.write(ctx, dead)
@@ -108,20 +112,19 @@ func (dl *deadLetterMover) write(ctx context.Context, dead []dispatch.Dead) (wri
 	if err != nil {
 		return nil, err
 	}
-	for len(dead) > 0 {
-		run := Range{First: dead[0].Offset, End: dead[0].Offset + 1}
-		for int(run.Len()) < len(dead) && dead[run.Len()].Offset == run.End {
-			run.End++
+	if dl.reader == nil {
+		dl.reader = &messageReader{topic: dl.sub.topic}
+	}
+	dl.idleTimer.set(idleInterval)
+	for _, d := range dead {
+		m, err := dl.reader.message(ctx, d.Offset)
+		if err == nil {
+			err = to.store(ctx, dl.wrap(m, d))
 		}
-		err := dl.sub.topic.scan(ctx, run, func(m Message) bool {
-			err := to.store(ctx, dl.wrap(m, dead[m.Offset-run.First]))
-			first = cmp.Or(first, err)
-			if err == nil {
-				written = append(written, m.Offset)
-			}
-			return true
-		})
-		first, dead = cmp.Or(first, err), dead[run.Len():]
+		if err == nil {
+			written = append(written, d.Offset)
+		}
+		first = cmp.Or(first, err)
 	}
 	if err := to.flush(ctx); err != nil {
 		return nil, err
@@ -129,25 +132,34 @@ func (dl *deadLetterMover) write(ctx context.Context, dead []dispatch.Dead) (wri
 	return written, first
 }
 
-// wrap returns the dead letter for m: its record with the origin headers, and no
-// delay.
-func (dl *deadLetterMover) wrap(m Message, d dispatch.Dead) Record {
-	values := [len(originHeaders)]string{
-		dl.sub.topic.name, dl.sub.name, strconv.FormatUint(uint64(m.Offset), 10), strconv.Itoa(d.Attempts), d.Reason,
+// releaseReader frees the batches that the mover has kept.
+func (dl *deadLetterMover) releaseReader() {
+	if err := dl.mu.lock(dl.sub.topic.lifetime); err == nil {
+		dl.reader = nil
+		dl.mu.unlock()
 	}
-	headers := make([]Header, len(originHeaders), len(originHeaders)+len(m.Headers))
-	for i, key := range originHeaders {
-		headers[i] = Header{Key: key, Value: []byte(values[i])}
+}
+
+// earlierDeadLetters returns what a new subscription's dead-letter topic holds already. That
+// counts as redriven, since it comes from others, if only from earlier ones of the same name.
+func (t *loadedTopic) earlierDeadLetters(ctx context.Context, subscription string, o SubscriptionOptions) (store.Redriven, error) {
+	name := t.effectiveOptions(subscription, o).DeadLetter
+	dead, err := t.openDeadLetters(ctx, name, nil)
+	if errors.Is(err, ErrNotFound) {
+		return store.Redriven{}, nil
+	} else if err != nil {
+		return store.Redriven{}, fmt.Errorf("its dead-letter topic: %w", err)
 	}
-	m.Headers, m.Meta.NotBefore = append(headers, m.Headers...), time.Time{}
-	return m.Record
+	all, incarnation := dead.extent()
+	return store.Redriven{Incarnation: incarnation, End: all.End}, nil
 }
 
 // Redrive appends the subscription's dead letters to its topic again, as they
 // first were and with no attempts used, and returns how many. No other
 // subscription delivers these copies, though Read shows them. Each dead letter
 // is sent back once, unless a crash comes in the middle; the dead-letter topic
-// keeps it either way.
+// keeps it either way. Those from an earlier subscription or topic of the same
+// name stay where they are.
 func (sub *Subscription) Redrive(ctx context.Context) (moved int, err error) {
 	return sub.current().deadLetters.redrive(ctx)
 }
@@ -156,7 +168,7 @@ func (sub *Subscription) Redrive(ctx context.Context) (moved int, err error) {
 // has got, so that a later call sends none of them again.
 func (dl *deadLetterMover) redrive(ctx context.Context) (moved int, err error) {
 	s := dl.sub
-	dl.moveAll(ctx)
+	_ = dl.moveAll(ctx) // a later call sends back what cannot be moved yet
 	if err := dl.mu.lock(ctx); err != nil {
 		return 0, err
 	}
@@ -201,16 +213,4 @@ func (dl *deadLetterMover) redrive(ctx context.Context) (moved int, err error) {
 		}))
 	}
 	return moved, err
-}
-
-// unwrap undoes wrap, and reports whether r came from this subscription. Several
-// subscriptions may share a dead-letter topic.
-func (dl *deadLetterMover) unwrap(r Record) (Record, bool) {
-	n := len(originHeaders)
-	if len(r.Headers) < n || string(r.Headers[0].Value) != dl.sub.topic.name || string(r.Headers[1].Value) != dl.sub.name ||
-		!slices.EqualFunc(r.Headers[:n], originHeaders[:], func(h Header, key string) bool { return h.Key == key }) {
-		return r, false
-	}
-	r.Headers = r.Headers[n:]
-	return r, true
 }

@@ -170,6 +170,7 @@ func (e *Engine) eachTopic(f func(*loadedTopic) error) error {
 
 // Sync makes all earlier appends, acks and nacks durable. If a disk error has lost
 // relaxed appends or a Consumer's acks since the last Sync, it gives ErrUnknownOutcome, once.
+// A dead letter that cannot be stored is reported by its subscription's Sync alone.
 func (e *Engine) Sync(ctx context.Context) error { return e.lost.after(e.sync(ctx)) }
 
 func (e *Engine) sync(ctx context.Context) error {
@@ -178,7 +179,7 @@ func (e *Engine) sync(ctx context.Context) error {
 	}
 	return e.eachTopic(func(t *loadedTopic) error {
 		for _, s := range t.subscriptions() {
-			s.deadLetters.flush(ctx)
+			_ = s.deadLetters.flush(ctx) // one subscription must not fail a backup or a shutdown
 		}
 		if err := t.saver.sync(ctx); !errors.Is(err, ErrNotFound) { // deleted meanwhile
 			return err
@@ -196,7 +197,7 @@ func (e *Engine) Close() error {
 	e.closeOnce.Do(func() {
 		for _, t := range e.loadedTopics() {
 			for _, s := range t.subscriptions() {
-				s.deadLetters.flush(context.Background())
+				_ = s.deadLetters.flush(context.Background()) // what is refused comes again after the next Open
 			}
 		}
 		failure := e.usable()

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/dispatch"
-	"github.com/reel/reel/wire"
+	"github.com/reel/reel/internal/names"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 // effectiveOptions returns the options of a subscription to t, with their defaults
 // filled in.
 func (t *loadedTopic) effectiveOptions(subscription string, o SubscriptionOptions) SubscriptionOptions {
-	o.DeadLetter = cmp.Or(o.DeadLetter, t.name+"/"+subscription+"/dead")
+	o.DeadLetter = cmp.Or(o.DeadLetter, names.DeadLetter(t.name, subscription))
 	o.LanePolicy = cmp.Or(o.LanePolicy, t.options().LanePolicy, Fallback)
 	o.LaneGrace = cmp.Or(o.LaneGrace, defaultLaneGrace)
 	return o
@@ -27,15 +27,10 @@ func (t *loadedTopic) effectiveOptions(subscription string, o SubscriptionOption
 
 // storedOptions checks the options of a subscription to t, and returns them as they
 // are stored.
-func (t *loadedTopic) storedOptions(subscription string, o SubscriptionOptions) (SubscriptionOptions, error) {
+func (t *loadedTopic) storedOptions(o SubscriptionOptions) (SubscriptionOptions, error) {
 	o.Mode, o.Start = cmp.Or(o.Mode, Exclusive), Position{}
 	if o.DeadLetter == t.name {
 		return o, fmt.Errorf("%w options: a topic cannot be its own dead-letter topic", ErrInvalid)
-	}
-	if o.MaxAttempts > 0 {
-		if err := wire.CheckName("dead-letter topic", t.effectiveOptions(subscription, o).DeadLetter); err != nil {
-			return o, err
-		}
 	}
 	return o, o.Validate()
 }

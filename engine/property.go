@@ -2,7 +2,11 @@ package engine
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+
+	"github.com/reel/reel/internal/names"
 )
 
 const (
@@ -12,11 +16,15 @@ const (
 
 // SetProperty durably stores a small value of the embedding program's, such as
 // a broker's catalog, so that it is backed up with the topics. A nil value
-// deletes. Keys may have 1 KiB, and values 1 MiB.
+// deletes. Keys may have 1 KiB, and values 1 MiB. The keys under "catalog/" that a
+// broker uses give ErrInvalid.
 func (e *Engine) SetProperty(ctx context.Context, key string, value []byte) error {
 	if len(key) > maxPropertyKeyBytes || len(value) > maxPropertyValueBytes {
 		return fmt.Errorf("%w: a property's key may have %d bytes, and its value %d",
 			ErrTooLarge, maxPropertyKeyBytes, maxPropertyValueBytes)
+	}
+	if names.IsBrokerKey(key) && !names.FromBroker(ctx) {
+		return fmt.Errorf("%w property key %q: it is reserved for a broker's catalog", ErrInvalid, key)
 	}
 	if err := ctx.Err(); err != nil {
 		return err
@@ -38,4 +46,30 @@ func (e *Engine) Property(key string) ([]byte, error) {
 func (e *Engine) Properties(prefix string) (map[string][]byte, error) {
 	values, err := e.dir.Properties(prefix)
 	return values, e.stateError(err)
+}
+
+// checkNotPartition refuses a name that a broker's catalog lists as a partition. Deleting
+// that topic alone would leave the others, and an entry that names it.
+func (e *Engine) checkNotPartition(name string) error {
+	check := func(topic string, i int) error {
+		value, err := e.Property(names.EntryPrefix + topic)
+		if errors.Is(err, ErrNotFound) || errors.Is(err, ErrCorrupt) { // damage must not stop a deletion
+			return nil
+		} else if err != nil {
+			return err
+		}
+		var entry struct {
+			Homes []struct{} `json:"homes"`
+		}
+		if json.Unmarshal(value, &entry) == nil && i < len(entry.Homes) {
+			return fmt.Errorf("%w: %q is partition %d of a broker's topic %q, which only the broker can delete", ErrConflict, name, i, topic)
+		}
+		return nil
+	}
+	if topic, i, ok := names.SplitPartition(name); ok && i > 0 {
+		if err := check(topic, i); err != nil {
+			return err
+		}
+	}
+	return check(name, 0)
 }

@@ -142,12 +142,48 @@ func eachMessage(u *wire.Unpacker, batches []byte, r Range, f func(Message) bool
 
 // message reads the message at o.
 func (t *loadedTopic) message(ctx context.Context, o Offset) (Message, error) {
-	found, err := Message{}, errors.New("the message was given up by a repair")
-	if scanErr := t.scan(ctx, Range{First: o, End: o + 1}, func(m Message) bool {
-		found, err = m, nil
-		return false
-	}); scanErr != nil {
-		err = scanErr
+	return (&messageReader{topic: t}).message(ctx, o)
+}
+
+// messageReader reads single messages. It keeps a copy of the batch that it last read, so
+// that many messages from one batch cost one read.
+type messageReader struct {
+	topic    *loadedTopic
+	log      store.Reader
+	copied   []byte
+	held     Range // the messages in copied
+	unpacker wire.Unpacker
+}
+
+func (r *messageReader) message(ctx context.Context, o Offset) (Message, error) {
+	if !r.held.Contains(o) {
+		if err := r.load(ctx, o); err != nil {
+			return Message{}, err
+		}
 	}
-	return found, err
+	m, err := r.unpacker.Message(wire.Ticket{}, o, 0)
+	m.Receipt = Receipt{}
+	return m, err
+}
+
+func (r *messageReader) load(ctx context.Context, o Offset) error {
+	if err := r.topic.await(ctx, o); err != nil {
+		return err
+	}
+	if r.log == nil {
+		r.log = r.topic.storage.NewReader()
+	}
+	r.held = Range{}
+	_, err := visit(ctx, r.log, o, o+1, readBytes, func(batches []byte) error {
+		for b := range wire.Batches(batches) {
+			if b.Kind() == wire.KindData && b.Offsets().Contains(o) {
+				r.copied = append(r.copied[:0], b.Bytes()...)
+				r.unpacker.Load(r.copied)
+				r.held = b.Offsets()
+				return nil
+			}
+		}
+		return errors.New("the message was given up by a repair")
+	})
+	return err
 }

@@ -17,7 +17,7 @@ func (s *loadedSubscription) options() SubscriptionOptions { return s.record.Loa
 // ignored. Changing Mode or StrictOrder gives ErrBusy while a consumer is attached.
 func (sub *Subscription) Configure(ctx context.Context, o SubscriptionOptions) error {
 	s := sub.current()
-	o, err := s.topic.storedOptions(s.name, o)
+	o, err := s.topic.storedOptions(o)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -75,7 +76,8 @@ func newSubscription(t *loadedTopic, name string, record store.SubscriptionRecor
 	s.reader.sub = s
 	s.deadLetters = deadLetterMover{
 		sub: s, mu: newCtxMutex(),
-		timer: taskTimer{tasks: &t.tasks, run: func() { s.deadLetters.moveAll(t.lifetime) }},
+		timer:     taskTimer{tasks: &t.tasks, run: func() { _ = s.deadLetters.moveAll(t.lifetime) }}, // Describe has the error
+		idleTimer: taskTimer{tasks: &t.tasks, run: s.deadLetters.releaseReader},
 	}
 	s.retries.init(t, &s.mu, s.retryDue)
 	return s
@@ -241,7 +243,7 @@ func (s *loadedSubscription) end(err error) {
 	s.attachments = nil
 	s.reader.cache.clear()
 	s.confirmationChanged()
-	for _, timer := range []*taskTimer{&s.tickTimer, &s.deadLetters.timer, &s.retries.timer} {
+	for _, timer := range []*taskTimer{&s.tickTimer, &s.deadLetters.timer, &s.deadLetters.idleTimer, &s.retries.timer} {
 		timer.stop()
 	}
 }
@@ -255,9 +257,9 @@ func (sub *Subscription) Incarnation() uint64 { return sub.current().record.Load
 
 func (s *loadedSubscription) epoch() Epoch { return s.record.Load().Epoch }
 
-// Sync makes all earlier acks, nacks, rejections and hand-overs durable. The
-// exception is a rejected message that the dead-letter topic refuses: it stays
-// pending, Describe says why, and a restart delivers it again.
+// Sync makes all earlier acks, nacks, rejections and hand-overs durable. If the
+// dead-letter topic refuses a message, Sync saves the rest and returns that error. The
+// message stays pending and is tried again, and a restart delivers it again.
 //
 // If a disk error has lost a Consumer's acks since the last Sync, it gives
 // ErrUnknownOutcome, once. Their messages come again.
@@ -266,8 +268,8 @@ func (sub *Subscription) Sync(ctx context.Context) error {
 }
 
 func (s *loadedSubscription) sync(ctx context.Context) error {
-	s.deadLetters.flush(ctx)
-	return s.saveNow(ctx)
+	refused := s.deadLetters.flush(ctx)
+	return cmp.Or(s.saveNow(ctx), refused)
 }
 
 // saveNow saves the topic, unless the subscription has ended. No lock is held.

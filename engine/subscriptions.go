@@ -121,6 +121,10 @@ func (t *loadedTopic) findSubscription(name string) (*loadedSubscription, error)
 }
 
 func (t *loadedTopic) createSubscription(ctx context.Context, name string, o SubscriptionOptions) (*loadedSubscription, error) {
+	earlier, err := t.earlierDeadLetters(ctx, name, o)
+	if err != nil {
+		return nil, err
+	}
 	if err := t.saver.lock(ctx); err != nil {
 		return nil, err
 	}
@@ -128,7 +132,7 @@ func (t *loadedTopic) createSubscription(ctx context.Context, name string, o Sub
 	if s, err := t.findSubscription(name); !errors.Is(err, errNoSubscription) {
 		return s, err
 	}
-	stored, err := t.storedOptions(name, o)
+	stored, err := t.storedOptions(o)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +140,7 @@ func (t *loadedTopic) createSubscription(ctx context.Context, name string, o Sub
 	if err != nil {
 		return nil, err
 	}
-	record := store.SubscriptionRecord{Incarnation: store.NewIncarnation(), Epoch: 1, Options: stored}
+	record := store.SubscriptionRecord{Incarnation: store.NewIncarnation(), Epoch: 1, Options: stored, Redriven: earlier}
 	progress := dispatch.NewProgress(start)
 	err = t.saver.save(func(c *store.Change, topic *store.TopicRecord) {
 		topic.Subscriptions++

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/reel/reel/internal/names"
 	"github.com/reel/reel/internal/rules"
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
@@ -129,13 +130,19 @@ func (e *Engine) loadExpiring() {
 
 // DeleteTopic removes a topic with its messages and subscriptions. Its
 // consumers, and later calls on its handles, get ErrNotFound. It is also the way to
-// be rid of a topic that cannot be opened.
+// be rid of a topic that cannot be opened. A topic that a broker has partitioned gives
+// ErrConflict: delete it through the broker.
 func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
 	for _, mu := range []ctxMutex{e.backupMu, e.adminMu} {
 		if err := mu.lockUnless(ctx, e.usable); err != nil {
 			return err
 		}
 		defer mu.unlock()
+	}
+	if !names.FromBroker(ctx) {
+		if err := e.checkNotPartition(name); err != nil {
+			return err
+		}
 	}
 	if e.dir.HasDamagedName(name) {
 		return e.dir.DeleteDamagedName(name)

@@ -128,17 +128,17 @@ func (s *Server) addTopicRoutes() {
 
 func (s *Server) addSubscriptionRoutes() {
 	cat := s.catalog
-	withOptions := func(f func(context.Context, catalog.Target, wire.SubscriptionOptions) error) func(context.Context, call, subscriptionOptions) error {
+	withOptions := func(op wire.Op, f func(context.Context, catalog.Target, wire.SubscriptionOptions) error) func(context.Context, call, subscriptionOptions) error {
 		return func(ctx context.Context, c call, in subscriptionOptions) error {
 			o := in.parsed()
-			if err := c.principal.CheckDeadLetter(c.Topic, c.Subscription, o); err != nil {
+			if err := cat.AuthorizeDeadLetter(ctx, c.principal, op, c.Target, o); err != nil {
 				return err
 			}
 			return f(ctx, c.Target, o)
 		}
 	}
-	action(s, "PUT "+subscriptionPath, wire.OpSubscribe, withOptions(cat.Subscribe))
-	action(s, "PUT "+subscriptionPath+"/options", wire.OpConfigureSubscription, withOptions(cat.ConfigureSubscription))
+	action(s, "PUT "+subscriptionPath, wire.OpSubscribe, withOptions(wire.OpSubscribe, cat.Subscribe))
+	action(s, "PUT "+subscriptionPath+"/options", wire.OpConfigureSubscription, withOptions(wire.OpConfigureSubscription, cat.ConfigureSubscription))
 	action(s, "DELETE "+subscriptionPath, wire.OpDeleteSubscription, s.apply)
 	action(s, "POST "+subscriptionPath+"/pause", wire.OpPause, s.apply)
 	action(s, "POST "+subscriptionPath+"/resume", wire.OpResume, s.apply)

@@ -15,8 +15,10 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/reel/reel/internal/names"
 	"github.com/reel/reel/wire"
 )
 
@@ -74,6 +76,13 @@ func (t *Tokens) Authenticate(secret string) (*Principal, error) {
 	return t.tokens[found].principal, nil
 }
 
+// StrangerProduces reports whether some token may produce to topic, and has no right on home.
+func (t *Tokens) StrangerProduces(home, topic string) bool {
+	return t != nil && slices.ContainsFunc(t.tokens, func(other token) bool {
+		return other.principal.May(Produce, topic) && !other.principal.May(Produce|Consume, home)
+	})
+}
+
 // Principal is the holder of a token. It never changes.
 type Principal struct {
 	name   string
@@ -128,7 +137,7 @@ func (p *Principal) CheckAll(r Right) error {
 // CheckDeadLetter keeps a consumer from writing to a topic by naming it as its
 // dead-letter topic: any but the default needs [Produce].
 func (p *Principal) CheckDeadLetter(topic, subscription string, o wire.SubscriptionOptions) error {
-	if o.DeadLetter == "" || o.DeadLetter == topic+"/"+subscription+"/dead" {
+	if o.DeadLetter == "" || o.DeadLetter == names.DeadLetter(topic, subscription) {
 		return nil
 	}
 	return p.Check(Produce, o.DeadLetter)

@@ -40,12 +40,11 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/reel/reel/broker/internal/auth"
 	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/names"
 	"github.com/reel/reel/wire"
 )
 
@@ -246,39 +245,24 @@ func (c *Catalog) MayRenew(topic string, i int) bool {
 	return e.hasPartition(i) && c.dir.MayRenew(e.Partition(topic, i))
 }
 
-const partitionInfix = "-partition-"
-
 // PartitionName returns the name of the engine topic that holds a partition.
 func PartitionName(topic string, i int) string {
 	if i == 0 {
 		return topic
 	}
-	return address(topic, i)
-}
-
-// address returns the name by which a Pulsar client asks for a partition.
-func address(topic string, i int) string { return topic + partitionInfix + strconv.Itoa(i) }
-
-func splitAddress(name string) (topic string, i int, ok bool) {
-	at := strings.LastIndex(name, partitionInfix)
-	if at < 0 {
-		return "", 0, false
-	}
-	topic = name[:at]
-	i, err := strconv.Atoi(name[at+len(partitionInfix):])
-	return topic, i, err == nil && i >= 0 && address(topic, i) == name
+	return names.Partition(topic, i)
 }
 
 // IsAddress reports whether name has the form "T-partition-i", whatever T is.
 func IsAddress(name string) bool {
-	_, _, ok := splitAddress(name)
+	_, _, ok := names.SplitPartition(name)
 	return ok
 }
 
 // Resolve reports whether name is "T-partition-i" for a partitioned topic T that
 // has partition i. No topic can be created under such a name.
 func (c *Catalog) Resolve(ctx context.Context, name string) (topic string, i int, ok bool) {
-	topic, i, ok = splitAddress(name)
+	topic, i, ok = names.SplitPartition(name)
 	if ok {
 		if e, err := c.entryWith(ctx, topic, i); err == nil && e.Partitioned {
 			return topic, i, true
@@ -289,7 +273,7 @@ func (c *Catalog) Resolve(ctx context.Context, name string) (topic string, i int
 
 // checkNotPartition refuses a name that belongs to a partition, visible or not.
 func (c *Catalog) checkNotPartition(name string) error {
-	if topic, i, ok := splitAddress(name); ok {
+	if topic, i, ok := names.SplitPartition(name); ok {
 		if e := c.dir.Lookup(topic); e != nil && e.Partitioned && i < len(e.Homes) {
 			return fmt.Errorf("%w: %q is the name of partition %d of topic %q", wire.ErrConflict, name, i, topic)
 		}

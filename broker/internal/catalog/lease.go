@@ -12,10 +12,9 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/names"
 	"github.com/reel/reel/wire"
 )
-
-const leaseKey = "catalog/lease"
 
 // leaseMarker is the durable record that clients may hold leases, and for how long.
 type leaseMarker struct {
@@ -29,7 +28,7 @@ type leaseMarker struct {
 
 func readLeaseMarker(e *engine.Engine, lease time.Duration) (*leaseMarker, error) {
 	n := &leaseMarker{engine: e, lease: lease}
-	text, err := e.Property(leaseKey)
+	text, err := e.Property(names.LeaseKey)
 	if errors.Is(err, wire.ErrNotFound) {
 		return n, nil
 	} else if err != nil {
@@ -37,7 +36,7 @@ func readLeaseMarker(e *engine.Engine, lease time.Duration) (*leaseMarker, error
 	}
 	n.stored, err = time.ParseDuration(string(text))
 	if err != nil {
-		return nil, fmt.Errorf("%w: property %q: %w", wire.ErrCorrupt, leaseKey, err)
+		return nil, fmt.Errorf("%w: property %q: %w", wire.ErrCorrupt, names.LeaseKey, err)
 	}
 	n.expiry = time.Now().Add(n.stored)
 	return n, nil
@@ -52,7 +51,7 @@ func (c *Catalog) RecordLeases(ctx context.Context) error {
 	if n.stored >= n.lease {
 		return nil
 	}
-	if err := n.engine.SetProperty(ctx, leaseKey, []byte(n.lease.String())); err != nil {
+	if err := n.engine.SetProperty(names.AsBroker(ctx), names.LeaseKey, []byte(n.lease.String())); err != nil {
 		return err
 	}
 	n.stored = n.lease
@@ -69,5 +68,5 @@ func (c *Catalog) ClearLeases(ctx context.Context) error {
 		return nil
 	}
 	n.stored = 0 // even after an error, since the marker may be gone
-	return n.engine.SetProperty(ctx, leaseKey, nil)
+	return n.engine.SetProperty(names.AsBroker(ctx), names.LeaseKey, nil)
 }

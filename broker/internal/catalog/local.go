@@ -15,14 +15,8 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/names"
 	"github.com/reel/reel/wire"
-)
-
-// Keys of the engine's properties.
-const (
-	epochKey     = "catalog/epoch"
-	entryPrefix  = "catalog/topic/"
-	sharedPrefix = "catalog/shared/"
 )
 
 // local is the directory of a broker that stands alone. Only a partitioned
@@ -64,10 +58,10 @@ func openLocal(ctx context.Context, e *engine.Engine, seekableAt time.Time) (*lo
 		return nil, err
 	}
 	for key, value := range rows {
-		if topic, ok := strings.CutPrefix(key, entryPrefix); ok {
+		if topic, ok := strings.CutPrefix(key, names.EntryPrefix); ok {
 			l.entries[topic] = new(localEntry)
 			err = json.Unmarshal(value, l.entries[topic])
-		} else if key == epochKey {
+		} else if key == names.EpochKey {
 			err = json.Unmarshal(value, &l.epoch)
 		}
 		if err != nil {
@@ -111,7 +105,7 @@ func (l *local) Lookup(topic string) *Entry {
 
 // isLaterPartition reports whether an engine topic is a later partition of another topic.
 func (l *local) isLaterPartition(name string) bool {
-	topic, i, ok := splitAddress(name)
+	topic, i, ok := names.SplitPartition(name)
 	if !ok || i == 0 {
 		return false
 	}
@@ -199,16 +193,16 @@ func (l *local) reconcile(ctx context.Context, topic string) error {
 
 func (l *local) erase(ctx context.Context, topic string, partitions int) error {
 	for i := range partitions {
-		if err := l.engine.DeleteTopic(ctx, PartitionName(topic, i)); err != nil && !errors.Is(err, wire.ErrNotFound) {
+		if err := l.engine.DeleteTopic(names.AsBroker(ctx), PartitionName(topic, i)); err != nil && !errors.Is(err, wire.ErrNotFound) {
 			return err
 		}
 	}
-	rows, err := l.engine.Properties(sharedPrefix + TopicKey(topic, ""))
+	rows, err := l.engine.Properties(names.SharedPrefix + TopicKey(topic, ""))
 	if err != nil {
 		return err
 	}
 	for key := range rows {
-		if err := l.engine.SetProperty(ctx, key, nil); err != nil {
+		if err := l.engine.SetProperty(names.AsBroker(ctx), key, nil); err != nil {
 			return err
 		}
 	}
@@ -225,10 +219,10 @@ func (l *local) store(ctx context.Context, topic string, e *localEntry) (err err
 		}
 	}
 	epoch := l.Epoch() + 1
-	if err := l.engine.SetProperty(ctx, epochKey, fmt.Append(nil, epoch)); err != nil {
+	if err := l.engine.SetProperty(names.AsBroker(ctx), names.EpochKey, fmt.Append(nil, epoch)); err != nil {
 		return err
 	}
-	err = l.engine.SetProperty(ctx, entryPrefix+topic, value)
+	err = l.engine.SetProperty(names.AsBroker(ctx), names.EntryPrefix+topic, value)
 	if err != nil && (e == nil || !errors.Is(err, wire.ErrFailed)) {
 		return err
 	}
@@ -273,14 +267,14 @@ func (l *local) Usable(string) bool                      { return true }
 func (l *local) MayRenew(Partition) bool                 { return true }
 
 func (l *local) Property(_ context.Context, key string) ([]byte, error) {
-	return l.engine.Property(sharedPrefix + key)
+	return l.engine.Property(names.SharedPrefix + key)
 }
 
 func (l *local) Properties(_ context.Context, prefix string) (map[string][]byte, error) {
-	rows, err := l.engine.Properties(sharedPrefix + prefix)
+	rows, err := l.engine.Properties(names.SharedPrefix + prefix)
 	values := make(map[string][]byte, len(rows))
 	for key, value := range rows {
-		values[strings.TrimPrefix(key, sharedPrefix)] = value
+		values[strings.TrimPrefix(key, names.SharedPrefix)] = value
 	}
 	return values, err
 }
@@ -296,5 +290,5 @@ func (l *local) UpdateProperty(ctx context.Context, key string, f func([]byte) (
 	if err != nil || (value == nil) == (old == nil) && slices.Equal(value, old) {
 		return err
 	}
-	return l.engine.SetProperty(ctx, sharedPrefix+key, value)
+	return l.engine.SetProperty(names.AsBroker(ctx), names.SharedPrefix+key, value)
 }

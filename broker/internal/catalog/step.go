@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/names"
 	"github.com/reel/reel/wire"
 )
 
@@ -189,8 +190,8 @@ func redrive(ctx context.Context, x *execution) (err error) {
 // withDeadLetter makes all partitions share the first one's default dead-letter topic.
 // Left to itself, the engine would name one after each partition.
 func (p Partition) withDeadLetter(subscription string, o wire.SubscriptionOptions) wire.SubscriptionOptions {
-	if name := p.Topic + "/" + subscription + "/dead"; p.Number > 0 && o.DeadLetter == "" && len(name) <= wire.MaxNameBytes {
-		o.DeadLetter = name
+	if p.Number > 0 && o.DeadLetter == "" {
+		o.DeadLetter = names.DeadLetter(p.Topic, subscription)
 	}
 	return o
 }

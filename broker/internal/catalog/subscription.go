@@ -21,7 +21,7 @@ func (c *Catalog) ConfigureSubscription(ctx context.Context, t Target, o wire.Su
 }
 
 func (c *Catalog) setOptions(ctx context.Context, t Target, op wire.Op, o wire.SubscriptionOptions) error {
-	if err := errors.Join(wire.CheckName("subscription", t.Subscription), o.Validate(), c.checkNotPartition(o.DeadLetter)); err != nil {
+	if err := errors.Join(wire.CheckName("subscription", t.Subscription), o.Validate(), c.checkDeadLetter(o.DeadLetter)); err != nil {
 		return err
 	}
 	return c.Apply(ctx, op, t, Request{SubscriptionOptions: o})

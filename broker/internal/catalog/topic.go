@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/reel/reel/internal/names"
 	"github.com/reel/reel/internal/rules"
 	"github.com/reel/reel/wire"
 )
@@ -55,7 +56,7 @@ func checkLayout(topic string, l wire.Layout) error {
 // addHomes extends e to a total of partitions, if their names are free.
 func (c *Catalog) addHomes(topic string, e *Entry, total int, l wire.Layout) error {
 	for i := 0; e.Partitioned && i < total; i++ {
-		if name := address(topic, i); c.dir.Lookup(name) != nil {
+		if name := names.Partition(topic, i); c.dir.Lookup(name) != nil {
 			return fmt.Errorf("%w: topic %q has the name that partition %d of %q needs", wire.ErrConflict, name, i, topic)
 		}
 	}

@@ -99,7 +99,7 @@ func (c *call) topicStats(ctx context.Context) error {
 }
 
 func (c *call) setOptions(ctx context.Context, set func(context.Context, catalog.Target, wire.SubscriptionOptions) error) error {
-	if err := c.conn.principal.CheckDeadLetter(c.Topic, c.Subscription, c.SubscriptionOptions); err != nil {
+	if err := c.catalog.AuthorizeDeadLetter(ctx, c.conn.principal, c.Op, c.target, c.SubscriptionOptions); err != nil {
 		return err
 	}
 	return set(ctx, c.target, c.SubscriptionOptions)

@@ -196,7 +196,7 @@ func (g *group) prepare(c *consumer, cmd *protocol.Subscribe) error {
 		if err != nil {
 			return err
 		}
-		err = p.gateway.catalog.Subscribe(ctx, p.target(g.name), o)
+		err = p.gateway.catalog.SubscribeAs(ctx, c.conn.who, p.target(g.name), o)
 		if err == nil {
 			sub, err = p.log.LookupSubscription(context.WithoutCancel(ctx), g.name)
 		}

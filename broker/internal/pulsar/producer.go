@@ -112,7 +112,7 @@ func (c *conn) attachProducer(cmd *protocol.Producer) error {
 		return err
 	}
 	if cmd.InitialSubscription != "" {
-		if err := c.catalog.Subscribe(c.ctx, p.partition.target(cmd.InitialSubscription), wire.SubscriptionOptions{}); err != nil {
+		if err := c.catalog.SubscribeAs(c.ctx, c.who, p.partition.target(cmd.InitialSubscription), wire.SubscriptionOptions{}); err != nil {
 			return err
 		}
 	}

@@ -75,7 +75,7 @@ func (r *request) subscribe() error {
 	if _, err := r.catalog.SubscriptionStats(r.ctx, t); err == nil {
 		return fmt.Errorf("%w: subscription %q exists", wire.ErrConflict, t.Subscription)
 	}
-	return r.catalog.Subscribe(r.ctx, t, wire.SubscriptionOptions{Start: start})
+	return r.catalog.SubscribeAs(r.ctx, r.who, t, wire.SubscriptionOptions{Start: start})
 }
 
 func (r *request) unsubscribe() error {

@@ -1,0 +1,127 @@
+package engine_test
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/wire"
+)
+
+// rejectAll rejects what the subscription has ready, and returns the result of a Sync.
+func (r *harness) rejectAll() error {
+	r.Helper()
+	c := r.attachUnlimited()
+	defer func() { r.ok(c.Close()) }()
+	r.ok(c.Reject("bad", receipts(r.drain(c))...))
+	return c.Sync(r.ctx)
+}
+
+func TestLongNamesHaveADefaultDeadLetterTopic(t *testing.T) {
+	withHarness(t, engine.Options{}, func(r *harness) {
+		r.topic = must(r.e.Topic(r.ctx, strings.Repeat("t", 130), engine.TopicOptions{}))
+		r.fill(1, 1, nil)
+		for _, last := range []string{"a", "b"} {
+			r.sub = r.subscribe(strings.Repeat("é", 65)+last, engine.SubscriptionOptions{})
+			r.ok(r.rejectAll())
+			equal(r, r.sub.Stats().Backlog, 0)
+			equal(r, must(r.sub.Redrive(r.ctx)), 1)
+		}
+		equal(r, len(r.e.Topics()), 3)
+	})
+}
+
+func TestAMessageWithFullHeadersIsDeadLetteredAndRedrivenWhole(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
+		full := func(key string) []engine.Header {
+			return []engine.Header{{Key: key, Value: []byte(strings.Repeat(key, wire.MaxHeaderBytes-8))}}
+		}
+		must(r.topic.AppendWith(r.ctx, engine.AppendOptions{Headers: full("a")}, engine.Record{Value: []byte("v"), Headers: full("b")}))
+		r.ok(r.rejectAll())
+		equal(r, header(r.deadLetters()[0], "reel-reason"), "rejected: bad")
+		equal(r, must(r.sub.Redrive(r.ctx)), 1)
+		ms := r.readAll(r.topic)
+		equal(r, reflect.DeepEqual(ms[0].Record, ms[1].Record), true)
+	})
+}
+
+func TestSyncReportsADeadLetterThatIsRefused(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
+		dead := must(r.e.Topic(r.ctx, "t/s/dead", engine.TopicOptions{MaxBytes: 100}))
+		r.fill(1, 1, nil)
+		r.fails(r.rejectAll(), engine.ErrTooLarge, "cannot dead-letter")
+		r.ok(dead.Configure(r.ctx, engine.TopicOptions{}))
+		r.ok(r.sub.Sync(r.ctx))
+		equal(r, len(r.deadLetters()), 1)
+	})
+}
+
+func TestDeadLettersBelongToOneIncarnation(t *testing.T) {
+	withSub(t, engine.SubscriptionOptions{}, func(r *harness) {
+		r.fill(2, 1, nil)
+		r.ok(r.rejectAll())
+		r.ok(r.e.DeleteTopic(r.ctx, "t"))
+		r.create(engine.TopicOptions{}, engine.SubscriptionOptions{})
+		r.restart()
+		r.fill(1, 1, nil)
+		r.ok(r.rejectAll())
+		equal(r, must(r.sub.Redrive(r.ctx)), 1)
+		equal(r, len(r.deadLetters()), 3)
+	})
+}
+
+func TestOnlyADefaultDeadLetterTopicTakesItsSourcesRetention(t *testing.T) {
+	withHarness(t, engine.Options{}, func(r *harness) {
+		retention := engine.TopicOptions{MaxAge: time.Hour, MaxBytes: 1 << 20, Evict: true}
+		r.create(retention, engine.SubscriptionOptions{})
+		r.fill(1, 1, nil)
+		r.ok(r.rejectAll())
+		r.sub = r.subscribe("other", engine.SubscriptionOptions{DeadLetter: "named"})
+		r.ok(r.rejectAll())
+		equal(r, must(r.e.LookupTopic(r.ctx, "t/s/dead")).Options(), retention)
+		equal(r, must(r.e.LookupTopic(r.ctx, "named")).Options(), engine.TopicOptions{})
+	})
+}
+
+// BenchmarkCostOfRejecting rejects one record in a hundred. The time for each record should
+// depend neither on their number nor on the size of their batches.
+func BenchmarkCostOfRejecting(b *testing.B) {
+	for _, n := range []int{20_000, 200_000} {
+		for _, batch := range []int{100, n / 2} {
+			b.Run(fmt.Sprintf("n=%d/batch=%d", n, batch), func(b *testing.B) {
+				for range b.N {
+					timeRejecting(b, n, batch)
+				}
+				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*n), "ns/record")
+			})
+		}
+	}
+}
+
+func timeRejecting(b *testing.B, n, batch int) {
+	b.StopTimer()
+	ctx := context.Background()
+	e := must(engine.Open(b.TempDir(), engine.Options{SyncInterval: time.Second}))
+	defer func() { check(e.Close()) }()
+	topic := must(e.Topic(ctx, "t", engine.TopicOptions{}))
+	records := numbered(0, batch, func(_ int, r *engine.Record) { r.Value = make([]byte, 100) })
+	for range n / batch {
+		must(topic.Append(ctx, records...))
+	}
+	check(e.Sync(ctx))
+	c := must(must(topic.Subscribe(ctx, "s", engine.SubscriptionOptions{})).Attach(ctx, engine.ConsumerOptions{}))
+	b.StartTimer()
+	defer b.StopTimer()
+	for i := range n {
+		if m := must(c.Receive(ctx)); i%100 == 0 {
+			check(c.Reject("bad", m.Receipt))
+		} else {
+			check(c.Ack(m.Receipt))
+		}
+	}
+	check(c.Sync(ctx))
+}
