@@ -77,3 +77,18 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAckCountsForAsLongAsTheDrainLasts(t *testing.T) {
+	withBroker(t, 2, broker.Options{}, func(s *fixture) {
+		c := s.attach(client.Options{}, 0)
+		held, acked := Take(s, c, 1), make(chan error, 1)
+		time.AfterFunc(25*time.Second, func() { acked <- c.Ack(Receipts(held)...) })
+		ctx, cancel := context.WithTimeout(s.ctx, 30*time.Second)
+		defer cancel()
+		OK(s, s.Broker.Shutdown(ctx))
+		s.Stop()
+		s.Start()
+		OK(s, <-acked)
+		Equal(s, "next", Offsets(Take(s, c, 1)), Count(1, 2))
+	})
+}

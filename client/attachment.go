@@ -9,7 +9,7 @@ import (
 )
 
 // drainGrace is how long the application gets to settle what it holds, once its
-// broker has begun to shut down.
+// broker has begun to shut down, if that does not say how long it will wait.
 const drainGrace = 2 * time.Second
 
 var errDraining = fmt.Errorf("broker is %w: it is shutting down", ErrUnavailable)
@@ -177,14 +177,14 @@ func (a *attachment) wake() {
 }
 
 // drain detaches from a broker that is shutting down. It first gives the
-// application drainGrace to settle the messages that it holds, so that none of
+// application grace to settle the messages that it holds, so that none of
 // them is handled twice.
-func (a *attachment) drain() {
+func (a *attachment) drain(grace time.Duration) {
 	c := a.owner.consumer
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !a.draining {
-		a.beginDrain(drainGrace)
+		a.beginDrain(grace)
 	}
 }
 

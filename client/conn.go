@@ -336,7 +336,11 @@ func (c *conn) notice(n *wire.Notice) {
 	}
 	if n.Draining {
 		c.unusable.Store(true)
-		c.eachAttachment((*attachment).drain)
+		grace := drainGrace
+		if n.DrainFor > 0 {
+			grace = n.DrainFor - n.DrainFor/10 // the rest is for the last acks to get there
+		}
+		c.eachAttachment(func(a *attachment) { a.drain(grace) })
 	}
 }
 

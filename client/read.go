@@ -13,19 +13,22 @@ import (
 // with no subscription, one partition after the other. Their bytes are the
 // caller's. An error is the last thing yielded. A bare offset needs a handle with
 // one partition.
+//
+// A read never goes on in another log. It gives [ErrNotFound] if the topic is deleted and
+// made again, and [ErrOutOfRange] if a restore or a recovery has lost what it last read.
 func (t *Topic) Read(ctx context.Context, from, to Position) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		ranges, err := t.scope.bounds(ctx, from, to)
 		first, _ := t.scope.partitions()
 		var u wire.Unpacker
 		for i := 0; i < len(ranges) && err == nil; i++ {
-			for rest := ranges[i]; rest.Len() > 0 && err == nil; {
+			for rest := ranges[i]; rest.offsets.Len() > 0 && err == nil; {
 				p := t.scope.route.readPage(ctx, first+i, rest, t.client().newBackoff())
 				err = p.err
 				if err == nil && !p.yield(&u, yield) {
 					return
 				}
-				rest.First = p.offsets.End
+				rest = p.rest
 			}
 		}
 		if err != nil {
@@ -57,13 +60,13 @@ func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, er
 		defer cancel()
 		pages := make(chan page)
 		next, _ := t.scope.partitions()
-		start := func(from Offset) {
+		start := func(from unread) {
 			partition := next
 			next++
 			readers.Go(func() { t.scope.route.follow(ctx, partition, from, pages) })
 		}
 		for _, r := range ranges {
-			start(r.First)
+			start(r)
 		}
 
 		var u wire.Unpacker
@@ -76,7 +79,7 @@ func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, er
 				}
 			case <-grown:
 				for _, end := t.scope.partitions(); next < end; {
-					start(0)
+					start(unread{})
 				}
 			case <-ctx.Done():
 				err = ctx.Err()
@@ -86,8 +89,14 @@ func (t *Topic) Follow(ctx context.Context, from Position) iter.Seq2[Message, er
 	}
 }
 
+// unread is what a reader has yet to read of one partition, and of which log.
+type unread struct {
+	offsets Range
+	log     wire.LogCheck
+}
+
 // bounds resolves two positions on each partition.
-func (s scope) bounds(ctx context.Context, from, to Position) ([]Range, error) {
+func (s scope) bounds(ctx context.Context, from, to Position) ([]unread, error) {
 	for _, p := range []Position{from, to} {
 		if _, bare := p.Offset(); bare {
 			if _, err := s.single("an offset"); err != nil {
@@ -96,21 +105,27 @@ func (s scope) bounds(ctx context.Context, from, to Position) ([]Range, error) {
 		}
 	}
 	first, end := s.partitions()
-	ranges := make([]Range, end-first)
+	ranges := make([]unread, end-first)
 	return ranges, inParallel(len(ranges), func(i int) (err error) {
 		r := &ranges[i]
-		r.First, err = s.route.resolve(ctx, first+i, from)
+		*r, err = s.route.beginRead(ctx, first+i, from, s.route.client.newBackoff())
 		if err != nil || to == from {
 			return err
 		}
-		r.End, err = s.route.resolve(ctx, first+i, to)
+		r.offsets.End, err = s.route.resolve(ctx, first+i, to)
 		return err
 	})
 }
 
 func (r *route) resolve(ctx context.Context, partition int, p Position) (Offset, error) {
-	a := r.callLeader(ctx, partition, r.client.newBackoff(), wire.Request{Op: wire.OpResolve, Position: p}, nil)
-	return a.reply.Offset, a.err
+	from, err := r.beginRead(ctx, partition, p, r.client.newBackoff())
+	return from.offsets.First, err
+}
+
+// beginRead resolves where a read starts. Its range is empty.
+func (r *route) beginRead(ctx context.Context, partition int, p Position, retry *backoff) (unread, error) {
+	a := r.callLeader(ctx, partition, retry, wire.Request{Op: wire.OpResolve, Position: p}, nil)
+	return unread{Range{First: a.reply.Offset}, a.reply.Log}, a.err
 }
 
 // page is the answer to one read.
@@ -118,41 +133,52 @@ type page struct {
 	partition int
 	offsets   Range // the part of batches that was asked for
 	batches   *frameio.Block
+	rest      unread // what follows
 	err       error
 }
 
 // readPage reads from the start of want, and waits if there is nothing there yet.
-func (r *route) readPage(ctx context.Context, partition int, want Range, retry *backoff) page {
-	a := r.callLeader(ctx, partition, retry, wire.Request{Op: wire.OpRead, Range: want}, nil)
+func (r *route) readPage(ctx context.Context, partition int, want unread, retry *backoff) page {
+	a := r.callLeader(ctx, partition, retry, wire.Request{Op: wire.OpRead, Range: want.offsets, Log: want.log}, nil)
 	if a.err != nil {
 		return page{err: a.err}
 	}
-	got := Range{First: want.First}
+	got, rest := Range{First: want.offsets.First}, want
 	if a.batches != nil {
 		if err := wire.CheckBatches(a.batches.B); err != nil {
 			return page{err: err}
 		}
 		for b := range wire.Batches(a.batches.B) {
-			got.End = min(b.Offsets().End, want.End)
+			got.End = min(b.Offsets().End, want.offsets.End)
+			if b.Offsets().Len() > 0 {
+				rest.log.Time = b.Stamp().Time
+			}
 		}
 	}
 	if got.Len() == 0 {
 		return page{err: protocolError("a read that made no progress")}
 	}
-	return page{partition: partition, offsets: got, batches: a.batches}
+	rest.offsets.First = got.End
+	return page{partition: partition, offsets: got, batches: a.batches, rest: rest}
 }
 
 // follow reads one partition from an offset on, and sends each page to pages. It
 // returns after sending an error, or when ctx ends.
-func (r *route) follow(ctx context.Context, partition int, from Offset, pages chan<- page) {
+func (r *route) follow(ctx context.Context, partition int, from unread, pages chan<- page) {
+	if from == (unread{}) {
+		// The partition is new, so its log is yet to be identified. After an error, the read
+		// from 0 that follows reports the cause.
+		from, _ = r.beginRead(ctx, partition, AtOffset(0), &backoff{client: r.client, forever: true})
+	}
+	from.offsets.End = UnknownOffset
 	for {
-		p := r.readPage(ctx, partition, Range{First: from, End: UnknownOffset}, &backoff{client: r.client, forever: true})
+		p := r.readPage(ctx, partition, from, &backoff{client: r.client, forever: true})
 		select {
 		case pages <- p:
 		case <-ctx.Done():
 			return
 		}
-		from = p.offsets.End
+		from = p.rest
 		if p.err != nil {
 			return
 		}

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -66,6 +67,9 @@ func (c *Consumer) Receive(ctx context.Context) (m Message, err error) {
 // ReceiveBatch waits for a message, and returns it with as many more as have
 // been prefetched, up to buf.Max. They are valid until buf is used again.
 func (c *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Message, error) {
+	if buf == nil {
+		buf = new(Buffer)
+	}
 	_, err := c.fill(ctx, buf, nil)
 	return buf.Messages(), err
 }
@@ -73,6 +77,12 @@ func (c *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Message, er
 // View is ReceiveBatch without the copy: it calls f with messages whose bytes
 // are read-only, and valid only until f returns. It returns f's error.
 func (c *Consumer) View(ctx context.Context, buf *Buffer, f func([]Message) error) error {
+	if f == nil {
+		return fmt.Errorf("%w call: View needs a func", ErrInvalid)
+	}
+	if buf == nil {
+		buf = new(Buffer)
+	}
 	borrowed, err := c.fill(ctx, buf, make([]*delivery, 0, 32))
 	defer func() {
 		c.mu.Lock()

@@ -113,6 +113,9 @@ func (a *appender) addLifted(r Record) error {
 // the order of the appends, either inside this one or on a goroutine of the
 // log's, and must not block.
 func (topic *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
+	if done == nil || len(b.Bytes()) == 0 {
+		return fmt.Errorf("%w call: AppendBatch needs a batch and a func", ErrInvalid)
+	}
 	t := topic.current()
 	a := appenders.Get().(*appender)
 	defer a.release()

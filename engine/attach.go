@@ -65,7 +65,7 @@ func (s *loadedSubscription) missedReset(last Epoch) Reset {
 		return Reset{}
 	}
 	r := Reset{Epoch: record.Epoch, Offset: s.dispatcher.Progress().Floor()}
-	if n := len(record.History); n > 0 {
+	if n := len(record.History); n > 0 && record.History[n-1].Epoch == record.Epoch { // else a restore began it
 		r.Offset = record.History[n-1].To
 	}
 	// If the history does not reach back to last, any message may have been replayed.

@@ -168,8 +168,11 @@ func (consumer *Consumer) Receive(ctx context.Context) (m Message, err error) {
 
 // ReceiveBatch waits for a message, and returns it with as many more as are at
 // hand, up to buf.Max. They and their bytes are valid until buf is used again.
-// Once buf is warm it allocates nothing for each message.
+// Once buf is warm it allocates nothing for each message. A nil buf stands for a new one.
 func (consumer *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Message, error) {
+	if buf == nil {
+		buf = new(Buffer)
+	}
 	c := consumer.current()
 	if err := c.fill(ctx, buf, nil); err != nil {
 		return nil, err
@@ -182,6 +185,12 @@ func (consumer *Consumer) ReceiveBatch(ctx context.Context, buf *Buffer) ([]Mess
 // are read-only, and touching them on another goroutine or after f has returned
 // can crash the process. Receipts stay valid, and what f does not ack stays in flight.
 func (consumer *Consumer) View(ctx context.Context, buf *Buffer, f func([]Message) error) error {
+	if f == nil {
+		return fmt.Errorf("%w call: View needs a func", ErrInvalid)
+	}
+	if buf == nil {
+		buf = new(Buffer)
+	}
 	return consumer.current().fill(ctx, buf, func() error { return f(buf.Messages()) })
 }
 

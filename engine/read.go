@@ -56,6 +56,9 @@ func visit(ctx context.Context, r store.Reader, from, end Offset, maxBytes int, 
 // goroutine, with stored batches that lie end to end: the one that holds from,
 // and more up to about maxBytes. They are read-only, and valid only inside f.
 func (topic *Topic) ViewBatches(ctx context.Context, from Offset, maxBytes int, f func(batches []byte) error) error {
+	if f == nil {
+		return fmt.Errorf("%w call: ViewBatches needs a func", ErrInvalid)
+	}
 	t := topic.current()
 	if err := t.await(ctx, from); err != nil {
 		return err

@@ -184,6 +184,9 @@ func (t *loadedTopic) close(reason error, save bool) (err error) {
 // Name returns the topic's name.
 func (topic *Topic) Name() string { return topic.current().name }
 
+// Incarnation differs after the topic has been deleted and made again.
+func (topic *Topic) Incarnation() uint64 { return topic.current().record.Load().Incarnation }
+
 // Options returns the stored options.
 func (topic *Topic) Options() TopicOptions { return topic.current().options() }
 

@@ -53,7 +53,8 @@ const (
 //     such headers the last counts.
 //  2. With a reel.dt.form header, it is the form named there, "envelope" or "native".
 //  3. With any Metadata, if only a Lane or NotBefore, it is [FormNative].
-//  4. Otherwise it is [FormEnvelope].
+//  4. Otherwise it is [FormEnvelope]. A value whose field 1 or 2 has another type than
+//     an envelope's is refused, since it is most likely a bare task.
 //
 // So a producer that gives an envelope a lane or a delay must also set
 // reel.dt.form, as [LowerDecaton] does. Where a record has both Metadata and
@@ -80,7 +81,11 @@ func LiftDecaton(r *Record) (Form, error) {
 		t.value, t.unknownEnvelope = r.Value, headerValue(r.Headers, unknownEnvelopeHeader)
 		err = t.decodeMeta(headerValue(r.Headers, decatonMetaHeader))
 	} else {
+		declared := form == FormEnvelope
 		form, err = FormEnvelope, t.decodeEnvelope(r.Value)
+		if err == nil && !declared && t.misfit {
+			err = errors.New("field 1 or 2 has another type than in an envelope; a bare task needs a dt_meta header, or reel.dt.form=native")
+		}
 	}
 	if err != nil {
 		return form, fmt.Errorf("%w Decaton %v: %w", ErrInvalid, form, err)
@@ -203,6 +208,9 @@ type decatonTask struct {
 	meta                         Metadata
 	value                        []byte
 	unknownMeta, unknownEnvelope []byte
+	// misfit says that the envelope has a known number with another type, which is the
+	// mark of some other message.
+	misfit bool
 }
 
 func (t *decatonTask) decodeEnvelope(b []byte) error {
@@ -215,6 +223,7 @@ func (t *decatonTask) decodeEnvelope(b []byte) error {
 		case tagTask:
 			t.value = slices.Clip(f.bytes)
 		default:
+			t.misfit = t.misfit || f.tag>>3 == tagMetadata>>3 || f.tag>>3 == tagTask>>3
 			t.unknownEnvelope = append(t.unknownEnvelope, f.encoded...)
 		}
 		return nil

@@ -98,6 +98,8 @@ type Request struct {
 	Position Position `json:"position,omitzero"`
 	// Range is the offsets for [OpRead] and [OpSkip].
 	Range Range `json:"range,omitzero"`
+	// Log is what an [OpRead] expects of the log, as it was just before Range.
+	Log LogCheck `json:"log,omitzero"`
 	// Path is where [OpBackup] writes: an absolute path on the broker's machine.
 	Path string `json:"path,omitzero"`
 	// Node is the member for [OpAddNode], [OpRemoveNode] and [OpReplaceNode].
@@ -110,6 +112,16 @@ type Request struct {
 	Session Session `json:"session,omitzero"`
 	// Attach describes the consumer, for [OpAttach].
 	Attach Attach `json:"attach,omitzero"`
+}
+
+// LogCheck lets a reader go on only in the log in which it began. The same name and offset
+// can stand for another message once a topic has been made again, restored or recovered.
+// A field that is zero is not checked.
+type LogCheck struct {
+	// Incarnation tells the topic from an earlier one of its name.
+	Incarnation uint64 `json:"incarnation,omitzero,string"`
+	// Time is when the message before the reader's offset was appended, in Unix nanoseconds.
+	Time int64 `json:"time_ns,omitzero,string"`
 }
 
 // Session ties together the streams that one producer or consumer opens on a
@@ -195,6 +207,8 @@ type Reply struct {
 	History [][]SeekRecord `json:"history,omitempty"`
 	// Offset answers [OpResolve].
 	Offset Offset `json:"offset,omitzero"`
+	// Log answers [OpResolve] too, for a read from Offset.
+	Log LogCheck `json:"log,omitzero"`
 	// Sequence answers [OpLastSequence]. It is nil if the producer is not known.
 	Sequence *uint64 `json:"sequence,omitempty"`
 	// Count answers [OpRedrive] with the number of dead letters sent back.
@@ -225,6 +239,8 @@ type Notice struct {
 	Map *TopicMap `json:"map,omitempty"`
 	// Draining asks the client to finish with this connection.
 	Draining bool `json:"draining,omitzero"`
+	// DrainFor, with Draining, is how long the broker will wait for that, if it has a limit.
+	DrainFor time.Duration `json:"drain_for_ns,omitzero"`
 
 	// Evicted, on a consuming stream, spans messages that a size limit removed before
 	// they were acked.

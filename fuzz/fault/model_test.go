@@ -182,7 +182,7 @@ func (l *model) checkSubscription(ctx context.Context, c, dead contents) error {
 	} else if err != nil {
 		return err
 	}
-	epoch := sub.Stats().Epoch
+	epoch := sub.Stats().Epoch % 1_000_000 // opening a backup adds some millions
 	if epoch < l.epoch || int(epoch) > len(l.targets) {
 		return fmt.Errorf("the epoch is %d, not from %d to %d", epoch, l.epoch, len(l.targets))
 	}

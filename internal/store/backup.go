@@ -1,7 +1,9 @@
 package store
 
 import (
+	"errors"
 	"fmt"
+	"math/rand/v2"
 
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
@@ -51,10 +53,13 @@ func (b *Backup) Finish() error {
 	return b.dest.writeManifest(m)
 }
 
-// adoptBackup gives each subscription a new incarnation when a backup is first
-// opened. The original has gone on using epochs that the copy will use again, so
-// clients must be able to tell the two apart.
+// adoptBackup gives each subscription a new incarnation and a new epoch when a backup
+// is first opened. The original has gone on, so a consumer that comes from there must be
+// reset, even if all that it remembers is an epoch. The epochs rise by a random number of
+// millions, so that they differ from those of other copies too.
 func (d *Dir) adoptBackup() error {
+	const million = 1_000_000
+	rise := wire.Epoch(1+rand.N(million)) * million
 	for _, id := range d.topics.Topics {
 		rows := d.DB().Topic(id)
 		records, _, err := rows.Subscriptions()
@@ -64,6 +69,11 @@ func (d *Dir) adoptBackup() error {
 		var c Change
 		for name, r := range records {
 			r.Incarnation = NewIncarnation()
+			if err := rows.RaiseEpochs(&c, r.ID, rise); err == nil {
+				r.Epoch += rise
+			} else if !errors.Is(err, wire.ErrCorrupt) { // a damaged cursor needs a seek anyway
+				return err
+			}
 			c.SetSubscription(name, r)
 		}
 		if err := rows.Commit(&c); err != nil {

@@ -24,9 +24,15 @@ type call struct {
 
 func (c *call) resolve(ctx context.Context) error {
 	topic, err := c.conn.partition(ctx, c.Request)
-	if err == nil {
-		c.reply.Offset, err = topic.Resolve(c.Position)
+	if err != nil {
+		return err
 	}
+	c.reply.Offset, err = topic.Resolve(c.Position)
+	if err != nil {
+		return err
+	}
+	c.reply.Log.Incarnation = topic.Incarnation()
+	c.reply.Log.Time, err = timeBefore(ctx, topic, c.reply.Offset)
 	return err
 }
 

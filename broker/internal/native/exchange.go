@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/wire"
@@ -197,9 +198,13 @@ func (c *conn) endExchanges() {
 // drain begins a graceful shutdown: it tells the client, and ends publishers and reads.
 // Consumers stay, to settle what they hold. The last exchange to finish ends the connection.
 func (c *conn) drain() {
+	notice := &wire.Notice{Draining: true}
+	if end := c.server.drainEnd.Load(); end != nil {
+		notice.DrainFor = time.Until(*end)
+	}
 	c.mu.Lock()
 	c.draining = true
-	c.notify(0, &wire.Notice{Draining: true})
+	c.notify(0, notice)
 	if len(c.exchanges) == 0 {
 		c.closeAfterFlush(listener.ErrDraining)
 	}

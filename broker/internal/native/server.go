@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -42,6 +43,8 @@ type Server struct {
 
 	announcer     sync.WaitGroup
 	stopAnnouncer context.CancelFunc
+
+	drainEnd atomic.Pointer[time.Time] // the deadline of Shutdown, if it has one
 
 	mu        sync.Mutex // guards the rest
 	enabled   wire.FeatureSet
@@ -83,6 +86,9 @@ func (s *Server) Connections() listener.Stats { return s.listener.Stats() }
 // Shutdown lets requests finish, and asks clients to send their last acks and leave.
 // When ctx ends it aborts the connections that remain.
 func (s *Server) Shutdown(ctx context.Context) {
+	if deadline, ok := ctx.Deadline(); ok {
+		s.drainEnd.Store(&deadline)
+	}
 	s.stopAnnouncer()
 	s.listener.Shutdown(ctx)
 	s.announcer.Wait()

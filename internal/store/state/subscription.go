@@ -84,6 +84,25 @@ func (c *Change) EndEpoch(id SubscriptionID, e wire.Epoch) {
 	c.deleteRange(progressKey(id, e).tag(partChunk).tag(dispatch.SetAcked+1), progressKey(id, e+1))
 }
 
+// RaiseEpochs adds to c what moves a subscription's progress and retries, in each epoch
+// that has rows, to an epoch that is higher by rise. After an error c is as it was.
+func (t Topic) RaiseEpochs(c *Change, id SubscriptionID, rise wire.Epoch) error {
+	var moved Change
+	prefix := key{rowProgress}.number(uint64(id))
+	moved.deleteAll(prefix)
+	err := t.all(prefix, func(rest, value []byte) error {
+		if len(rest) < 8 {
+			return fmt.Errorf("%w: saved progress has a malformed key", wire.ErrCorrupt)
+		}
+		moved.put(progressKey(id, wire.Epoch(binary.BigEndian.Uint64(rest))+rise).name(string(rest[8:])), value)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.Append(moved.Bytes())
+}
+
 // Progress reads a subscription's progress in one epoch.
 func (t Topic) Progress(id SubscriptionID, e wire.Epoch) (*dispatch.Progress, error) {
 	k := progressKey(id, e)
