@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/reel/reel/internal/sequence"
 	"github.com/reel/reel/wire"
 )
 
@@ -118,7 +119,14 @@ func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (
 	}
 	appender := r.appender
 	r.mu.Unlock()
-	return appender.appendBatch(ctx, t.scope.only, o, rs)
+	appended, err := appender.appendBatch(ctx, t.scope.only, o, rs)
+	if appended.Duplicate && o.Producer != "" && o.Sequence == 0 {
+		last, _, err := t.Partition(appended.Partition).LastSequence(ctx, o.Producer)
+		if last == 0 {
+			return Appended{}, cmp.Or(err, sequence.MaybeMissing(o.Producer))
+		}
+	}
+	return appended, err
 }
 
 // Subscribe opens a subscription, or creates it. On one that exists, a set option

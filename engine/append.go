@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/reel/reel/internal/sequence"
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
@@ -61,6 +62,11 @@ func (topic *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Recor
 		appended, end, err = t.write(ctx, a, a.builder.Unstamped(), now)
 	}
 	a.release()
+	if appended.Duplicate && o.Sequence == 0 {
+		if last, _ := topic.LastSequence(o.Producer); last == 0 {
+			return Appended{}, sequence.MaybeMissing(o.Producer)
+		}
+	}
 	if err != nil || t.relaxed {
 		return appended, err
 	}

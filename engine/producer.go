@@ -71,9 +71,6 @@ func (ps *producers) find(name []byte, sequence uint64) (first Offset, stored bo
 		return cmp.Compare(s.Sequence, n)
 	})
 	switch {
-	case last.Sequence == 0:
-		return 0, false, fmt.Errorf("%w: %w sequence: producer %q has already used 0, at offset %d, and a repeat cannot be told from an append with no Sequence; count from 1",
-			ErrConflict, ErrInvalid, name, last.First)
 	case found:
 		return p.Recent[i].First, true, nil
 	case i == 0 && len(p.Recent) == recentBatches:

@@ -168,7 +168,7 @@ func (p *producer) sendRefusal(cmd *protocol.Send, code protocol.Code, err error
 }
 
 // skipped reports whether the log has refused a sequence that it knows it never stored.
-// One that is too old for it to know, or a second 0, is a duplicate, as it is to Pulsar.
+// One that is too old for it to know is a duplicate, as it is to Pulsar.
 func skipped(err error) bool {
-	return errors.Is(err, wire.ErrConflict) && !errors.Is(err, wire.ErrOutOfRange) && !errors.Is(err, wire.ErrInvalid)
+	return errors.Is(err, wire.ErrConflict) && !errors.Is(err, wire.ErrOutOfRange)
 }
