@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"sync"
+
+	"github.com/reel/reel/internal/cond"
 )
 
 // inParallel runs f for 0 to n-1, a bounded number at a time, and joins the errors.
@@ -25,29 +27,8 @@ func inParallel(n int, f func(i int) error) error {
 	return errors.Join(errs...)
 }
 
-// signal is a condition variable whose wait can be cancelled by a context. The
-// caller's mutex guards it. It allocates nothing while nobody waits.
-type signal struct{ changed chan struct{} }
+// signal is a [cond.Signal].
+type signal struct{ cond.Signal }
 
-// wait unlocks mu until the next broadcast, or until ctx ends.
-func (s *signal) wait(ctx context.Context, mu *sync.Mutex) error {
-	if s.changed == nil {
-		s.changed = make(chan struct{})
-	}
-	changed := s.changed
-	mu.Unlock()
-	defer mu.Lock()
-	select {
-	case <-changed:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (s *signal) broadcast() {
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
-}
+func (s *signal) wait(ctx context.Context, mu *sync.Mutex) error { return s.Wait(ctx, mu) }
+func (s *signal) broadcast()                                     { s.Broadcast() }

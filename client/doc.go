@@ -27,12 +27,12 @@
 //
 // # The path of an append
 //
-//  1. [Topic.Append] calls sendBatch on a Producer that the topic's handles share.
+//  1. [Topic.Append] calls the batching.Producer that the topic's handles share.
 //     That picks the partition, encodes the records as one batch under the next
-//     sequence number, and queues the batch on the partitionProducer.
+//     sequence number, and queues the batch for the partitionProducer.
 //  2. If there is no stream, partitionProducer.connect opens one through
 //     route.callLeader, which finds the leader and retries under a backoff.
-//  3. partitionProducer.push hands the batch to the connection's writer.
+//  3. partitionProducer.Push hands the batch to the connection's writer.
 //  4. The broker stores the batch and answers with its offset. The reader calls
 //     publishStream.frame, which takes the batch off the queue and wakes Append.
 //  5. If the connection breaks first, publishStream.ended reconnects and the queue
@@ -74,7 +74,7 @@
 // from one line:
 //
 //	conn.handling, conn.flushing
-//	Consumer.mu, Producer.mu, route.mu
+//	Consumer.mu, batching.Producer.Mu, route.mu
 //	Client.mu, conn.mu
 //	the lock inside the connection's frameio.Outbox
 //

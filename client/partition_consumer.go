@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/reel/reel/internal/work"
 	"github.com/reel/reel/wire"
 )
 
@@ -55,10 +56,9 @@ type partitionConsumer struct {
 	detachCause     error // why the last attachment ended
 	ackLoss         error // why acks may have been lost, until Sync reports it
 	recentAckLoss   bool  // the loss came after the last attach, so Close reports it too
-	// handlers has, for each call of Work, the func that cancels its handlers'
-	// context. That context lasts for one epoch of one attachment, and through
-	// any recalls that follow.
-	handlers map[*pool]context.CancelCauseFunc
+	// handlers has the contexts of Work's handlers. They last for one epoch of one
+	// attachment, and through any recalls that follow.
+	handlers work.Contexts
 }
 
 // partition returns the partition's number. It needs no lock, as that never
@@ -117,10 +117,7 @@ func (pc *partitionConsumer) fence(cause error) {
 	pc.held.remove(allOffsets)
 	pc.endCarryOver()
 	pc.setStalled(nil)
-	for _, cancel := range pc.handlers {
-		cancel(cause)
-	}
-	clear(pc.handlers)
+	pc.handlers.Cancel(cause)
 }
 
 func (pc *partitionConsumer) emptyQueue() {

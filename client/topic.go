@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/reel/reel/internal/batching"
 	"github.com/reel/reel/internal/sequence"
 	"github.com/reel/reel/wire"
 )
@@ -114,12 +115,11 @@ func (t *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Record) (
 	r := t.scope.route
 	r.mu.Lock()
 	if r.appender == nil {
-		r.appender = newProducer(scope{route: r}, ProducerOptions{})
-		r.appender.independentBatches = true
+		r.appender = newProducer(r, ProducerOptions{}, batching.Config{IndependentBatches: true})
 	}
 	appender := r.appender
 	r.mu.Unlock()
-	appended, err := appender.appendBatch(ctx, t.scope.only, o, rs)
+	appended, err := appender.batcher.AppendBatch(ctx, t.scope.only, o, rs)
 	if appended.Duplicate && o.Producer != "" && o.Sequence == 0 {
 		last, _, err := t.Partition(appended.Partition).LastSequence(ctx, o.Producer)
 		if last == 0 {

@@ -54,7 +54,7 @@ func (topic *Topic) AppendWith(ctx context.Context, o AppendOptions, rs ...Recor
 	a := appenders.Get().(*appender)
 	var appended Appended
 	var end Offset
-	err := a.build(o, rs, t.record.Load().Options.Format)
+	err := a.build(o, t.inLaneOf(ctx, rs), t.record.Load().Options.Format)
 	if err == nil {
 		// Read the clock before Unstamped checksums the batch. The processor stalls if it
 		// hashes bytes that it has only just written.
@@ -122,7 +122,10 @@ func (topic *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error 
 	if done == nil || len(b.Bytes()) == 0 {
 		return fmt.Errorf("%w call: AppendBatch needs a batch and a func", ErrInvalid)
 	}
-	t := topic.current()
+	return topic.current().appendBatch(b, done)
+}
+
+func (t *loadedTopic) appendBatch(b wire.Batch, done func(Appended, error)) error {
 	a := appenders.Get().(*appender)
 	defer a.release()
 	err := a.decoder.Validate(b)

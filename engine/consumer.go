@@ -9,6 +9,7 @@ import (
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/env"
+	"github.com/reel/reel/internal/work"
 	"github.com/reel/reel/wire"
 )
 
@@ -48,6 +49,7 @@ type attachedConsumer struct {
 	waiting   int     // how many calls are waiting for wakeup
 	resetting bool    // OnReset is running, and the other calls wait for it
 	acks      []Range // scratch memory of Ack
+	handlers  work.Contexts
 }
 
 // attachmentID makes a receipt fit only the attachment that it was issued to. Its high
@@ -127,6 +129,7 @@ func (c *attachedConsumer) wake() {
 
 func (c *attachedConsumer) end(err error) {
 	c.ended = err
+	c.handlers.Cancel(err)
 	c.wake()
 }
 

@@ -167,6 +167,7 @@ func (s *loadedSubscription) beginEpoch(record *store.SubscriptionRecord, p *dis
 		}
 	}
 	s.record.Store(record)
+	s.cancelHandlers(record.Epoch)
 	s.damage, s.lastError = nil, nil
 	s.retries.reset(store.Retries(s.id, record.Epoch))
 	s.dispatcher.Appended(t.committedEnd())
