@@ -280,13 +280,15 @@ func TestFailedHandlerCostsAnAttemptAndAStoppedOneDoesNot(t *testing.T) {
 		_, c := s.consume(1, client.SubscriptionOptions{})
 		failure := errors.New("no luck")
 		var reported error
-		s.work(c, client.WorkOptions{OnError: func(err error) { reported = err }}, func(ctx context.Context, m client.Message) error {
+		stop := s.work(c, client.WorkOptions{OnError: func(err error) { reported = err }}, func(ctx context.Context, m client.Message) error {
 			if m.Attempt == 1 {
 				return failure
 			}
 			<-ctx.Done()
 			return ctx.Err()
-		})()
+		})
+		time.Sleep(time.Second) // past the back-off
+		stop()
 		Is(s, reported, failure, "offset 0")
 		Equal(s, "attempts", attempts(TakeAll(s, c)), []int{2})
 		OK(s, c.Close())

@@ -100,6 +100,20 @@ func (dl *deadLetterMover) moveAll(ctx context.Context) error {
 		}
 		s.unlock()
 		written, err = dl.write(ctx, dead)
+		dl.announce(dead, written)
+	}
+}
+
+// announce emits an event for each of dead that was written. Both are in the same order.
+func (dl *deadLetterMover) announce(dead []dispatch.Dead, written []Offset) {
+	s, events := dl.sub, &dl.sub.topic.engine.events
+	for _, d := range dead {
+		if len(written) > 0 && written[0] == d.Offset {
+			written = written[1:]
+			emit(events, events.DeadLetter, DeadLetterEvent{
+				Topic: s.topic.name, Subscription: s.name, Offset: d.Offset, Attempts: d.Attempts, Reason: d.Reason,
+			})
+		}
 	}
 }
 

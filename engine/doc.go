@@ -4,8 +4,10 @@
 // An [Engine] is a directory of topics. A [Topic] is a log of messages. A
 // [Subscription] remembers which of them have been acknowledged, and shares the
 // rest among its consumers. A [Consumer] receives and acks.
+// [Consumer.Work] does that on a pool of goroutines, a [Producer] batches appends, and
+// [Events] tells of dead letters, damage and the like.
 //
-// A broker does the same without decoding anything: it stores encoded batches
+// A broker appends and delivers without decoding anything: it stores encoded batches
 // with [Topic.AppendBatch], and has them pushed to a [Sink] through a [Feed].
 //
 // Delivery is at least once. Every type is safe for concurrent use, except
@@ -93,5 +95,6 @@
 //
 // A Sink's functions run under Feed.sinkMu, and during a seek under saver.mu too,
 // so they must not call anything that saves. Only Consumer.resetMu is held around
-// OnReset, and no lock around the functions that are given to View and ViewBatches.
+// OnReset, and no lock around Events or the functions that are given to Work, View and
+// ViewBatches.
 package engine

@@ -36,6 +36,9 @@ type Options struct {
 	ReserveBytes int64
 	// MaxOpenFiles caps the descriptors held for logs. The default is about 100.
 	MaxOpenFiles int
+	// Events has funcs that hear of dead letters, evictions, damage, seeks and failures.
+	// Open copies it.
+	Events *Events
 
 	envOverride
 }
@@ -54,6 +57,7 @@ type Engine struct {
 	closed    stickyError
 	closeOnce sync.Once
 	reloader  reloader
+	events    eventQueue
 	lost      lossReport // for Sync
 
 	backupMu  ctxMutex    // held for a backup, and to delete a topic
@@ -76,6 +80,9 @@ func Open(dir string, o Options) (*Engine, error) {
 	e := &Engine{
 		options: o, env: env.Get(o.envOverride), opened: time.Now(),
 		backupMu: newCtxMutex(), adminMu: newCtxMutex(), loaded: make(map[string]*loadedTopic),
+	}
+	if o.Events != nil {
+		e.events.Events = *o.Events
 	}
 	e.reloader.init(e)
 	if err := e.open(dir); err != nil {
@@ -133,6 +140,7 @@ func (e *Engine) usable() error {
 // be called late, when some have been loaded from a newer saved state.
 func (e *Engine) fail(err error) {
 	e.options.Logger.Error("engine failed", "error", err)
+	emit(&e.events, e.events.Failure, FailureEvent{Err: e.stateError(err)})
 	for _, t := range e.loadedTopics() {
 		t.checkStorage()
 	}
@@ -207,6 +215,7 @@ func (e *Engine) Close() error {
 			err = failure
 		}
 	})
+	e.events.drain()
 	return err
 }
 

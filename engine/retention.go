@@ -133,7 +133,11 @@ func (rt *retention) oldestUnacked() (hold *wire.RetentionHold) {
 func (s *loadedSubscription) evict(start Offset) {
 	s.lockEvenIfEnded()
 	defer s.unlock()
-	s.dispatcher.Evict(start)
+	lost := Range{First: s.dispatcher.Progress().Floor(), End: start}
+	evicted := s.dispatcher.Evict(start)
+	if events := &s.topic.engine.events; evicted {
+		emit(events, events.Eviction, EvictionEvent{Topic: s.topic.name, Subscription: s.name, Lost: lost})
+	}
 }
 
 // futureStamp says that all messages below end had been appended by the time at.

@@ -113,6 +113,9 @@ func (s *loadedSubscription) applySeek(ctx context.Context, o SeekOptions, targe
 		}
 	}
 
+	events := &t.engine.events
+	emit(events, events.Seek, SeekEvent{Topic: t.name, Subscription: s.name, Seek: record.History[len(record.History)-1]})
+
 	// Resume dispatch.
 	if err := s.lock(); err == nil {
 		s.dispatcher.Unfence()

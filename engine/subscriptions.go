@@ -180,6 +180,7 @@ func (t *loadedTopic) loadSubscriptions(ctx context.Context) error {
 			// Any guess would skip messages or repeat them, so a person must choose.
 			s.damage = t.subscriptionError(name, fmt.Errorf("%w; a seek gives it a new cursor", err))
 			t.engine.options.Logger.Error("damaged cursor", "error", s.damage)
+			emit(&t.engine.events, t.engine.events.Damage, DamageEvent{Topic: t.name, Subscription: name, Err: s.damage})
 			progress = dispatch.NewProgress(t.storage.Start())
 		} else if err != nil {
 			return err

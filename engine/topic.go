@@ -77,7 +77,7 @@ func newTopic(e *Engine, name string, id store.TopicID, openDeadLetters deadLett
 // load restores the topic and its subscriptions from storage, which the topic then
 // owns, even after an error.
 func (t *loadedTopic) load(ctx context.Context, storage store.Topic) error {
-	t.storage, t.relaxed = storage, storage.Relaxed()
+	t.storage, t.relaxed = t.reportingDamage(storage), storage.Relaxed()
 	t.saver.mu.lockBlocking()
 	defer t.saver.unlock()
 	record, err := t.storage.Record(ctx)
@@ -133,6 +133,7 @@ func (t *loadedTopic) fail(err error) error {
 	if first && t.engine.dir.Err() == nil { // a failure of the saved state is logged once for all topics
 		t.outage.logged.Store(true)
 		t.engine.options.Logger.Error("topic failed", "topic", t.name, "error", err)
+		emit(&t.engine.events, t.engine.events.Failure, FailureEvent{Topic: t.name, Err: err})
 	}
 	if first && t.local {
 		t.engine.reloader.schedule()
