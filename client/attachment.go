@@ -31,6 +31,12 @@ type attachment struct {
 	recalled      bool          // the drain is for a change of leader; see recall.go
 	left          bool          // it has answered the recall
 	grace         *time.Timer   // ends a drain that takes too long
+
+	// These are for giving back prefetched messages: see giveback.go.
+	mode      Mode // the subscription's, or zero if the broker is too old to say
+	inToAsk   bool // in Consumer.toAsk
+	rewindDue bool // a message has been released, and no rewind has followed yet
+	rewinds   int  // how many rewinds the broker has yet to answer
 }
 
 // unsynced reports whether acks were made on a that are not known to be durable.
@@ -57,6 +63,8 @@ func (a *attachment) opened(reply *wire.Reply) {
 		pc.incarnation, pc.incarnationTurn = current.Incarnation, a.sessionTurn
 	}
 	pc.lastSeen.Standing = current.Standing
+	a.mode = current.Mode
+	a.askAgain()
 	switch last := pc.lastSeen; {
 	case last.Epoch == 0 || last.Epoch == current.Epoch && (last.Incarnation == 0 || last.Incarnation == current.Incarnation):
 		// This is the first attach, or nothing was missed.
@@ -110,10 +118,12 @@ func (a *attachment) deliver() error {
 	if d.Epoch != pc.ticket.Epoch {
 		return protocolError(fmt.Sprintf("a delivery of epoch %d in epoch %d", d.Epoch, pc.ticket.Epoch))
 	}
-	if pc.ticket.Attachment == 0 || a.draining {
+	if pc.ticket.Attachment == 0 || a.draining || a.rewinds > 0 {
 		d.release()
 		return nil
 	}
+	defer pc.rewindIfDue() // adoptCarried may apply a Release
+	a.askAgain()
 	a.tries = 0
 	pc.setStalled(nil)
 	pc.adoptCarried(d)
@@ -141,11 +151,13 @@ func (a *attachment) reset(r Reset) {
 	pc.consumer.mu.Lock()
 	defer pc.consumer.mu.Unlock()
 	pc.beginEpoch(r)
+	a.rewinds = 0 // the broker does not answer those of an earlier epoch
+	a.askAgain()
 	pc.put(&wire.Settle{Verb: wire.VerbConfirm})
 }
 
-// notice records an eviction or a stall for the next receive call, or begins to
-// answer a recall.
+// notice records an eviction or a stall for the next receive call, or answers the
+// broker's request for messages or for a recall.
 func (a *attachment) notice(n *wire.Notice) {
 	pc := a.owner
 	pc.consumer.mu.Lock()
@@ -161,6 +173,15 @@ func (a *attachment) notice(n *wire.Notice) {
 		pc.setStalled(n.Stalled)
 	} else if n.Resumed {
 		pc.setStalled(nil)
+	}
+	if n.Stalled != nil || n.Resumed {
+		a.askAgain() // the broker may have counted a delivery that failed
+	}
+	if n.Reclaim > 0 {
+		pc.answerReclaim(n.Reclaim)
+	}
+	if n.Rewound && a.rewinds > 0 {
+		a.rewinds--
 	}
 	if n.Recall != nil && !a.draining {
 		a.recalled = true

@@ -40,6 +40,8 @@ type Consumer struct {
 	partitions   []*partitionConsumer // by partition; nil for those that are not the consumer's
 	ready        []*partitionConsumer // those with deliveries, in round-robin order; pick drops the empty ones
 	withNotices  []*partitionConsumer // those with a reset or an eviction to report
+	toAsk        []*attachment        // those on which the next call to wait must say so; see ask
+	waiting      int                  // how many receive calls are waiting for a message
 	stalledCount int                  // how many partitions have stalled set
 	// suspect is the one suspect delivery whose hand-over has been, or is being,
 	// saved. See saveHandOver.

@@ -64,6 +64,7 @@ func (pc *partitionConsumer) handedOut(pass wire.Pass, s wire.Span) {
 // settled runs after messages were settled. It sends the acks at once if the
 // broker may be waiting for them to deliver more, and completes a drain.
 func (pc *partitionConsumer) settled() {
+	pc.rewindIfDue()
 	switch {
 	case pc.attachment.draining && pc.held.empty():
 		pc.attachment.endDrain()

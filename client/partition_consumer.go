@@ -77,7 +77,7 @@ func (pc *partitionConsumer) attach(ctx context.Context, retry *backoff) error {
 	req.Lane = o.Lane
 	req.Attach = wire.Attach{
 		Name: o.Name, MaxInFlight: o.MaxInFlight, MaxInFlightBytes: o.MaxInFlightBytes,
-		Priority: o.Priority, Form: o.Form, Window: c.window,
+		Priority: o.Priority, Form: o.Form, Window: c.window, Reclaimable: true,
 	}
 	return c.sub.scope.route.callLeader(ctx, pc.partition(), retry, *req, func(conn *conn, req *wire.Request, x *exchange) {
 		conn.ensureLease()

@@ -24,7 +24,9 @@ type delivery struct {
 	// savedEnd is the offset below which the broker has saved the hand-over of a
 	// suspect delivery. Only those messages may be handed out.
 	savedEnd Offset
-	refs     int // one for the queue, and one for each View in progress
+	// reportedEnd is what savedEnd will be once the broker has answered.
+	reportedEnd Offset
+	refs        int // one for the queue, and one for each View in progress
 }
 
 var deliveries = sync.Pool{New: func() any { return new(delivery) }}
@@ -154,7 +156,10 @@ func (c *Consumer) await(ctx context.Context, room int) (*partitionConsumer, err
 				return pc, nil
 			}
 			if err = c.stallError(); err == nil {
+				c.ask()
+				c.waiting++
 				err = c.changed.wait(ctx, &c.mu)
+				c.waiting--
 			}
 		}
 		if err != nil {
@@ -295,7 +300,7 @@ func (pc *partitionConsumer) saveHandOver(d *delivery, n int) {
 			break
 		}
 	}
-	c.suspect = d
+	c.suspect, d.reportedEnd = d, end
 	pc.recordHandOver(d.Pass, end)
 	pc.flush()
 	epoch := pc.ticket.Epoch

@@ -65,9 +65,14 @@ func (c *Consumer) Extend(d time.Duration, rs ...Receipt) error {
 	}, (*partitionConsumer).settleCarried)
 }
 
-// Release gives messages back at once, and costs them no attempt.
+// Release gives messages back at once, and costs them no attempt. Unless the subscription
+// is Shared they come again ahead of later messages, which the consumer prefetches anew.
 func (c *Consumer) Release(rs ...Receipt) error {
-	return c.settle(wire.Settle{Verb: wire.VerbRelease}, rs)
+	return c.eachRange(rs, func(pc *partitionConsumer, pass wire.Pass, r Range) {
+		pc.held.remove(r)
+		pc.send(wire.Settle{Verb: wire.VerbRelease, Pass: pass}, r)
+		pc.attachment.rewindDue = true
+	}, (*partitionConsumer).settleCarried)
 }
 
 // Reject moves messages to the dead-letter topic, with up to 1 KiB of reason.

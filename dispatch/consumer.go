@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/reel/reel/cursor"
 	"github.com/reel/reel/wire"
@@ -40,6 +39,13 @@ type ConsumerConfig struct {
 	// WholeBatches lets Take exceed the consumer's room in order to finish a batch,
 	// for protocols that cannot send part of one.
 	WholeBatches bool
+	// Reclaimable says that a prefetching consumer reports when its application waits
+	// (see [Dispatcher.Want]), and gives messages back when asked (see
+	// [Dispatcher.TakeReclaim]).
+	Reclaimable bool
+	// Partition is the subscription's partition, of a topic that has Partitions. With
+	// more than one, Failover mode spreads the active role over the consumers.
+	Partition, Partitions int
 }
 
 // Consumer is one attachment to a subscription.
@@ -56,6 +62,8 @@ type Consumer struct {
 	unsettled inflightWords
 	inFlight  int
 	bytes     int
+	// prefetched counts those of them that have not been handed over.
+	prefetched int
 	// takenBack is the messages that were delivered to this consumer in this epoch and
 	// then taken back, as by a timeout. A late ack for one of them still counts.
 	takenBack cursor.Set
@@ -67,12 +75,26 @@ type Consumer struct {
 	pass    wire.Pass
 	passEnd wire.Offset
 
-	permits   int  // see Dispatcher.Grant; WholeBatches can take it below zero
-	throttled bool // see Dispatcher.Throttle
-	asking    bool // it has called Peek, and has not taken a message or left since
+	permits   int    // see Dispatcher.Grant; WholeBatches can take it below zero
+	throttled bool   // see Dispatcher.Throttle
+	asking    bool   // it has called Peek, and has not taken a message or left since
+	suspended string // see Dispatcher.Suspend
+
+	// These are for Shared mode: see share.go.
+	need       need
+	wants      bool // see Dispatcher.Want
+	reclaim    int  // how many messages it has yet to be asked to give back
+	reclaiming bool // it has been picked to give some back, and has not answered
+	// overstocked says that it has been asked to give messages back, and has not run out
+	// since. It gets no more meanwhile, or it would prefetch the same ones again.
+	overstocked bool
+
+	// awaited has the keys that it owns and that a previous owner blocks, and perhaps some
+	// that are no longer blocked.
+	awaited []laneKey
 
 	// idle says that the consumer has room but found nothing to take. It is then in
-	// its peers' idle list, linked by prev and next.
+	// one of its peers' idle lists, linked by prev and next.
 	idle       bool
 	prev, next *Consumer
 	// full says that the consumer found that it had no room.
@@ -105,8 +127,8 @@ func (d *Dispatcher) checkExclusive(cc ConsumerConfig) error {
 	if name != "" {
 		own = d.named[name]
 	}
-	if own != nil && len(own.consumers.members) > 0 {
-		return fmt.Errorf("%w: the subscription is exclusive, and consumer %q has it", wire.ErrBusy, own.consumers.members[0].Name())
+	if own != nil && own.consumers.members.len() > 0 {
+		return fmt.Errorf("%w: the subscription is exclusive, and consumer %q has it", wire.ErrBusy, own.consumers.members.all()[0].Name())
 	}
 	return nil
 }
@@ -125,7 +147,10 @@ func (d *Dispatcher) Attach(cc ConsumerConfig, pending wire.Reset, now Instant) 
 	c := &Consumer{config: cc, id: d.lastID, standing: cc.Standing, reset: pending, confirmed: d.epoch}
 	c.evicted = d.progress.evicted
 	c.restart()
-	d.consumers = append(d.consumers, c)
+	d.consumers.add(c)
+	if cc.Reclaimable {
+		d.reclaimables++
+	}
 	d.joinLane(c, now)
 	d.assignLanes(now)
 	return c, nil
@@ -134,7 +159,11 @@ func (d *Dispatcher) Attach(cc ConsumerConfig, pending wire.Reset, now Instant) 
 // restart forgets all that c holds and restores its permits, as at the start of an
 // epoch.
 func (c *Consumer) restart() {
-	c.unsettled, c.inFlight, c.bytes = inflightWords{}, 0, 0
+	c.unsettled, c.inFlight, c.bytes, c.prefetched = inflightWords{}, 0, 0, 0
+	c.wants, c.reclaim, c.reclaiming, c.overstocked = false, 0, false, false
+	if c.config.Pushed {
+		c.asking = false // it is woken, and peeks again
+	}
 	c.takenBack, c.queue = cursor.Set{}, cursor.Set{}
 	c.pass, c.passEnd, c.permits = 1, 0, c.config.Window
 }
@@ -143,14 +172,17 @@ func (c *Consumer) restart() {
 // failed attempt is counted against them.
 func (d *Dispatcher) Detach(c *Consumer, now Instant) {
 	d.Release(c, wire.AnyPass, cursor.Everything())
-	d.consumers = slices.DeleteFunc(d.consumers, func(other *Consumer) bool { return other == c })
+	d.consumers.remove(c)
+	if c.config.Reclaimable {
+		d.reclaimables--
+	}
 	d.leaveLane(c, now)
 	d.assignLanes(now)
 }
 
 // Consumers returns the attached consumers. The slice is valid until the next
 // event.
-func (d *Dispatcher) Consumers() []*Consumer { return d.consumers }
+func (d *Dispatcher) Consumers() []*Consumer { return d.consumers.all() }
 
 // Active reports whether c may be given messages: it is not retired, and in
 // Exclusive or Failover mode it is its lane's one active consumer.
@@ -185,9 +217,16 @@ func (d *Dispatcher) Throttle(c *Consumer, on bool) {
 	d.roomChanged(c)
 }
 
+// Suspend stops deliveries to c for a reason, which [Dispatcher.Stats] gives as the limit.
+// An empty reason lets them go on.
+func (d *Dispatcher) Suspend(c *Consumer, reason string) {
+	c.suspended = reason
+	d.roomChanged(c)
+}
+
 // room returns how many more messages c may be given.
 func (c *Consumer) room() int {
-	if c.throttled || c.bytes >= c.config.MaxInFlightBytes {
+	if c.throttled || c.overstocked || c.suspended != "" || c.bytes >= c.config.MaxInFlightBytes {
 		return 0
 	}
 	room := c.config.MaxInFlight - c.inFlight
@@ -206,7 +245,7 @@ func (d *Dispatcher) Evict(start wire.Offset) bool {
 	}
 	d.totals.Evicted += d.ackAnywhere(lost)
 	d.progress.evicted = enclosing(d.progress.evicted, lost)
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		c.evicted = enclosing(c.evicted, lost)
 		d.wake(c)
 	}

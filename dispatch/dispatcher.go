@@ -51,13 +51,16 @@ type Dispatcher struct {
 	// savedReach is the [Head.Reach] that is known to be durable.
 	savedReach wire.Offset
 
-	consumers []*Consumer
+	consumers consumerList
 	lastID    uint64
 	ghosts    []*Ghost
 	base      *lane
 	lanes     []*lane // base first
 	named     map[string]*lane
 	keys      keyState
+
+	reclaimables int  // how many consumers are Reclaimable
+	reclaimDue   bool // see ReclaimDue
 
 	deadline        Instant          // no timeout or grace period ends before this
 	woken           []*Consumer      // for the caller to collect with Woken
@@ -95,7 +98,7 @@ func (d *Dispatcher) Configure(c Config, now Instant) {
 		d.markAllExhausted()
 	}
 	if old.Options.AckTimeout != c.Options.AckTimeout {
-		for _, consumer := range d.consumers {
+		for _, consumer := range d.consumers.all() {
 			d.Extend(consumer, wire.AnyPass, cursor.Everything(), 0, now)
 		}
 	}
@@ -109,7 +112,7 @@ func (d *Dispatcher) rescan() {
 	for _, l := range d.lanes {
 		l.ready, l.keyed, l.assignedEnd, l.consumers.queued = cursor.Set{}, cursor.Set{}, 0, 0
 	}
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		c.queue = cursor.Set{}
 	}
 	d.keys.rescan(d)
@@ -165,14 +168,17 @@ func (d *Dispatcher) Timed() bool { return d.config.Options.AckTimeout > 0 }
 // Deadline returns when Tick is next needed.
 func (d *Dispatcher) Deadline() Instant { return d.deadline }
 
-// Tick ends the ack timeouts and grace periods that have run out.
+// Tick ends the ack timeouts, grace periods and waits for a change of role that have run out.
 func (d *Dispatcher) Tick(now Instant) {
 	if now < d.deadline {
 		return
 	}
 	d.deadline = Never
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		d.expire(c, now)
+	}
+	for _, l := range d.lanes {
+		d.checkRoleChange(&l.consumers, now)
 	}
 	d.reconcileLanes(now)
 }

@@ -39,7 +39,8 @@
 //     (settle.go). A nack or a timeout leads to a retry or a dead letter instead
 //     (retry.go).
 //
-// A seek is described in fence.go.
+// A seek is described in fence.go, how Shared mode keeps all consumers busy in
+// share.go, and how Failover mode chooses the active one in failover.go.
 //
 // # Invariants
 //

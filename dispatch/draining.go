@@ -43,7 +43,7 @@ func (d *Dispatcher) pruneLanes(old Lanes) {
 	d.lanes = slices.DeleteFunc(d.lanes, func(l *lane) bool {
 		_, was := old.named[l.name]
 		_, is := d.config.Lanes.named[l.name]
-		forgotten := was && !is && l != d.base && len(l.consumers.members) == 0
+		forgotten := was && !is && l != d.base && l.consumers.members.len() == 0
 		unused := (isDraining(l.name) || forgotten) && l.inFlight == 0 && l.blockedKeys == 0
 		if unused {
 			delete(d.named, l.name)
@@ -55,7 +55,7 @@ func (d *Dispatcher) pruneLanes(old Lanes) {
 // moveInFlight moves the messages in flight below before, and their StrictOrder
 // blocks, from one lane to another.
 func (d *Dispatcher) moveInFlight(from, to *lane, before wire.Offset) {
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		d.scratch = c.unsettled.extract(d.scratch[:0], wire.Range{End: before}, func(f *inflightWord) uint64 { return bitsIf(f.lane == from) })
 		for _, f := range d.scratch {
 			f.lane, to.holder = to, c

@@ -30,8 +30,9 @@ func (d *Dispatcher) Fence() { d.fenced = true }
 // and delayed as in [New]. It forgets what was in flight or awaiting a retry, and
 // leaves r pending for every consumer.
 func (d *Dispatcher) Seek(r wire.Reset, p *Progress, delayed *cursor.Set) {
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		c.restart()
+		d.updateNeed(c)
 		c.reset, c.evicted = c.reset.Then(r), wire.Range{}
 		if !c.config.Pushed {
 			c.confirmed = r.Epoch // it has no queue of its own to empty
@@ -46,7 +47,7 @@ func (d *Dispatcher) Seek(r wire.Reset, p *Progress, delayed *cursor.Set) {
 // Unfence lets dispatch go on, whether or not there was a seek.
 func (d *Dispatcher) Unfence() {
 	d.fenced = false
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		d.wake(c)
 	}
 }
@@ -95,7 +96,11 @@ func (d *Dispatcher) Lose(c *Consumer, lease time.Duration, now Instant) *Ghost 
 	}
 	d.Detach(c, now)
 	g := &Ghost{c.Name(), c.confirmed, now.add(lease)}
-	d.ghosts = append(slices.DeleteFunc(d.ghosts, func(g *Ghost) bool { return g.until <= now }), g)
+	if len(d.ghosts) == cap(d.ghosts) { // pruning each time would make many losses take quadratic time
+		d.ghosts = slices.DeleteFunc(d.ghosts, func(g *Ghost) bool { return g.until <= now })
+		d.ghosts = slices.Grow(d.ghosts, len(d.ghosts))
+	}
+	d.ghosts = append(d.ghosts, g)
 	return g
 }
 
@@ -106,7 +111,7 @@ func (g *Ghost) Dismiss() { g.until = 0 }
 // Unconfirmed names the consumers that may still hand out messages from before
 // epoch e, and returns when the first of their leases ends.
 func (d *Dispatcher) Unconfirmed(e wire.Epoch, now Instant) (names []string, next Instant) {
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		if c.confirmed < e {
 			names = append(names, c.Name())
 		}

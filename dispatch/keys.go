@@ -39,6 +39,8 @@ type keyBlock struct {
 	// inFlight counts the key's messages that previous owners still hold. StrictOrder
 	// does not use it.
 	inFlight int
+	// holder is the previous owner that has all of those, or nil.
+	holder *Consumer
 	// blocked is the messages that wait, in order.
 	blocked []wire.Offset
 }
@@ -244,8 +246,9 @@ func (ks *keyState) rebalance(d *Dispatcher) {
 	if d.config.Options.Mode != wire.KeyShared {
 		return
 	}
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		d.emptyQueue(c)
+		c.awaited = nil
 	}
 	if d.config.Options.StrictOrder {
 		return
@@ -253,19 +256,73 @@ func (ks *keyState) rebalance(d *Dispatcher) {
 	for lk, p := range ks.blocks {
 		ks.unblock(d, lk, p)
 	}
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		for _, f := range c.unsettled.all() {
 			for o := range f.Offsets() {
 				lk := laneKey{f.lane, ks.inFlight.key(o)}
-				if lk.key == 0 || f.lane.servedBy.owner(lk.key) == c {
-					continue
+				if lk.key != 0 {
+					ks.blockUnlessOwner(c, lk, o)
 				}
-				p := ks.blocks[lk]
-				if p == nil {
-					p = ks.block(lk, o)
-				}
-				p.inFlight++
 			}
+		}
+	}
+}
+
+// blockUnlessOwner blocks a key behind the message at o, which holder has in flight,
+// unless holder owns the key.
+func (ks *keyState) blockUnlessOwner(holder *Consumer, lk laneKey, o wire.Offset) {
+	owner := lk.lane.servedBy.owner(lk.key)
+	if owner == holder {
+		return
+	}
+	p := ks.blocks[lk]
+	if p == nil {
+		p = ks.block(lk, o)
+		p.holder = holder
+		if owner != nil {
+			owner.awaited = append(owner.awaited, lk)
+		}
+	}
+	if p.holder != holder {
+		p.holder = nil
+	}
+	p.inFlight++
+}
+
+// joined gives c, which is new in lc, the key slots that it wins.
+func (ks *keyState) joined(lc *laneConsumers, c *Consumer) {
+	ks.ownersChanged = true
+	for slot, owner := range lc.owners {
+		if owner == nil || owner.peers != lc {
+			lc.owners[slot] = nil
+		} else if c.weight(uint64(slot)) >= owner.weight(uint64(slot)) {
+			lc.owners[slot] = c
+		}
+	}
+}
+
+// left passes on the keys of c, which has left lc. No other key changes its owner, so if
+// c holds nothing, no new block is needed and a rebalance can be spared. That keeps the
+// cost of leaving apart from the number of consumers.
+func (ks *keyState) left(d *Dispatcher, lc *laneConsumers, c *Consumer) {
+	awaited := c.awaited
+	c.awaited = nil
+	if lc.members.len() == 0 {
+		lc.owners = nil
+	}
+	if ks.ownersChanged || c.inFlight > 0 || lc.members.len() == 0 {
+		ks.ownersChanged = true
+		return
+	}
+	for _, lk := range awaited {
+		p := ks.blocks[lk]
+		if p == nil {
+			continue
+		}
+		if owner := lc.owner(lk.key); owner == p.holder {
+			ks.unblock(d, lk, p)
+		} else {
+			owner.awaited = append(owner.awaited, lk)
 		}
 	}
 }
@@ -282,27 +339,30 @@ func (d *Dispatcher) emptyQueue(c *Consumer) {
 // member. It picks by rendezvous hashing, so that a consumer that comes or goes
 // moves only its own share of the keys.
 func (lc *laneConsumers) owner(key uint64) *Consumer {
-	if lc == nil || len(lc.members) == 0 {
+	if lc == nil || lc.members.len() == 0 {
 		return nil
 	}
-	if len(lc.members) == 1 {
-		return lc.members[0]
+	if lc.members.len() == 1 {
+		return lc.members.all()[0]
 	}
 	if lc.owners == nil {
 		lc.owners = make([]*Consumer, keySlots)
 	}
 	// The low bits chose the partition, so here they may all be the same.
 	slot := key >> 32 % keySlots
-	if lc.owners[slot] == nil {
+	if known := lc.owners[slot]; known == nil || known.peers != lc {
 		var best uint64
-		for _, c := range lc.members {
-			if weight := splitMix64(c.id*keySlots + slot); weight >= best {
+		for _, c := range lc.members.items { // with some that have left, since all would cost a pass of its own
+			if weight := c.weight(slot); weight >= best && c.peers == lc {
 				lc.owners[slot], best = c, weight
 			}
 		}
 	}
 	return lc.owners[slot]
 }
+
+// weight is c's claim to a key slot. The member with the highest owns the slot.
+func (c *Consumer) weight(slot uint64) uint64 { return splitMix64(c.id*keySlots + slot) }
 
 // splitMix64 is the output function of the SplitMix64 generator.
 func splitMix64(x uint64) uint64 {

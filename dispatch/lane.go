@@ -60,14 +60,23 @@ const overflowLane = "\x00"
 // laneConsumers is the consumers that belong to one lane. They share the messages
 // of all the lanes that they serve.
 type laneConsumers struct {
-	members         []*Consumer // in order of arrival
-	lanes           []*lane     // the lanes that they serve
-	active          *Consumer   // the one that gets messages in Exclusive and Failover mode
-	mixedPriorities bool        // not all members have the same priority
+	members consumerList
+	lanes   []*lane // the lanes that they serve
 
-	firstIdle, lastIdle *Consumer
+	priorities   map[int]int // how many members have each priority
+	bestPriority int
 
-	owners []*Consumer // by key slot, filled in on demand
+	// These are for Exclusive and Failover mode: see failover.go.
+	active      *Consumer // the one that gets messages
+	roleChange  roleChange
+	partitioned bool // a member has said that the topic has several partitions
+	partition   int
+
+	// These have an element for each need.
+	idle   [needLevels]idleList
+	inNeed [needLevels]int // how many members have it, idle or not
+
+	owners []*Consumer // by key slot, filled in on demand; one that has left counts as none
 	queued int         // the messages in all the members' queues
 }
 
@@ -118,7 +127,7 @@ func (d *Dispatcher) whoServes(l *lane, now Instant) (*laneConsumers, laneState)
 		return &d.base.consumers, promoted
 	case record.Ending != endNone:
 		return &d.base.consumers, retired
-	case len(l.consumers.members) > 0:
+	case l.consumers.members.len() > 0:
 		return &l.consumers, served
 	case d.policyOf(l) == wire.Hold:
 		return nil, held
@@ -139,17 +148,18 @@ func (d *Dispatcher) reconcileLanes(now Instant) {
 		}
 	}
 	// The active consumer of a lane that is promoted keeps its role.
-	actives := slices.DeleteFunc(slices.Clone(d.consumers), func(c *Consumer) bool { return c.peers == nil || c.peers.active != c })
-	for _, c := range d.consumers {
+	actives := slices.DeleteFunc(slices.Clone(d.consumers.all()), func(c *Consumer) bool { return c.peers == nil || c.peers.active != c })
+	for _, c := range d.consumers.all() {
 		d.joinLane(c, now)
 	}
 	for _, c := range actives {
-		if c.peers != nil {
+		if c.peers != nil && c.peers.active != c {
 			c.peers.active = c
+			d.chooseActive(c.peers, now)
 		}
 	}
 	d.assignLanes(now)
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		if c.idle && c.queue.Len() > 0 { // as after a pause
 			d.wake(c)
 		}
@@ -169,6 +179,7 @@ func (d *Dispatcher) assignLanes(now Instant) {
 		}
 		d.keys.ownersChanged = d.keys.ownersChanged || l.servedBy != old
 	}
+	d.considerReclaim()
 	d.wakeIdle()
 }
 
@@ -191,8 +202,14 @@ func (d *Dispatcher) joinLane(c *Consumer, now Instant) {
 	d.leaveLane(c, now)
 	c.peers = lc
 	if lc != nil {
-		lc.members = append(lc.members, c)
-		d.membersChanged(lc)
+		lc.members.add(c)
+		lc.inNeed[needNone]++
+		if c.config.Partitions > 1 {
+			lc.partitioned, lc.partition = true, c.config.Partition
+		}
+		d.countPriority(lc, c, +1)
+		d.keys.joined(lc, c)
+		d.chooseActive(lc, now)
 	}
 	d.wake(c)
 }
@@ -205,34 +222,50 @@ func (d *Dispatcher) leaveLane(c *Consumer, now Instant) {
 	}
 	d.emptyQueue(c)
 	lc.removeIdle(c)
-	lc.members = slices.DeleteFunc(lc.members, func(other *Consumer) bool { return other == c })
-	c.peers = nil
+	lc.members.remove(c)
+	lc.inNeed[c.need]--
+	c.peers, c.need = nil, needNone
 	if lc.active == c {
 		lc.active = nil
 	}
 	if l := d.named[c.config.Lane]; l != nil && lc == &l.consumers {
 		l.vacantSince = now
 	}
-	d.membersChanged(lc)
+	d.countPriority(lc, c, -1)
+	d.keys.left(d, lc, c)
+	d.chooseActive(lc, now)
 }
 
-// membersChanged must be called when a consumer has joined or left lc. It forgets the
-// owners of keys, and picks an active consumer if there is none.
-func (d *Dispatcher) membersChanged(lc *laneConsumers) {
-	lc.owners, d.keys.ownersChanged = nil, true
-	if len(lc.members) == 0 {
+// countPriority records that c has joined lc, with a change of +1, or left it, with -1.
+func (d *Dispatcher) countPriority(lc *laneConsumers, c *Consumer, change int) {
+	if lc.priorities == nil {
+		lc.priorities = make(map[int]int)
+	}
+	priority, best := c.config.Priority, lc.bestPriority
+	lc.priorities[priority] += change
+	if lc.priorities[priority] == 0 {
+		delete(lc.priorities, priority)
+	}
+	switch {
+	case lc.members.len() == 0:
+		return
+	case lc.priorities[best] == 0:
+		lc.bestPriority = slices.Min(slices.Collect(maps.Keys(lc.priorities)))
+	case priority < best:
+		lc.bestPriority = priority
+	default:
 		return
 	}
-	best := slices.MinFunc(lc.members, func(a, b *Consumer) int { return cmp.Compare(a.config.Priority, b.config.Priority) })
-	lc.mixedPriorities = slices.ContainsFunc(lc.members, func(c *Consumer) bool { return c.config.Priority != best.config.Priority })
-	if lc.active == nil {
-		lc.active = best
-		d.wake(best)
+	for _, member := range lc.members.all() {
+		d.updateNeed(member)
 	}
 }
+
+// mixedPriorities reports whether some members have a better priority than others.
+func (lc *laneConsumers) mixedPriorities() bool { return len(lc.priorities) > 1 }
 
 // Vacant reports whether a lane has no consumers, and is not waiting for any.
 func (d *Dispatcher) Vacant(name string) bool {
 	l := d.named[name]
-	return l == nil || len(l.consumers.members) == 0 && l.state != inGrace
+	return l == nil || l.consumers.members.len() == 0 && l.state != inGrace
 }

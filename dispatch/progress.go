@@ -151,8 +151,8 @@ func (d *Dispatcher) Saved(h Head) { d.savedReach = h.Reach }
 // what they hold. A seek that is waiting for a pushed one still names it as
 // unconfirmed.
 func (d *Dispatcher) Stop(now Instant) {
-	for len(d.consumers) > 0 {
-		c := d.consumers[len(d.consumers)-1]
+	for d.consumers.len() > 0 {
+		c := d.consumers.all()[d.consumers.len()-1]
 		d.Detach(c, now)
 		if c.config.Pushed {
 			d.ghosts = append(d.ghosts, &Ghost{c.Name(), c.confirmed, Never})

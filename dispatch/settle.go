@@ -34,6 +34,9 @@ func (d *Dispatcher) removeInFlight(c *Consumer, r wire.Range, pick func(*inflig
 		n := f.Len()
 		c.inFlight -= n
 		c.bytes -= n * int(f.size)
+		if !f.handedOver {
+			c.prefetched -= n
+		}
 		f.lane.inFlight -= n
 		d.inFlight.RemoveWord(f.Word)
 		d.progress.handedOver.RemoveWord(f.Word)
@@ -171,6 +174,18 @@ func (d *Dispatcher) Release(c *Consumer, p wire.Pass, r wire.Range) {
 	d.roomChanged(c)
 }
 
+// Rewind releases all that c has prefetched and restores its permits, so that it is sent
+// those messages again in order with any that it has released. It returns the pass in
+// which they come. The consumer must hand out nothing more of an earlier one.
+func (d *Dispatcher) Rewind(c *Consumer) wire.Pass {
+	for _, f := range d.takeBack(c, cursor.Everything(), func(f *inflightWord) uint64 { return bitsIf(!f.handedOver) }) {
+		d.requeue(f.Word)
+	}
+	c.pass, c.passEnd, c.permits = c.pass+1, 0, c.config.Window
+	d.roomChanged(c)
+	return c.pass
+}
+
 // Reject sends messages to the dead-letter topic.
 func (d *Dispatcher) Reject(c *Consumer, p wire.Pass, r wire.Range, reason string) {
 	if reason != "" {
@@ -204,6 +219,9 @@ func (d *Dispatcher) Extend(c *Consumer, p wire.Pass, r wire.Range, by time.Dura
 func (d *Dispatcher) setDeadline(c *Consumer, r wire.Range, deadline Instant, pick func(*inflightWord) uint64) {
 	d.scratch = c.unsettled.extract(d.scratch[:0], r, pick)
 	for _, f := range d.scratch {
+		if !f.handedOver {
+			c.prefetched -= f.Len()
+		}
 		f.handedOver, f.deadline = true, deadline
 		c.unsettled.add(f)
 		d.recordHandOver(f.Word, deadline)
@@ -271,14 +289,16 @@ func (d *Dispatcher) ackAnywhere(r wire.Range) uint64 {
 		l.ready.Remove(r)
 		l.keyed.Remove(r)
 	}
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		d.removeInFlight(c, r, inPass(wire.AnyPass))
 		for w := range c.queue.Words(r) {
 			c.peers.queued -= c.queue.RemoveWord(w).Len()
 		}
 	}
 	d.keys.ackedRange(d, r)
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
+		d.updateNeed(c)
+		d.moveRole(c.peers)
 		if c.full && c.room() > 0 {
 			d.wake(c)
 		}

@@ -58,11 +58,7 @@ func (d *Dispatcher) Sort(w *Window) {
 // d.next. Fresh messages are only ever sorted in order.
 func (d *Dispatcher) sort(w *Window) {
 	within := wire.Range{First: w.Offsets.First, End: min(w.Offsets.End, d.end)}
-	for _, r := range w.Void {
-		if r.End <= d.end {
-			d.totals.Skipped += d.ackAnywhere(r)
-		}
-	}
+	d.skipVoid(w)
 	if d.unsorted.Len() > 0 {
 		for word := range d.unsorted.Words(within) {
 			d.sortWord(w, d.unsorted.RemoveWord(word))
@@ -113,4 +109,41 @@ func (d *Dispatcher) skip(w cursor.Word) {
 	d.totals.Skipped += uint64(w.Len())
 	d.progress.retrying.RemoveWord(w)
 	d.markAcked(w)
+}
+
+// SkipUnwanted acks the messages of w, from the floor on, that no consumer would be given,
+// and stops at the first that one might be. Take does the same as it comes across them,
+// so this is for when no consumer is asking and the floor is in the way of retention.
+func (d *Dispatcher) SkipUnwanted(w *Window) {
+	floor := d.progress.Floor()
+	if w.Router != d.router || !w.Offsets.Contains(floor) {
+		return
+	}
+	d.skipVoid(w)
+	run := wire.Range{First: floor, End: floor}
+	for run.End < min(w.Offsets.End, d.end) && d.unwanted(w, run.End) {
+		run.End++
+	}
+	d.totals.Skipped += d.ackAnywhere(run)
+}
+
+// unwanted reports whether the message at o, in w, is acked or would be acked unseen.
+func (d *Dispatcher) unwanted(w *Window, o wire.Offset) bool {
+	if word := cursor.WordOf(o); d.progress.acked.Bits(word.Base)&word.Bits != 0 {
+		return true
+	}
+	if d.inFlight.Contains(o) || d.pendingDeadLetters.Contains(o) {
+		return false
+	}
+	r := w.route(o)
+	return r.action == actionDiscard || r.action == actionFilter && d.laneFor(r.lane).servedBy != nil
+}
+
+// skipVoid acks the offsets of w that are not for this subscription.
+func (d *Dispatcher) skipVoid(w *Window) {
+	for _, r := range w.Void {
+		if r.End <= d.end {
+			d.totals.Skipped += d.ackAnywhere(r)
+		}
+	}
 }

@@ -23,7 +23,22 @@ func (d *Dispatcher) Stats() wire.SubscriptionStats {
 			s.Limit = fmt.Sprintf("key look-ahead of %d messages or %d keys", lookAhead, maxBlockedKeys)
 		}
 	}
+	for _, c := range d.consumers.all() {
+		s.Limit = cmp.Or(c.suspended, s.Limit)
+	}
 	return s
+}
+
+// FirstDue returns the lowest unacked message whose NotBefore has come, or else the end
+// of the log.
+func (d *Dispatcher) FirstDue() wire.Offset {
+	for w := range cursor.Words(wire.Range{First: d.progress.Floor(), End: d.end}) {
+		w = w.And(^(d.progress.acked.Bits(w.Base) | d.delayed.Bits(w.Base)))
+		if w.Bits != 0 {
+			return w.First()
+		}
+	}
+	return d.end
 }
 
 // Describe fills in what the dispatcher knows. That leaves out what is in the
@@ -34,7 +49,7 @@ func (d *Dispatcher) Describe(info *wire.SubscriptionInfo) {
 	if info.Backlog > 0 {
 		info.Oldest = new(d.Oldest())
 	}
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		info.Consumers = append(info.Consumers, d.describeConsumer(c))
 	}
 	if len(d.lanes) > 1 || len(d.config.Lanes.named) > 0 {
@@ -69,7 +84,7 @@ func (d *Dispatcher) Oldest() wire.OldestMessage {
 // "".
 func (d *Dispatcher) holderOf(o wire.Offset) string {
 	w := cursor.WordOf(o)
-	for _, c := range d.consumers {
+	for _, c := range d.consumers.all() {
 		if slices.ContainsFunc(c.unsettled.all(), func(f inflightWord) bool { return f.Base == w.Base && f.Bits&w.Bits != 0 }) {
 			return c.Name()
 		}
@@ -98,7 +113,7 @@ func (d *Dispatcher) describeLanes() []wire.LaneInfo {
 	for _, l := range d.lanes {
 		info := wire.LaneInfo{
 			Name: l.statsName(), LaneOptions: d.config.Lanes.named[l.name].LaneOptions, State: string(l.state),
-			Consumers: len(l.consumers.members), InFlight: uint64(l.inFlight), Fallbacks: l.fallbacks,
+			Consumers: l.consumers.members.len(), InFlight: uint64(l.inFlight), Fallbacks: l.fallbacks,
 		}
 		info.Backlog = info.InFlight + l.ready.Len() + l.keyed.Len() + uint64(l.blocked+l.consumers.queued)
 		if isDraining(l.name) {

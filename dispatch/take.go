@@ -26,10 +26,15 @@ const (
 // list c as soon as there may be something.
 func (d *Dispatcher) Peek(c *Consumer) (from wire.Offset, room int, ok bool) {
 	c.asking = true
+	d.updateNeed(c)
+	d.moveRole(c.peers)
 	from, ok = d.firstCandidate(c)
 	if !ok {
 		d.markWaiting(c)
-		if c.peers != nil && c.peers.mixedPriorities {
+		if c.need == needNow {
+			d.considerReclaim()
+		}
+		if c.peers != nil && c.peers.mixedPriorities() {
 			d.wakeIdle() // c may have been woken in place of a consumer of better priority
 		}
 		return 0, 0, false
@@ -42,6 +47,9 @@ func (d *Dispatcher) Peek(c *Consumer) (from wire.Offset, room int, ok bool) {
 // assigned before that is known.
 func (d *Dispatcher) firstCandidate(c *Consumer) (wire.Offset, bool) {
 	if d.fenced || d.config.Paused || c.room() == 0 || !d.Active(c) || d.outranked(c) {
+		return 0, false
+	}
+	if c.outneeded() || c.peers.roleChange.stoppedUntil != 0 {
 		return 0, false
 	}
 	d.keys.rebalance(d)
@@ -106,7 +114,7 @@ func (d *Dispatcher) Take(c *Consumer, w *Window, most int, spans []wire.Span, n
 	if !c.config.Prefetches {
 		terms.handedOver, terms.deadline = true, d.timeout(0, now)
 	}
-	left := min(most, c.room())
+	left := min(most, c.room(), d.evenPart(c))
 	rest := wire.Range{First: from, End: w.Offsets.End}
 	if c.config.WholeBatches {
 		rest.End = min(rest.End, from+1+wire.Offset(wholeBatchBytes/max(terms.size, 1)))
@@ -129,7 +137,11 @@ func (d *Dispatcher) Take(c *Consumer, w *Window, most int, spans []wire.Span, n
 				t.Spans = d.deliver(c, w, d.eligible(c, w, word), terms, t.Spans)
 			}
 		}
-		c.asking, t.Pass = false, c.pass
+		c.asking, c.wants, t.Pass = false, false, c.pass
+		d.updateNeed(c)
+		if c.config.Reclaimable {
+			d.considerReclaim()
+		}
 		t.Suspect, t.SaveFirst = d.checkSuspects(c, t.Spans[len(spans):])
 	}
 	d.wakeIdle()
@@ -246,6 +258,9 @@ func (d *Dispatcher) addInFlight(c *Consumer, f inflightWord) {
 	c.unsettled.add(f)
 	c.inFlight += n
 	c.bytes += n * int(f.size)
+	if !f.handedOver {
+		c.prefetched += n
+	}
 	f.lane.holder = c
 	f.lane.inFlight += n
 	if f.lane.state == fallingBack {

@@ -27,6 +27,12 @@ func (d *Dispatcher) wake(c *Consumer) {
 // roomChanged must be called after a change in what c holds, or may hold. It moves
 // a waiting c between full and idle, and wakes whoever can now take a message.
 func (d *Dispatcher) roomChanged(c *Consumer) {
+	had := c.need
+	d.updateNeed(c)
+	if c.need == needNow && had != needNow {
+		d.considerReclaim()
+	}
+	d.moveRole(c.peers)
 	if c.full || c.idle {
 		d.markWaiting(c)
 		if c.idle && c.queue.Len() > 0 {
@@ -42,9 +48,6 @@ func (d *Dispatcher) roomChanged(c *Consumer) {
 func (d *Dispatcher) wakeIdle() bool {
 	had := len(d.woken)
 	for _, l := range d.lanes {
-		if l.consumers.firstIdle == nil {
-			continue
-		}
 		c := d.nextInLine(&l.consumers)
 		if c == nil {
 			continue
@@ -60,25 +63,29 @@ func (d *Dispatcher) wakeIdle() bool {
 // them, so that an append could wake it.
 func (d *Dispatcher) Hungry() bool {
 	for _, l := range d.lanes {
-		if l.consumers.firstIdle != nil && d.nextInLine(&l.consumers) != nil {
+		if d.nextInLine(&l.consumers) != nil {
 			return !d.config.Paused
 		}
 	}
 	return false
 }
 
-// nextInLine returns the idle member of lc that should get its next message: the
-// active one, or else the longest idle of the best priority. lc must have an idle
-// member.
+// nextInLine returns the idle member of lc that should get its next message, if there is
+// one: the active one, or else the longest idle of the best priority and greatest need.
 func (d *Dispatcher) nextInLine(lc *laneConsumers) *Consumer {
 	if d.ordered() {
-		if lc.active.idle {
+		if lc.active != nil && lc.active.idle {
 			return lc.active
 		}
 		return nil
 	}
-	best := lc.firstIdle
-	for c := best.next; lc.mixedPriorities && c != nil; c = c.next {
+	for n := needNow; n > needNone; n-- { // only those of the best priority have a need
+		if c := lc.idle[n].first; c != nil {
+			return c
+		}
+	}
+	best := lc.idle[needNone].first
+	for c := best; c != nil && best.config.Priority != lc.bestPriority; c = c.next {
 		if c.config.Priority < best.config.Priority {
 			best = c
 		}
@@ -88,10 +95,10 @@ func (d *Dispatcher) nextInLine(lc *laneConsumers) *Consumer {
 
 // outranked reports whether a consumer of better priority than c wants messages.
 func (d *Dispatcher) outranked(c *Consumer) bool {
-	if !c.peers.mixedPriorities || d.config.Options.Mode != wire.Shared {
+	if c.config.Priority == c.peers.bestPriority || d.config.Options.Mode != wire.Shared {
 		return false
 	}
-	for _, other := range c.peers.members {
+	for _, other := range c.peers.members.all() {
 		if other.config.Priority < c.config.Priority && other.room() > 0 && (other.config.Pushed || other.asking) {
 			return true
 		}
@@ -105,35 +112,41 @@ func (d *Dispatcher) outranked(c *Consumer) bool {
 func (d *Dispatcher) Leave(c *Consumer) {
 	c.peers.removeIdle(c)
 	c.asking, c.full = false, false
+	d.updateNeed(c)
 	d.wakeIdle()
 }
 
-// addIdle puts c at the end of the idle list.
+// idleList is idle consumers, linked by their prev and next, longest idle first.
+type idleList struct{ first, last *Consumer }
+
+// addIdle puts c at the end of the idle list for its need.
 func (lc *laneConsumers) addIdle(c *Consumer) {
-	c.idle, c.prev, c.next = true, lc.lastIdle, nil
-	if lc.lastIdle != nil {
-		lc.lastIdle.next = c
+	list := &lc.idle[c.need]
+	c.idle, c.prev, c.next = true, list.last, nil
+	if list.last != nil {
+		list.last.next = c
 	} else {
-		lc.firstIdle = c
+		list.first = c
 	}
-	lc.lastIdle = c
+	list.last = c
 }
 
-// removeIdle takes c out of the idle list, if it is there. lc may be nil if it is
+// removeIdle takes c out of its idle list, if it is there. lc may be nil if it is
 // not.
 func (lc *laneConsumers) removeIdle(c *Consumer) {
 	if !c.idle {
 		return
 	}
+	list := &lc.idle[c.need]
 	if c.prev != nil {
 		c.prev.next = c.next
 	} else {
-		lc.firstIdle = c.next
+		list.first = c.next
 	}
 	if c.next != nil {
 		c.next.prev = c.prev
 	} else {
-		lc.lastIdle = c.prev
+		list.last = c.prev
 	}
 	c.idle, c.prev, c.next = false, nil, nil
 }

@@ -187,7 +187,7 @@ func (f *Feed) notifyLocked() Epoch {
 	if ended == nil && f.sink.Evicted != nil {
 		lost, _ = d.TakeEviction(f.state)
 	}
-	active := d.Active(f.state)
+	active, reclaim := d.Active(f.state), d.TakeReclaim(f.state)
 	f.resumed = false
 	s.unlock()
 
@@ -204,6 +204,9 @@ func (f *Feed) notifyLocked() Epoch {
 	}
 	if lost.Len() > 0 {
 		f.sink.Evicted(lost)
+	}
+	if reclaim > 0 {
+		f.sink.Reclaim(reclaim)
 	}
 	if f.sink.Active != nil && s.options().Mode == Failover && (!f.roleSent || active != f.active) {
 		f.roleSent, f.active = true, active

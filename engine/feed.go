@@ -27,6 +27,10 @@ type Sink struct {
 	Evicted func(lost Range)
 	// Active tells a Failover consumer its role, at Start and on each change.
 	Active func(bool)
+	// Reclaim asks a consumer that Prefetches to release up to n messages that it has
+	// not handed over, because another consumer of a Shared subscription is waiting.
+	// Feed.Reclaimed answers it. A sink that has Reclaim must also call Feed.Want.
+	Reclaim func(n int)
 	// Stalled tells of a failed read, such as of damage. The feed keeps trying.
 	Stalled func(error)
 	// Resumed says that the cause of Stalled may have gone, as after a skip. A delivery
@@ -63,6 +67,9 @@ type FeedOptions struct {
 	// it never hears that a disk error has detached it. For that long, seeks on the
 	// reloaded topic wait for it or name it as unconfirmed.
 	Lease time.Duration
+	// Partition says which of a broker's Partitions the topic is. With more than one,
+	// Failover mode spreads the active role over the consumers, by their names.
+	Partition, Partitions int
 }
 
 // Feed is a consumer whose messages are pushed to a Sink, against permits.
@@ -109,8 +116,13 @@ func (sub *Subscription) Feed(ctx context.Context, o FeedOptions, sink Sink) (*F
 	if sink.Deliver == nil || o.Window < 0 {
 		return nil, fmt.Errorf("%w feed: it needs a Deliver function, and a Window that is not negative", ErrInvalid)
 	}
+	if o.Partition < 0 || o.Partition >= max(o.Partitions, 1) {
+		return nil, fmt.Errorf("%w feed: there is no partition %d among %d", ErrInvalid, o.Partition, o.Partitions)
+	}
 	config.Standing, config.Pushed, config.Window = o.Standing, true, min(o.Window, Unlimited)
 	config.Prefetches, config.WholeBatches = o.Prefetches, o.WholeBatches
+	config.Reclaimable = o.Prefetches && sink.Reclaim != nil
+	config.Partition, config.Partitions = o.Partition, o.Partitions
 	f := &Feed{sub: s, options: o, sink: sink}
 	f.retry = taskTimer{tasks: &s.topic.tasks, run: func() { f.update(func(*dispatch.Dispatcher) { f.wake() }) }}
 	err = s.attach(ctx, config, o.LastEpoch, func(state *dispatch.Consumer) attachment {
@@ -172,6 +184,13 @@ func (f *Feed) Resume() {
 		d.Throttle(f.state, false)
 		f.wake()
 	})
+}
+
+// Suspend stops deliveries until resume is called. Meanwhile the subscription's statistics
+// give reason, which must not be empty, as their Limit. Notices still reach the sink.
+func (f *Feed) Suspend(reason string) (resume func()) {
+	f.update(func(d *dispatch.Dispatcher) { d.Suspend(f.state, reason) })
+	return func() { f.update(func(d *dispatch.Dispatcher) { d.Suspend(f.state, "") }) }
 }
 
 // Grant adds permits, or takes them away. It carries the epoch of the deliveries
@@ -266,6 +285,20 @@ func (f *Feed) Release(e Epoch, p Pass, rs ...Range) error {
 		d.Release(f.state, p, r)
 		return nil
 	})
+}
+
+// Rewind releases all that has not been handed over, and restores the feed's Window. After
+// a Release, that has the messages come again in the log's order. It returns their pass.
+// Deliveries of earlier passes are void, and one may still be on its way to the sink.
+func (f *Feed) Rewind(e Epoch) (next Pass, err error) {
+	err = f.do(func(d *dispatch.Dispatcher) error {
+		err := d.Current(e, 0)
+		if err == nil {
+			next = d.Rewind(f.state)
+		}
+		return err
+	})
+	return next, err
 }
 
 // Reject is [Consumer.Reject] by offset.

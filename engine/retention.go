@@ -59,6 +59,7 @@ func (rt *retention) planTrim(need int64) (Offset, error) {
 			}
 			return start, err
 		}
+		oldest = rt.skipUnwanted(oldest, unit.Offsets.End)
 		if oldest != nil && oldest.Offset < unit.Offsets.End && (!tooBig || !rt.mayEvict(oldest)) {
 			hold = oldest
 			break

@@ -14,6 +14,15 @@ func (sub *Subscription) Stats() SubscriptionStats {
 	return s.dispatcher.Stats()
 }
 
+// FirstDue returns the offset of the lowest unacked message whose NotBefore has come, or
+// else the end of the log. It reads nothing from disk.
+func (sub *Subscription) FirstDue() Offset {
+	s := sub.current()
+	s.lockEvenIfEnded()
+	defer s.unlock()
+	return s.dispatcher.FirstDue()
+}
+
 // Describe says all that there is to say about the subscription, and should
 // answer "why is it stuck?". If the topic has lanes, the first call reads the
 // backlog's metadata to count each lane's share.

@@ -35,10 +35,11 @@ type loadedSubscription struct {
 	record  atomic.Pointer[store.SubscriptionRecord]
 	deleted atomic.Bool // its rows must never be saved again
 
-	reader      windowReader
-	deadLetters deadLetterMover
-	retries     delayQueue
-	tickTimer   taskTimer // runs tick
+	reader       windowReader
+	deadLetters  deadLetterMover
+	retries      delayQueue
+	tickTimer    taskTimer // runs tick
+	reclaimTimer taskTimer // runs reclaim
 
 	// mu guards the fields below it. It is never held during I/O.
 	mu          sync.Mutex
@@ -49,6 +50,7 @@ type loadedSubscription struct {
 	lastError   error            // what last stopped a read or a dead letter, for Describe
 	dirty       bool             // it is in the saver's unsavedList
 	watching    bool             // the topic will call appended at its next commit
+	reclaiming  bool             // reclaimTimer is set
 	updating    bool             // a new record is being saved, so attach must wait
 	tickAt      dispatch.Instant // when tickTimer fires
 	confirmed   chan struct{}    // is closed when a consumer confirms a seek or leaves
@@ -73,6 +75,7 @@ func newSubscription(t *loadedTopic, name string, record store.SubscriptionRecor
 	s.handle.loaded.Store(s)
 	s.record.Store(&record)
 	s.tickTimer = taskTimer{tasks: &t.tasks, run: s.tick}
+	s.reclaimTimer = taskTimer{tasks: &t.tasks, run: s.reclaim}
 	s.reader.sub = s
 	s.deadLetters = deadLetterMover{
 		sub: s, mu: newCtxMutex(),
@@ -153,6 +156,10 @@ func (s *loadedSubscription) applyEffects() {
 	if at := d.Deadline(); at < s.tickAt {
 		s.tickAt = at
 		s.tickTimer.set(time.Duration(at - t.engine.instant()))
+	}
+	if !s.reclaiming && d.ReclaimDue() {
+		s.reclaiming = true
+		s.reclaimTimer.set(reclaimDelay)
 	}
 	if !s.deadLetters.scheduled && d.Dying() {
 		s.deadLetters.scheduled = true
@@ -243,7 +250,7 @@ func (s *loadedSubscription) end(err error) {
 	s.attachments = nil
 	s.reader.cache.clear()
 	s.confirmationChanged()
-	for _, timer := range []*taskTimer{&s.tickTimer, &s.deadLetters.timer, &s.deadLetters.idleTimer, &s.retries.timer} {
+	for _, timer := range []*taskTimer{&s.tickTimer, &s.reclaimTimer, &s.deadLetters.timer, &s.deadLetters.idleTimer, &s.retries.timer} {
 		timer.stop()
 	}
 }

@@ -89,6 +89,14 @@ const (
 	VerbGrant
 	// VerbConfirm says that nothing from before Epoch will be handed out.
 	VerbConfirm
+	// VerbWant says that the application is waiting for a message, until the next delivery.
+	// It and the verbs below are only for a broker that has given [Attached.Mode].
+	VerbWant
+	// VerbReclaimed answers [Notice.Reclaim], after the releases that it asked for.
+	VerbReclaimed
+	// VerbRewind releases all that has not been handed over, and restores the window's
+	// permits. Deliveries are void from then until [Notice.Rewound].
+	VerbRewind
 )
 
 // Settle is whatever a consumer tells its broker: acks and the other ways to end a
@@ -134,7 +142,7 @@ const MaxSettleRanges = 8192
 // ParseSettle reads the body of a FrameSettle into s, reusing the room in s.Ranges.
 func ParseSettle(body []byte, s *Settle) error {
 	in := scanner{p: body}
-	s.Verb, s.Epoch, s.Pass = Verb(in.upTo(uint64(VerbConfirm))), Epoch(in.uvarint()), Pass(in.upTo(math.MaxUint32))
+	s.Verb, s.Epoch, s.Pass = Verb(in.upTo(uint64(VerbRewind))), Epoch(in.uvarint()), Pass(in.upTo(math.MaxUint32))
 	s.Permits, s.Delay = int(in.upTo(math.MaxInt32)), time.Duration(in.upTo(math.MaxInt64))
 	s.Reason, s.Ranges = string(in.bytes()), s.Ranges[:0]
 	var end Offset

@@ -153,6 +153,8 @@ type Attach struct {
 	Window int `json:"window"`
 	// Last is where a returning consumer left off.
 	Last Place `json:"last,omitzero"`
+	// Reclaimable says that the consumer sends [VerbWant] and answers [Notice.Reclaim].
+	Reclaimable bool `json:"reclaimable,omitzero"`
 }
 
 // Place is what a consumer knows of its subscription's history. It presents that
@@ -229,6 +231,9 @@ type Attached struct {
 	// Notify says that reset-notify is in use. If the epoch or the incarnation is
 	// not the one that the consumer presented, a FrameReset then follows.
 	Notify bool `json:"notify,omitzero"`
+	// Mode is the subscription's, which cannot change while the stream lasts. It is zero
+	// from a broker that knows no verb after [VerbConfirm].
+	Mode Mode `json:"mode,omitzero"`
 }
 
 // Notice is the body of a FrameNotice. A client ignores one in which it knows no field.
@@ -253,4 +258,9 @@ type Notice struct {
 	// Recall, on a consuming stream, says that the partition's lead is about to move. The
 	// consumer should cancel the stream within this time, and attach again.
 	Recall *time.Duration `json:"recall_ns,omitempty"`
+	// Reclaim, on a consuming stream, asks for up to this many prefetched messages to be
+	// released, because another consumer is waiting. [VerbReclaimed] answers it.
+	Reclaim int `json:"reclaim,omitzero"`
+	// Rewound, on a consuming stream, answers one [VerbRewind].
+	Rewound bool `json:"rewound,omitzero"`
 }

@@ -154,8 +154,9 @@ func (sub *subscription) checkDeadLetter(r engine.Record) {
 func (sub *subscription) mayDrop(o offset) bool {
 	lane, disposition := sub.route(o)
 	group, _ := sub.servingGroup(lane)
-	return sub.messages[o].held == nil &&
-		(disposition == foreign || disposition == discarded || disposition == filtered && len(sub.members(group)) > 0)
+	limits := sub.sim.log.options // retention drops what is in its way, though the base lane has no consumer
+	reached := len(sub.members(group)) > 0 || group == "" && (limits.MaxBytes > 0 || limits.MaxAge > 0)
+	return sub.messages[o].held == nil && (disposition == foreign || disposition == discarded || disposition == filtered && reached)
 }
 
 // acks asks the engine which messages are acked. A dry run of a seek counts the

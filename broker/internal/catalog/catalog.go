@@ -159,6 +159,14 @@ func (c *Catalog) KnownMap(topic string) (m wire.TopicMap, exists bool) {
 	return m, false
 }
 
+// Partitions returns how many partitions a topic has as this node last heard it, or zero.
+func (c *Catalog) Partitions(topic string) int {
+	if e := c.dir.Lookup(topic); e != nil {
+		return e.Visible
+	}
+	return 0
+}
+
 func (c *Catalog) mapOf(topic string, e *Entry) wire.TopicMap {
 	// The epoch is read first, so that it is never newer than the entry beside it.
 	epoch := c.dir.Epoch()

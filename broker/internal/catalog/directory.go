@@ -60,6 +60,8 @@ type Entry struct {
 	Visible int    `json:"visible"`
 	// Options are what a new partition starts with. From then on it keeps its own.
 	Options wire.TopicOptions `json:"options,omitzero"`
+	// Growths lists the topic's growths, oldest first. The first release ignores it.
+	Growths []Growth `json:"growths,omitempty"`
 }
 
 // Clone returns a copy whose fields and homes may be assigned to.

@@ -29,7 +29,7 @@ type step struct {
 
 // steps has every step by its name: those of the operations, and those of a growth.
 var steps = func() map[string]step {
-	byName := map[string]step{readTemplate.name: readTemplate, applyTemplate.name: applyTemplate}
+	byName := map[string]step{readTemplate.name: readTemplate, applyTemplate.name: applyTemplate, readFirstDue.name: readFirstDue}
 	for _, op := range operations {
 		if op.step.name != "" {
 			byName[op.step.name] = op.step
@@ -64,6 +64,7 @@ type Reply struct {
 	Info       wire.SubscriptionInfo `json:"info,omitzero"`
 	Seek       wire.SeekResult       `json:"seek,omitzero"`
 	History    []wire.SeekRecord     `json:"history,omitzero"`
+	FirstDue   wire.Offset           `json:"first_due,omitzero"`
 	Moved      int                   `json:"moved,omitzero"`
 	Template   *template             `json:"template,omitzero"`
 }

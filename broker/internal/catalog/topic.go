@@ -115,6 +115,10 @@ func (c *Catalog) Grow(ctx context.Context, topic string, l wire.Layout) (wire.T
 	if err := c.copySettings(ctx, topic, e, numbers(e.Visible, total)); err != nil {
 		return wire.TopicMap{}, err
 	}
+	growth, err := c.measureGrowth(ctx, topic, e, e.Visible)
+	if err != nil {
+		return wire.TopicMap{}, err
+	}
 	last := e.Homes[total-1].Group
 	e, err = c.dir.Update(ctx, topic, func(old *Entry) (*Entry, error) {
 		switch {
@@ -124,7 +128,7 @@ func (c *Catalog) Grow(ctx context.Context, topic string, l wire.Layout) (wire.T
 			return old, nil
 		}
 		next := old.Clone()
-		next.Visible = total
+		next.Visible, next.Growths = total, append(slices.Clip(old.Growths), growth)
 		return next, nil
 	})
 	if err != nil {

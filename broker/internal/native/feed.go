@@ -28,6 +28,11 @@ type feed struct {
 	lease    *cluster.Lease // nil on a broker that stands alone
 	release  func()         // lets the session be forgotten
 
+	// sending puts the answer to a rewind in order with deliveries and resets. It guards
+	// firstPass, before which the deliveries of this epoch are void.
+	sending   sync.Mutex
+	firstPass wire.Pass
+
 	// mu guards ended, and is held while source starts or ends. The engine calls the
 	// sink, or waits for it, at those times, so the sink's functions must not take mu.
 	mu    sync.Mutex
@@ -64,8 +69,13 @@ func (c *conn) attach(ctx context.Context, x *exchange, req *wire.Request) (err 
 	}
 	key := sessionKeyOf(req)
 	return c.server.sessions.open(ctx, key, req.Session.Turn, func(release func()) (stream, error) {
-		f := &feed{conn: c, exchange: x, key: key, lease: lease, release: release}
-		if err := f.start(ctx, sub, req); err != nil {
+		lifetime, end := context.WithCancel(c.ctx)
+		f := &feed{conn: c, exchange: x, key: key, lease: lease, release: func() {
+			end()
+			release()
+		}}
+		if err := f.start(ctx, lifetime, sub, req); err != nil {
+			end()
 			return nil, err
 		}
 		return f, nil
@@ -73,8 +83,8 @@ func (c *conn) attach(ctx context.Context, x *exchange, req *wire.Request) (err 
 }
 
 // start attaches to sub and answers the request. Only then does it let the engine
-// deliver, so that the reply is the first frame of the stream.
-func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Request) (err error) {
+// deliver, so that the reply is the first frame of the stream. lifetime ends with the feed.
+func (f *feed) start(ctx, lifetime context.Context, sub *engine.Subscription, req *wire.Request) (err error) {
 	a, features := &req.Attach, f.conn.activeFeatures()
 	o := engine.FeedOptions{
 		Name: a.Name, Lane: req.Lane, Priority: a.Priority, Form: a.Form,
@@ -82,12 +92,16 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 		LastEpoch: a.Last.Epoch, Standing: a.Last.Standing,
 		Prefetches: true, Avoid: features.Avoid(), Lease: f.conn.server.options.Lease,
 	}
+	o.Partition, o.Partitions = f.key.partition, max(f.conn.server.catalog.Partitions(f.key.topic), f.key.partition+1)
 	if a.Last.Incarnation != 0 && a.Last.Incarnation != sub.Incarnation() {
 		// The subscription was deleted and made again. No real epoch equals this one, so
 		// the engine sends the consumer a reset.
 		o.LastEpoch, o.Standing = math.MaxUint64, 0
 	}
 	sink := engine.Sink{Deliver: f.deliver, Reset: f.reset, Evicted: f.evicted, Stalled: f.stall, Resumed: f.resumed, Detached: f.detached}
+	if a.Reclaimable {
+		sink.Reclaim = f.reclaim
+	}
 	reply := &wire.Reply{Attached: wire.Attached{Notify: features.Has(wire.FeatureResetNotify)}}
 	if !reply.Attached.Notify {
 		sink.Reset, o.LastEpoch = nil, 0
@@ -100,6 +114,7 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 		return err
 	}
 	reply.Attached.Place = wire.Place{Incarnation: sub.Incarnation(), Epoch: f.source.Epoch(), Standing: f.source.Standing()}
+	reply.Attached.Mode = sub.Options().Mode
 	if sink.Reset == nil { // the reply is this client's only way to learn the last seek's target
 		for _, seek := range sub.History() {
 			if seek.Epoch == reply.Attached.Epoch {
@@ -119,6 +134,7 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 		f.release()
 		return nil
 	}
+	f.conn.server.catalog.KeepKeyOrder(lifetime, f.key.topic, f.key.partition, sub, f.source)
 	f.source.Start()
 	f.lease.Attached(f.recall)
 	return nil
@@ -126,6 +142,11 @@ func (f *feed) start(ctx context.Context, sub *engine.Subscription, req *wire.Re
 
 // deliver is the sink's Deliver.
 func (f *feed) deliver(d *wire.Delivery) (more bool) {
+	f.sending.Lock()
+	defer f.sending.Unlock()
+	if d.Pass < f.firstPass {
+		return true
+	}
 	queued := f.conn.deliver(f.exchange.id, d)
 	if !queued {
 		f.undoDelivery(d)
@@ -139,12 +160,31 @@ func (f *feed) undoDelivery(d *wire.Delivery) {
 		_ = f.source.Release(d.Epoch, d.Pass, s.Range) // it fails only if a seek or the feed's end has taken them back
 		f.source.Grant(d.Epoch, int(s.Len()))
 	}
+	f.source.Want() // the delivery ended the client's wait only as far as the engine knows
 }
 
 // reset is the sink's Reset: it tells the client of a seek. The answer comes to apply.
 func (f *feed) reset(r wire.Reset) {
+	f.sending.Lock()
+	defer f.sending.Unlock()
+	f.firstPass = 0
 	f.conn.out.Put(32, func(dst []byte) []byte { return wire.AppendReset(dst, f.exchange.id, r) })
 }
+
+// rewind takes back what the client has prefetched, and tells it where in the stream the
+// deliveries that count begin again.
+func (f *feed) rewind(e wire.Epoch) error {
+	f.sending.Lock()
+	defer f.sending.Unlock()
+	next, err := f.source.Rewind(e)
+	if err == nil {
+		f.firstPass = next
+		f.conn.notify(f.exchange.id, &wire.Notice{Rewound: true})
+	}
+	return err
+}
+
+func (f *feed) reclaim(n int) { f.conn.notify(f.exchange.id, &wire.Notice{Reclaim: n}) }
 
 func (f *feed) evicted(lost wire.Range) { f.conn.notify(f.exchange.id, &wire.Notice{Evicted: &lost}) }
 
@@ -192,6 +232,12 @@ func (f *feed) apply(s *wire.Settle) error {
 		f.source.Grant(s.Epoch, s.Permits)
 	case wire.VerbConfirm:
 		f.source.Confirm(s.Epoch)
+	case wire.VerbWant:
+		f.source.Want()
+	case wire.VerbReclaimed:
+		f.source.Reclaimed()
+	case wire.VerbRewind:
+		return f.rewind(s.Epoch)
 	}
 	return nil
 }

@@ -116,6 +116,7 @@ func (c *consumer) openFeed() (*feedHandle, error) {
 	}
 	h.feed = feed
 	h.ctx, h.cancel = context.WithCancel(c.conn.ctx)
+	c.conn.catalog.KeepKeyOrder(h.ctx, c.group.partition.Topic, c.group.partition.Partition, c.sub, feed)
 	return h, nil
 }
 

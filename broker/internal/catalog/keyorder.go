@@ -1,0 +1,106 @@
+package catalog
+
+// A growth sends some keys to new partitions, while their earlier messages may still wait on
+// the old ones. A KeyShared subscription promises each key's order. So a growth records where
+// the old partitions ended, and such a subscription starts on a new partition only once it has
+// acked what was due before those ends.
+//
+// Partitions may be on different nodes, so the new partition's leader polls the others. It
+// stores no outcome: once the subscription has acked anything there, it has started.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/reel/reel/engine"
+	"github.com/reel/reel/wire"
+)
+
+// The wait between polls doubles from the first of these to the second.
+const (
+	minOrderPoll = 5 * time.Millisecond
+	maxOrderPoll = 250 * time.Millisecond
+)
+
+// Growth records that partitions were added to a topic.
+type Growth struct {
+	// Ends has the end of each partition that the topic had until then.
+	Ends []wire.Offset `json:"ends"`
+}
+
+var readFirstDue = step{name: "first-due", onSubscription: func(_ context.Context, x *execution) error {
+	x.reply.FirstDue = x.sub.FirstDue()
+	return nil
+}}
+
+// measureGrowth returns the record of a growth of a topic beyond its first n partitions.
+func (c *Catalog) measureGrowth(ctx context.Context, topic string, e *Entry, n int) (Growth, error) {
+	replies, err := c.fanOut(ctx, topic, e, numbers(0, n), &Request{Op: operations[wire.OpTopicStats].step.name})
+	return Growth{collect(replies, func(r Reply) wire.Offset { return r.TopicStats.Offsets.End })}, err
+}
+
+// endsBefore returns the ends that partition i waits for, or nil if no growth added it.
+func (e *Entry) endsBefore(i int) []wire.Offset {
+	for _, g := range slices.Backward(e.Growths) {
+		if len(g.Ends) <= i {
+			return g.Ends
+		}
+	}
+	return nil
+}
+
+// KeepKeyOrder suspends a feed of sub, on partition i of a topic, for as long as its messages
+// could overtake those of their keys from before a growth. Call it before the feed starts, with
+// a context that ends when the feed does.
+func (c *Catalog) KeepKeyOrder(ctx context.Context, topic string, i int, sub *engine.Subscription, feed *engine.Feed) {
+	e := c.dir.Lookup(topic)
+	if !e.hasPartition(i) || sub.Options().Mode != wire.KeyShared {
+		return
+	}
+	ends := e.endsBefore(i)
+	if ends == nil || c.hasAcked(ctx, e.Partition(topic, i), sub) {
+		return
+	}
+	resume := feed.Suspend(fmt.Sprintf("key order: partition %d waits until what was due before the topic grew is acked", i))
+	go func() {
+		for earlier, end := range ends {
+			if err := c.awaitAcks(ctx, topic, earlier, sub.Name(), end); err != nil {
+				return
+			}
+		}
+		resume()
+	}()
+}
+
+// hasAcked reports whether sub, which is on p, is known to have acked any message.
+func (c *Catalog) hasAcked(ctx context.Context, p Partition, sub *engine.Subscription) bool {
+	t, err := c.dir.Serve(ctx, p)
+	if err != nil {
+		return false
+	}
+	end := t.Stats().Offsets.End // read first, so that an append meanwhile cannot pass for an ack
+	return sub.Stats().Backlog < uint64(end)
+}
+
+// awaitAcks waits until a subscription has no message below end that is due on partition i.
+// It outlasts the partition's failures, and returns an error only when ctx ends.
+func (c *Catalog) awaitAcks(ctx context.Context, topic string, i int, subscription string, end wire.Offset) error {
+	for wait := minOrderPoll; end > 0; wait = min(2*wait, maxOrderPoll) {
+		if e := c.dir.Lookup(topic); e.hasPartition(i) {
+			reply, err := c.dir.Do(ctx, e.Partition(topic, i), &Request{Op: readFirstDue.name, Subscription: subscription})
+			// A leader that runs the first release cannot say, and keeps no such order itself.
+			if errors.Is(err, wire.ErrUnsupported) || err == nil && (reply.Absent || reply.FirstDue >= end) {
+				return nil
+			}
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
