@@ -6,11 +6,10 @@
 //	jobqueue dead          list the jobs that were given up, and why
 //	jobqueue redrive       queue those again
 //
-// It needs a broker, at $REEL_SERVER or else at 127.0.0.1:7650.
+// It needs no broker. The queue is in ./jobs.data, which one command at a time can open.
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -21,12 +20,12 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/reel/reel/client"
+	"github.com/reel/reel/engine"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, cmp.Or(os.Getenv("REEL_SERVER"), "127.0.0.1"), os.Args[1:], os.Stdout)
+	err := run(ctx, os.Args[1:], os.Stdout)
 	stop()
 	if err != nil {
 		log.Fatal(err)
@@ -35,16 +34,16 @@ func main() {
 
 var errUsage = errors.New("usage: jobqueue add FILE... | work | dead | redrive")
 
-func run(ctx context.Context, server string, args []string, out io.Writer) (err error) {
+func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	if len(args) == 0 {
 		return errUsage
 	}
-	c, err := client.Dial(ctx, server, client.Options{})
+	e, err := engine.Open("jobs.data", engine.Options{})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, c.Close()) }()
-	q, err := openQueue(ctx, c)
+	defer func() { err = errors.Join(err, e.Close()) }()
+	q, err := openQueue(ctx, e)
 	if err != nil {
 		return err
 	}

@@ -8,27 +8,26 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/reel/reel/client"
+	"github.com/reel/reel/engine"
 )
 
 type queue struct {
-	jobs, dead *client.Topic
-	workers    *client.Subscription
+	jobs, dead *engine.Topic
+	workers    *engine.Subscription
 }
 
 // openQueue creates what is missing, so the commands can run in any order.
-func openQueue(ctx context.Context, c *client.Client) (q queue, err error) {
+func openQueue(ctx context.Context, e *engine.Engine) (q queue, err error) {
 	// Jobs that are done are kept for a day, and the rest for as long as they take.
-	q.jobs, err = c.Topic(ctx, "jobs", client.TopicOptions{MaxAge: 24 * time.Hour})
+	q.jobs, err = e.Topic(ctx, "jobs", engine.TopicOptions{MaxAge: 24 * time.Hour})
 	if err != nil {
 		return q, err
 	}
-	q.dead, err = c.Topic(ctx, "jobs/dead", client.TopicOptions{})
+	q.dead, err = e.Topic(ctx, "jobs/dead", engine.TopicOptions{})
 	if err != nil {
 		return q, err
 	}
-	q.workers, err = q.jobs.Subscribe(ctx, "workers", client.SubscriptionOptions{
-		Mode:        client.Shared,
+	q.workers, err = q.jobs.Subscribe(ctx, "workers", engine.SubscriptionOptions{
 		MaxAttempts: 3,
 		Backoff:     time.Second,
 		AckTimeout:  time.Minute,
@@ -39,7 +38,7 @@ func openQueue(ctx context.Context, c *client.Client) (q queue, err error) {
 
 // add stores all of the jobs or none, and returns once they are durable.
 func (q queue) add(ctx context.Context, jobs ...string) error {
-	records := make([]client.Record, len(jobs))
+	records := make([]engine.Record, len(jobs))
 	for i, job := range jobs {
 		records[i].Value = []byte(job)
 	}
@@ -49,29 +48,27 @@ func (q queue) add(ctx context.Context, jobs ...string) error {
 
 // work does jobs until ctx ends, and gives those that are running time to finish.
 func (q queue) work(ctx context.Context, do func(ctx context.Context, job string) error) error {
-	const workers = 4
-	// A small window leaves the other jobs for other processes.
-	consumer, err := q.workers.Attach(ctx, client.ConsumerOptions{MaxInFlight: 2 * workers})
+	consumer, err := q.workers.Attach(ctx, engine.ConsumerOptions{})
 	if err != nil {
 		return err
 	}
-	options := client.WorkOptions{
-		Workers: workers,
+	defer consumer.Close()
+	options := engine.WorkOptions{
+		Workers: 4,
 		Grace:   10 * time.Second,
 		OnError: func(err error) { slog.Warn("job failed", "err", err) },
 	}
-	err = consumer.Work(ctx, options, func(ctx context.Context, m client.Message) error {
+	err = consumer.Work(ctx, options, func(ctx context.Context, m engine.Message) error {
 		return do(ctx, string(m.Value)) // nil acks, and an error costs an attempt
 	})
 	if errors.Is(err, context.Canceled) {
-		err = nil
+		return nil
 	}
-	// Close sends the last acks, and gives back the jobs that were not done.
-	return errors.Join(err, consumer.Close())
+	return err
 }
 
 func (q queue) listDead(ctx context.Context, out io.Writer) error {
-	for m, err := range q.dead.Read(ctx, client.Earliest(), client.Latest()) {
+	for m, err := range q.dead.Read(ctx, engine.Earliest(), engine.Latest()) {
 		if err != nil {
 			return err
 		}

@@ -24,7 +24,7 @@ func check(t *testing.T, err error) {
 }
 
 func newQueue(t *testing.T, jobs ...string) queue {
-	q, err := openQueue(t.Context(), reeltest.Start(t).Client())
+	q, err := openQueue(t.Context(), reeltest.Start(t).Engine())
 	check(t, err)
 	check(t, q.add(t.Context(), jobs...))
 	return q
@@ -92,13 +92,12 @@ func TestTheManualsCommandsChecksumAFile(t *testing.T) {
 	check(t, err)
 	t.Chdir(t.TempDir())
 	check(t, os.WriteFile("go.mod", nil, 0o600))
-	server := reeltest.Start(t).Addr()
 
 	var first string
 	for _, command := range regexp.MustCompile(`(?m)^go run \./jobqueue ([^#\n]*)`).FindAllSubmatch(page, -1) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		r, w := io.Pipe()
-		go func() { w.CloseWithError(run(ctx, server, strings.Fields(string(command[1])), w)) }()
+		go func() { w.CloseWithError(run(ctx, strings.Fields(string(command[1])), w)) }()
 		line, _ := bufio.NewReader(r).ReadString('\n') // an error comes again below
 		if first == "" && line != "" {
 			first = line
