@@ -6,12 +6,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
 
 // Retention removes the oldest part of a log, in whole units, once that is past the
 // topic's MaxAge or MaxBytes. It must keep whatever a subscription has yet to ack,
-// unless the topic allows eviction, and it must remove nothing during a backup.
+// unless the topic allows eviction, and it must remove nothing during a backup. Only
+// a unit that is far too large for MaxBytes is trimmed in parts.
 
 // retention decides how much of a topic's log may be trimmed. Its plan is made and
 // carried out under saver.mu, by saver.saveAndTrim.
@@ -51,6 +53,19 @@ func (rt *retention) planTrim(need int64) (Offset, error) {
 		if err != nil || unit.Offsets.Len() == 0 && !unit.Sealed {
 			return start, err
 		}
+		if o.MaxBytes > 0 && size > o.MaxBytes && oversized(unit, o) {
+			excess := size - o.MaxBytes
+			if need > 0 {
+				excess += o.MaxBytes / 8 // or else the next append would need a trim too
+			}
+			end, bytes, err := t.storage.Prefix(t.lifetime, unit.Offsets.First, excess, rt.trimLimit(oldest))
+			if err != nil {
+				return start, err
+			}
+			if end < unit.Offsets.End {
+				start, size, unit.Bytes = max(start, end), size-bytes, unit.Bytes-bytes
+			}
+		}
 		tooBig := o.MaxBytes > 0 && size > o.MaxBytes
 		if expiry := rt.expiry(unit.Offsets.End, unit.LastTime); !tooBig && now < expiry {
 			rt.timer.setWall(expiry, now)
@@ -80,6 +95,21 @@ func (rt *retention) planTrim(need int64) (Offset, error) {
 		}
 	}
 	return start, nil
+}
+
+// oversized reports whether a unit was written under other options, and is so large
+// that removing it whole would take much more than MaxBytes asks for.
+func oversized(unit store.TrimUnit, o TopicOptions) bool {
+	return unit.FileBytes > max(store.SegmentBytes(o), o.MaxBytes/4)
+}
+
+// trimLimit returns the offset below which MaxBytes may remove messages.
+func (rt *retention) trimLimit(oldest *wire.RetentionHold) Offset {
+	end := rt.topic.committedEnd()
+	if oldest == nil || rt.mayEvict(oldest) {
+		return end
+	}
+	return min(oldest.Offset, end)
 }
 
 // seal ends the unit that is being appended to, so that it can be trimmed, and returns

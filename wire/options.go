@@ -60,7 +60,8 @@ func (f *Format) UnmarshalText(text []byte) error { return parseEnum(f, "format"
 // TopicOptions are stored with a topic. By default it keeps everything.
 type TopicOptions struct {
 	// SegmentBytes is the size of the log's files, which are removed whole. The
-	// default is 1 GiB, or an eighth of MaxBytes if that is less.
+	// default is 1 GiB, or an eighth of MaxBytes if that is less. The default also
+	// stands in for a size that is not below MaxBytes.
 	SegmentBytes int64 `json:"segment_bytes,omitzero"`
 	// MaxBytes removes the oldest acked segments to stay within this size. If
 	// unacked messages are in the way, appends get ErrFull.

@@ -16,7 +16,7 @@ import (
 // from the one in force. To name a default is no conflict with leaving it out.
 func TopicConflict(asked, stored wire.TopicOptions) error {
 	return errors.Join(
-		conflict("SegmentBytes", asked.SegmentBytes, store.SegmentBytes(stored)),
+		conflict("SegmentBytes", asked.SegmentBytes, cmp.Or(stored.SegmentBytes, store.SegmentBytes(stored))),
 		conflict("MaxBytes", asked.MaxBytes, stored.MaxBytes),
 		conflict("MaxAge", asked.MaxAge, stored.MaxAge),
 		conflict("Evict", asked.Evict, stored.Evict),

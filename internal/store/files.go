@@ -53,6 +53,11 @@ func (f *Files) Find(_ context.Context, at int64) (wire.Offset, error) { return 
 // TrimUnits implements [Log].
 func (f *Files) TrimUnits(context.Context) iter.Seq2[TrimUnit, error] { return f.log.Segments() }
 
+// Prefix implements [Log].
+func (f *Files) Prefix(_ context.Context, first wire.Offset, size int64, limit wire.Offset) (wire.Offset, int64, error) {
+	return f.log.Prefix(first, size, limit)
+}
+
 // CopyLog implements [Log].
 func (f *Files) CopyLog(_ context.Context, to *Backup, end wire.Offset) error {
 	return f.log.Backup(to.dest.topic(f.id), end)

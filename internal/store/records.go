@@ -52,9 +52,10 @@ func NewIncarnation() uint64 { return rand.Uint64() | 1 }
 
 // SegmentBytes returns the value of o.SegmentBytes that is in force. The default
 // for a topic with a size limit is an eighth of it, so that a trim removes little.
+// That also replaces a size that reaches the limit, with which a trim would remove everything.
 func SegmentBytes(o wire.TopicOptions) int64 {
-	if o.MaxBytes > 0 {
-		return cmp.Or(o.SegmentBytes, min(max(o.MaxBytes/8, 1), commitlog.DefaultSegmentBytes))
+	if o.MaxBytes > 0 && (o.SegmentBytes == 0 || o.SegmentBytes >= o.MaxBytes) {
+		return min(max(o.MaxBytes/8, 1), commitlog.DefaultSegmentBytes)
 	}
 	return cmp.Or(o.SegmentBytes, commitlog.DefaultSegmentBytes)
 }

@@ -52,8 +52,8 @@ type Journal interface {
 	Sync() error
 	// Roll seals the last [TrimUnit], so that it can be trimmed.
 	Roll() error
-	// Trim removes the sealed units that end by start, which must already have been
-	// committed as the Start of the topic's [Mark].
+	// Trim raises Start, and removes the sealed units that end by it. It must already
+	// have been committed as the Start of the topic's [Mark].
 	Trim(start wire.Offset) error
 	// Commit applies c to the topic's saved state, atomically and durably. After an
 	// error c may or may not have been applied, and the topic must be opened again.
@@ -75,6 +75,9 @@ type Log interface {
 	Find(ctx context.Context, at int64) (wire.Offset, error)
 	// TrimUnits yields the log's units, oldest first. An error ends the sequence.
 	TrimUnits(ctx context.Context) iter.Seq2[TrimUnit, error]
+	// Prefix finds a place to trim inside the unit that begins at first: the end of the
+	// fewest batches that take size bytes, or else of all that are below limit.
+	Prefix(ctx context.Context, first wire.Offset, size int64, limit wire.Offset) (end wire.Offset, bytes int64, err error)
 	// CopyLog adds the log to a backup, at least as far as end, which must be synced.
 	// The caller holds off Trim meanwhile.
 	CopyLog(ctx context.Context, to *Backup, end wire.Offset) error

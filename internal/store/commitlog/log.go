@@ -221,7 +221,11 @@ func (l *Log) Written() wire.Offset { return l.segments.written.load() }
 // that were lost to damage count until they are trimmed.
 func (l *Log) Bytes() int64 {
 	first := l.segments.all()[0].position
-	return l.segments.written.position.Load() - first
+	bytes := l.segments.written.position.Load() - first
+	if p := l.segments.trimmed.Load(); p != nil && p.position >= first {
+		bytes -= p.bytes
+	}
+	return bytes
 }
 
 // Mark returns what the owner should save.
@@ -237,7 +241,8 @@ func (l *Log) Find(t int64) (wire.Offset, error) { return timeSearch{&l.locator}
 // Segment describes a segment that has at least one batch.
 type Segment struct {
 	Offsets wire.Range
-	Bytes   int64
+	// Bytes is the size of those offsets, and FileBytes also counts what is before Start.
+	Bytes, FileBytes int64
 	// FirstTime and LastTime are append times. One that damage hides is given as
 	// the next that is known.
 	FirstTime, LastTime int64
@@ -253,4 +258,7 @@ func (l *Log) Segments() iter.Seq2[Segment, error] { return timeSearch{&l.locato
 // must have made the new start durable in its Mark: Open takes offsets that are
 // missing after Mark.Start for damage, and finishes a trim that was cut short.
 // Runs that are pinned stay valid.
-func (l *Log) Trim(start wire.Offset) error { return l.segments.trim(start) }
+func (l *Log) Trim(start wire.Offset) error {
+	defer l.locator.measureTrimmed()
+	return l.segments.trim(start)
+}

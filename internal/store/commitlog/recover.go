@@ -63,6 +63,7 @@ func (r *recovery) run(m Mark) error {
 	if err != nil {
 		r.logger.Warn("cannot finish a trim", "log", r.dir, "error", err)
 	}
+	r.locator.measureTrimmed()
 	return r.err()
 }
 

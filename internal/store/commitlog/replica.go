@@ -39,8 +39,12 @@ func (l *Log) Expose(end wire.Offset) { l.segments.committed.offset.Store(uint64
 // and Drop.
 func (l *Log) Hide(start wire.Offset) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	raised := start > l.segments.start()
 	l.segments.raiseStart(start)
+	l.mu.Unlock()
+	if raised {
+		l.locator.measureTrimmed()
+	}
 }
 
 // Entries calls f with each synced batch whose index is at least from, until f

@@ -124,7 +124,7 @@ func (ts timeSearch) describeAll(yield func(Segment, error) bool) {
 	}
 	for segments := ts.segments.all(); len(segments) > 0; segments = segments[1:] {
 		info := ts.segments.describe(segments[0])
-		if info.Bytes == 0 && info.Offsets.Len() == 0 {
+		if info.FileBytes == 0 && info.Offsets.Len() == 0 {
 			continue
 		}
 		times, err := ts.timesOf(segments)

@@ -19,6 +19,7 @@ type segmentList struct {
 	*shared
 	list        atomic.Pointer[[]*segment] // oldest first; the last is active
 	startOffset atomic.Uint64
+	trimmed     atomic.Pointer[trimmedPrefix] // nil unless the start is inside a segment
 	committed   watermark
 	written     *watermark   // &committed in a relaxed log, where writing commits
 	hotFrom     atomic.Int64 // bytes from this position on were written since the last Open or Rest
@@ -106,7 +107,10 @@ func (sl *segmentList) describe(s *segment) Segment {
 		end = boundary{int(s.size.Load()), s.end()}
 	}
 	first := min(max(s.base, sl.start()), end.offset)
-	return Segment{Offsets: wire.Range{First: first, End: end.offset}, Bytes: int64(end.pos), Sealed: s.sealed()}
+	return Segment{
+		Offsets: wire.Range{First: first, End: end.offset}, Sealed: s.sealed(),
+		Bytes: int64(end.pos) - sl.trimmedBytes(s), FileBytes: int64(end.pos),
+	}
 }
 
 // sealActive seals the active segment at end, and starts one that has no file yet.
