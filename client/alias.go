@@ -96,6 +96,16 @@ type AppendOptions = wire.AppendOptions
 // See [wire.LaneOptions] for details.
 type LaneOptions = wire.LaneOptions
 
+// TopicUpdate changes some of a topic's options: those whose fields are not nil.
+//
+// See [wire.TopicUpdate] for details.
+type TopicUpdate = wire.TopicUpdate
+
+// SubscriptionUpdate changes some of a subscription's options: those whose fields are not nil.
+//
+// See [wire.SubscriptionUpdate] for details.
+type SubscriptionUpdate = wire.SubscriptionUpdate
+
 // SeekOptions describe a seek in full: To, Undo, DryRun, IfEpoch and Wait.
 //
 // See [wire.SeekOptions] for details.

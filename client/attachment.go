@@ -54,6 +54,9 @@ func (a *attachment) openedWithin(d time.Duration) bool {
 // happened while there was none.
 func (a *attachment) opened(reply *wire.Reply) {
 	pc, c, current := a.owner, a.owner.consumer, reply.Attached
+	if current.Warning != "" {
+		c.client.options.Logger.Warn(current.Warning, "subscription", c.sub.name, "partition", pc.partition())
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pc.attachment, pc.recentAckLoss = a, false

@@ -34,7 +34,8 @@ type Options struct {
 	RetryFor time.Duration
 	// Disable lists features not to offer.
 	Disable []Feature
-	// Logger hears of lost and regained connections. By default nothing does.
+	// Logger hears of lost and regained connections, and of a consumer that is probably
+	// in the wrong lane. By default nothing does.
 	Logger *slog.Logger
 }
 

@@ -122,6 +122,10 @@ func (c *Consumer) addPartitions() (added []*partitionConsumer) {
 		c.partitions = append(c.partitions, nil)
 		if i >= first {
 			c.partitions[i] = &partitionConsumer{consumer: c, ticket: wire.Ticket{Partition: int32(i)}}
+			if oldest := c.partitions[0]; oldest != nil {
+				// A consumer that is promoted or retired is so on a new partition too.
+				c.partitions[i].lastSeen.Standing = oldest.lastSeen.Standing
+			}
 			added = append(added, c.partitions[i])
 		}
 	}

@@ -97,7 +97,7 @@ func (s *Subscription) syncPartition(ctx context.Context, partition int) error {
 // from before, and acks for such messages change nothing.
 //
 // On several partitions the result is the first one's, with the counts summed
-// and the unconfirmed merged. See [Subscription.SeekEach].
+// and the unconfirmed and the remarks on a time merged. See [Subscription.SeekEach].
 func (s *Subscription) Seek(ctx context.Context, to Position) (SeekResult, error) {
 	return s.SeekWith(ctx, SeekOptions{To: to})
 }
@@ -112,6 +112,7 @@ func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult,
 	for _, r := range results[1:] {
 		sum.Replayed += r.Replayed
 		sum.Skipped += r.Skipped
+		sum.Future, sum.BeforeOldest, sum.Ahead = sum.Future || r.Future, sum.BeforeOldest || r.BeforeOldest, max(sum.Ahead, r.Ahead)
 		for _, name := range r.Unconfirmed {
 			if !slices.Contains(sum.Unconfirmed, name) {
 				sum.Unconfirmed = append(sum.Unconfirmed, name)
@@ -125,7 +126,18 @@ func (s *Subscription) SeekWith(ctx context.Context, o SeekOptions) (SeekResult,
 // one, not atomically: if only some do, it returns their results beside a
 // [*PartialError]. A bare offset needs a handle with one partition.
 func (s *Subscription) SeekEach(ctx context.Context, o SeekOptions) ([]SeekResult, error) {
-	req := s.request(wire.OpSeek)
+	return s.seek(ctx, s.request(wire.OpSeek), o)
+}
+
+// SeekEachIf is SeekEach with an IfEpoch for each of the handle's partitions, in order.
+// Unless every partition is in its epoch, none moves and the error is [ErrStaleEpoch].
+func (s *Subscription) SeekEachIf(ctx context.Context, o SeekOptions, epochs []Epoch) ([]SeekResult, error) {
+	req := s.request(wire.OpSeekIf)
+	req.Epochs = epochs
+	return s.seek(ctx, req, o)
+}
+
+func (s *Subscription) seek(ctx context.Context, req *wire.Request, o SeekOptions) ([]SeekResult, error) {
 	req.Seek = o
 	call := s.client().callOnce
 	if o.DryRun {
@@ -188,21 +200,32 @@ func (s *Subscription) SetLane(ctx context.Context, lane string, o LaneOptions) 
 
 // PromoteLane makes a lane's consumers the base ones. The former base consumers
 // finish what they hold, and get nothing more.
+//
+// If some partition has base consumers and none in the lane, nothing would be consumed
+// there afterwards, so PromoteLane changes no partition and gives [ErrConflict].
 func (s *Subscription) PromoteLane(ctx context.Context, lane string) error {
-	return s.endLane(ctx, wire.OpPromoteLane, lane, 0)
+	return s.endLane(ctx, s.request(wire.OpPromoteLane), lane)
+}
+
+// ForcePromoteLane is PromoteLane even if that leaves the subscription with no consumer.
+func (s *Subscription) ForcePromoteLane(ctx context.Context, lane string) error {
+	req := s.request(wire.OpPromoteLane)
+	req.Force = true
+	return s.endLane(ctx, req, lane)
 }
 
 // RetireLane ends a lane, and disposes of its pending messages.
 func (s *Subscription) RetireLane(ctx context.Context, lane string, to Disposal) error {
-	return s.endLane(ctx, wire.OpRetireLane, lane, to)
+	req := s.request(wire.OpRetireLane)
+	req.Disposal = to
+	return s.endLane(ctx, req, lane)
 }
 
-func (s *Subscription) endLane(ctx context.Context, op wire.Op, lane string, to Disposal) error {
+func (s *Subscription) endLane(ctx context.Context, req *wire.Request, lane string) error {
 	if err := wire.CheckName("lane", lane); err != nil {
 		return err
 	}
-	req := s.request(op)
-	req.Lane, req.Disposal = lane, to
+	req.Lane = lane
 	_, err := s.client().callOnce(ctx, req)
 	return err
 }

@@ -95,7 +95,7 @@ func (d *Dispatcher) holderOf(o wire.Offset) string {
 func (d *Dispatcher) describeConsumer(c *Consumer) wire.ConsumerInfo {
 	info := wire.ConsumerInfo{
 		Name: c.Name(), Lane: c.config.Lane, Role: "standby", Form: c.config.Form,
-		InFlight: uint64(c.inFlight), MaxInFlight: c.config.MaxInFlight, Delivered: c.delivered,
+		InFlight: uint64(c.inFlight), MaxInFlight: c.config.MaxInFlight, Delivered: c.delivered, Warning: d.Warning(c),
 	}
 	if c.peers == nil || c.peers != &d.base.consumers && len(c.peers.lanes) == 0 {
 		info.Role = "retired"

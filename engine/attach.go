@@ -30,7 +30,11 @@ func (s *loadedSubscription) attach(ctx context.Context, cc dispatch.ConsumerCon
 			c, err = s.dispatcher.Attach(cc, s.missedReset(last), s.topic.engine.instant())
 			if err == nil {
 				s.attachments[c] = bind(c)
+				warning := s.dispatcher.Warning(c)
 				s.unlock()
+				if warning != "" {
+					s.topic.engine.options.Logger.Warn(warning, "topic", s.topic.name, "subscription", s.name, "consumer", c.Name())
+				}
 				return nil
 			}
 		}

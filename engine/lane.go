@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 
+	"github.com/reel/reel/dispatch"
+	"github.com/reel/reel/internal/rules"
 	"github.com/reel/reel/internal/store"
 	"github.com/reel/reel/wire"
 )
@@ -29,12 +31,30 @@ func (sub *Subscription) SetLane(ctx context.Context, lane string, o LaneOptions
 // PromoteLane durably ends a canary that went well. The lane's consumers become
 // the base ones, with its filter if it has one, and keep its messages. Former
 // base consumers finish what they hold, and get nothing more.
+//
+// If there are base consumers and the lane has none, nothing would be consumed
+// afterwards, so PromoteLane gives ErrConflict.
 func (sub *Subscription) PromoteLane(ctx context.Context, lane string) error {
-	s := sub.current()
+	return sub.current().promote(ctx, lane, false)
+}
+
+// ForcePromoteLane is PromoteLane even if that leaves the subscription with no consumer.
+func (sub *Subscription) ForcePromoteLane(ctx context.Context, lane string) error {
+	return sub.current().promote(ctx, lane, true)
+}
+
+func (s *loadedSubscription) promote(ctx context.Context, lane string, force bool) error {
 	if err := wire.CheckName("lane", lane); err != nil {
 		return err
 	}
 	return s.update(ctx, func(r *store.SubscriptionRecord) (err error) {
+		if !force {
+			var info SubscriptionInfo
+			s.dispatcher.Describe(&info)
+			if err := rules.Promotion(info.Lanes, lane); err != nil {
+				return err
+			}
+		}
 		r.Lanes, err = r.Lanes.Promote(lane)
 		return err
 	})
@@ -60,4 +80,25 @@ func (sub *Subscription) RetireLane(ctx context.Context, lane string, to Disposa
 		return err
 	}
 	return s.sync(ctx)
+}
+
+// LaneEndings returns the latest promotions and retirements, for SetLaneEndings.
+func (sub *Subscription) LaneEndings() dispatch.Endings {
+	return sub.current().record.Load().Lanes.Endings()
+}
+
+// SetLaneEndings durably takes over another subscription's LaneEndings, so that a
+// consumer's Standing there means the same here. A broker calls it on a new partition,
+// before any consumer attaches.
+func (sub *Subscription) SetLaneEndings(ctx context.Context, e dispatch.Endings) error {
+	return sub.current().update(ctx, func(r *store.SubscriptionRecord) error {
+		r.Lanes = r.Lanes.WithEndings(e)
+		return nil
+	})
+}
+
+// Warning returns the feed's [wire.ConsumerInfo.Warning].
+func (f *Feed) Warning() (warning string) {
+	f.update(func(d *dispatch.Dispatcher) { warning = d.Warning(f.state) })
+	return warning
 }

@@ -192,7 +192,7 @@ func (rt *retention) noteFutureStamps(now int64, maxAge time.Duration) {
 	if maxAge == 0 {
 		return
 	}
-	if _, lastAppend := t.storage.Synced(); lastAppend <= addClamped(now, time.Second) || n > 0 && rt.futureStamps[n-1].end == end {
+	if t.aheadOfClock() == 0 || n > 0 && rt.futureStamps[n-1].end == end {
 		return
 	}
 	// Rounding up keeps the list short, and errs on the side of keeping data.

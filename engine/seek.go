@@ -70,6 +70,10 @@ func (s *loadedSubscription) applySeek(ctx context.Context, o SeekOptions, targe
 	if err != nil {
 		return SeekResult{}, t.subscriptionError(s.name, err)
 	}
+	result := SeekResult{Epoch: record.Epoch, Offset: next.Floor()}
+	if at, ok := o.To.Time(); ok {
+		t.describeTimeSeek(ctx, at, &result)
+	}
 	if err := ctx.Err(); err != nil {
 		return SeekResult{}, err
 	}
@@ -78,7 +82,6 @@ func (s *loadedSubscription) applySeek(ctx context.Context, o SeekOptions, targe
 	if err := s.lock(); err != nil {
 		return SeekResult{}, err
 	}
-	result := SeekResult{Epoch: record.Epoch, Offset: next.Floor()}
 	result.Replayed, result.Skipped = s.dispatcher.Progress().Compare(next)
 	from := s.dispatcher.Progress().Floor()
 	if !o.DryRun {
@@ -94,6 +97,7 @@ func (s *loadedSubscription) applySeek(ctx context.Context, o SeekOptions, targe
 	record.Epoch++
 	record.History = append(slices.Clone(record.History[max(len(record.History)+1-historyLength, 0):]), SeekRecord{
 		Epoch: record.Epoch, Time: time.Unix(0, t.engine.now()).UTC(), From: from, To: next.Floor(), Undo: o.Undo,
+		Command: o.Command,
 	})
 	err = t.saver.save(func(c *store.Change, _ *store.TopicRecord) {
 		c.EndEpoch(s.id, record.Epoch-1)

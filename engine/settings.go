@@ -15,13 +15,22 @@ func (s *loadedSubscription) options() SubscriptionOptions { return s.record.Loa
 
 // Configure durably replaces the stored options, zero values included. Start is
 // ignored. Changing Mode or StrictOrder gives ErrBusy while a consumer is attached.
+// To change only some options, use Update.
 func (sub *Subscription) Configure(ctx context.Context, o SubscriptionOptions) error {
-	s := sub.current()
-	o, err := s.topic.storedOptions(o)
-	if err != nil {
-		return err
-	}
+	return sub.current().configure(ctx, func(SubscriptionOptions) SubscriptionOptions { return o })
+}
+
+// Update is Configure for the options that u names. It keeps the others.
+func (sub *Subscription) Update(ctx context.Context, u SubscriptionUpdate) error {
+	return sub.current().configure(ctx, u.Apply)
+}
+
+func (s *loadedSubscription) configure(ctx context.Context, change func(SubscriptionOptions) SubscriptionOptions) error {
 	return s.update(ctx, func(r *store.SubscriptionRecord) error {
+		o, err := s.topic.storedOptions(change(r.Options))
+		if err != nil {
+			return err
+		}
 		if (o.Mode != r.Options.Mode || o.StrictOrder != r.Options.StrictOrder) && len(s.attachments) > 0 {
 			return fmt.Errorf("%w: its mode cannot change while consumers are attached", ErrBusy)
 		}

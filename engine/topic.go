@@ -193,16 +193,26 @@ func (topic *Topic) Options() TopicOptions { return topic.current().options() }
 
 func (t *loadedTopic) options() TopicOptions { return t.record.Load().Options }
 
-// Configure durably replaces the stored options, zero values included.
+// Configure durably replaces the stored options, zero values included. To change only
+// some, use Update.
 func (topic *Topic) Configure(ctx context.Context, o TopicOptions) error {
-	t := topic.current()
-	if err := o.Validate(); err != nil {
-		return err
-	}
+	return topic.current().configure(ctx, func(TopicOptions) TopicOptions { return o })
+}
+
+// Update durably changes the options that u names, and keeps the others.
+func (topic *Topic) Update(ctx context.Context, u TopicUpdate) error {
+	return topic.current().configure(ctx, u.Apply)
+}
+
+func (t *loadedTopic) configure(ctx context.Context, change func(TopicOptions) TopicOptions) error {
 	if err := t.saver.lock(ctx); err != nil {
 		return err
 	}
 	defer t.saver.unlock()
+	o := change(t.options())
+	if err := o.Validate(); err != nil {
+		return err
+	}
 	if err := t.saver.save(func(_ *store.Change, r *store.TopicRecord) { r.Options = o }); err != nil {
 		return err
 	}
@@ -233,7 +243,7 @@ func (topic *Topic) Stats() TopicStats {
 	defer t.mu.Unlock()
 	stats := TopicStats{
 		Name: t.name, Options: t.options(), Offsets: t.offsets(), Bytes: t.storage.Bytes(),
-		Delayed: t.derived.waiting.Len(), Forms: t.forms,
+		Delayed: t.derived.waiting.Len(), Forms: t.forms, Ahead: t.aheadOfClock(),
 	}
 	if hold := t.retention.heldBy.Load(); hold != nil {
 		stats.HeldBy = new(*hold)

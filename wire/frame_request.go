@@ -32,18 +32,21 @@ const (
 	OpGrowTopic      Op = "topic.grow"
 	OpTopicOptions   Op = "topic.options"
 	OpConfigureTopic Op = "topic.configure"
+	OpUpdateTopic    Op = "topic.update"
 	OpTopicStats     Op = "topic.stats"
 	OpDeleteTopic    Op = "topic.delete"
 
 	OpListSubscriptions     Op = "subscription.list"
 	OpSubscribe             Op = "subscription.open"
 	OpConfigureSubscription Op = "subscription.configure"
+	OpUpdateSubscription    Op = "subscription.update"
 	OpDeleteSubscription    Op = "subscription.delete"
 	OpSubscriptionStats     Op = "subscription.stats"
 	OpDescribe              Op = "subscription.describe"
 	OpPause                 Op = "subscription.pause"
 	OpResume                Op = "subscription.resume"
 	OpSeek                  Op = "subscription.seek"
+	OpSeekIf                Op = "subscription.seek-if"
 	OpHistory               Op = "subscription.history"
 	OpSkip                  Op = "subscription.skip"
 	OpRedrive               Op = "subscription.redrive"
@@ -88,12 +91,20 @@ type Request struct {
 	TopicOptions TopicOptions `json:"topic_options,omitzero"`
 	// SubscriptionOptions is for [OpSubscribe] and [OpConfigureSubscription].
 	SubscriptionOptions SubscriptionOptions `json:"subscription_options,omitzero"`
+	// TopicUpdate is for [OpUpdateTopic].
+	TopicUpdate TopicUpdate `json:"topic_update,omitzero"`
+	// SubscriptionUpdate is for [OpUpdateSubscription].
+	SubscriptionUpdate SubscriptionUpdate `json:"subscription_update,omitzero"`
 	// LaneOptions is for [OpSetLane].
 	LaneOptions LaneOptions `json:"lane_options,omitzero"`
 	// Disposal is for [OpRetireLane].
 	Disposal Disposal `json:"disposal,omitzero"`
-	// Seek is for [OpSeek].
+	// Force is for [OpPromoteLane], and lets it leave the subscription with no consumer.
+	Force bool `json:"force,omitzero"`
+	// Seek is for [OpSeek] and [OpSeekIf].
 	Seek SeekOptions `json:"seek,omitzero"`
+	// Epochs is for [OpSeekIf]: the epoch that each partition must be in.
+	Epochs []Epoch `json:"epochs,omitempty"`
 	// Position is what [OpResolve] turns into an offset.
 	Position Position `json:"position,omitzero"`
 	// Range is the offsets for [OpRead] and [OpSkip].
@@ -178,7 +189,7 @@ func (r *Request) Needs() []Feature {
 			needs = append(needs, f)
 		}
 	}
-	t, s := &r.TopicOptions, &r.SubscriptionOptions
+	t, s := r.TopicUpdate.Apply(r.TopicOptions), r.SubscriptionUpdate.Apply(r.SubscriptionOptions)
 	need(FeatureLanes, r.Lane != "" || t.LanePolicy != 0 || s.LanePolicy != 0 || s.LaneGrace != 0)
 	need(FeatureFilters, r.LaneOptions.Filter != "")
 	need(FeatureDecaton, t.Format == Decaton || r.Attach.Form != FormNative)
@@ -234,6 +245,8 @@ type Attached struct {
 	// Mode is the subscription's, which cannot change while the stream lasts. It is zero
 	// from a broker that knows no verb after [VerbConfirm].
 	Mode Mode `json:"mode,omitzero"`
+	// Warning is [ConsumerInfo.Warning].
+	Warning string `json:"warning,omitzero"`
 }
 
 // Notice is the body of a FrameNotice. A client ignores one in which it knows no field.

@@ -33,14 +33,19 @@ type SeekOptions struct {
 	// all from it on as unacked.
 	To Position `json:"to"`
 	// Undo, in place of To, restores the cursor from before the last seek, holes
-	// included. It is itself a seek, with a new epoch, and can be undone.
+	// included. It is itself a seek, with a new epoch, and can be undone. On several
+	// partitions it moves only those that the last request moved.
 	Undo bool `json:"undo,omitzero"`
 	// DryRun reports what the seek would do, and changes nothing.
 	DryRun bool `json:"dry_run,omitzero"`
-	// IfEpoch, if set, gives ErrStaleEpoch unless it is the current epoch.
+	// IfEpoch, if set, gives ErrStaleEpoch unless it is the current epoch. On several
+	// partitions it must be that of each, or none moves.
 	IfEpoch Epoch `json:"if_epoch,omitzero"`
 	// Wait bounds the wait for consumers to confirm. The default is one second.
 	Wait time.Duration `json:"wait_ns,omitzero"`
+	// Command is stored as [SeekRecord.Command]. It is for a broker to set, and a broker
+	// refuses it from a client.
+	Command uint64 `json:"command,omitzero"`
 }
 
 // SeekResult is the outcome of a seek on one partition.
@@ -58,6 +63,15 @@ type SeekResult struct {
 	Replayed uint64 `json:"replayed"`
 	// Skipped counts the unacked messages that will not come.
 	Skipped uint64 `json:"skipped"`
+	// Future says that the time sought is still to come, so the seek went no further than
+	// the end of the log. Messages appended before that time will be delivered.
+	Future bool `json:"future,omitzero"`
+	// BeforeOldest says that the time sought is before the oldest message that the log
+	// holds, so the seek went to its start.
+	BeforeOldest bool `json:"before_oldest,omitzero"`
+	// Ahead, in a seek by time, is [TopicStats.Ahead]. If it is not zero, the seek may
+	// have replayed more than was meant.
+	Ahead time.Duration `json:"ahead_ns,omitzero"`
 }
 
 // SeekRecord is an entry in a subscription's history of seeks.
@@ -72,4 +86,7 @@ type SeekRecord struct {
 	To Offset `json:"to"`
 	// Undo says that the seek undid the one before it.
 	Undo bool `json:"undo,omitzero"`
+	// Command is the same for the seeks that one request made on a topic's partitions,
+	// and higher for a later request. It is zero on a topic with one partition.
+	Command uint64 `json:"command,omitzero"`
 }

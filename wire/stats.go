@@ -16,6 +16,10 @@ type TopicStats struct {
 	Bytes int64 `json:"bytes"`
 	// Delayed counts messages whose NotBefore is still to come.
 	Delayed uint64 `json:"delayed"`
+	// Ahead is how far the latest append time is ahead of the clock, if by over a second,
+	// as after the clock was put back. Append times never go back, so new messages get
+	// that time until the clock reaches it.
+	Ahead time.Duration `json:"ahead_ns,omitzero"`
 	// HeldBy is set while MaxBytes or MaxAge would remove a segment, but a
 	// subscription has yet to ack a message in it.
 	HeldBy *RetentionHold `json:"held_by,omitempty"`
@@ -137,6 +141,8 @@ type ConsumerInfo struct {
 	Oldest Offset `json:"oldest"`
 	// Delivered counts its deliveries since it attached, repeats included.
 	Delivered uint64 `json:"delivered"`
+	// Warning, if set, says why the consumer is probably in the wrong lane.
+	Warning string `json:"warning,omitzero"`
 }
 
 // LaneInfo describes a lane.

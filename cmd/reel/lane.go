@@ -70,16 +70,23 @@ func lookupLane(ctx context.Context, s subscription, name string) (client.LaneIn
 }
 
 func (a *app) lanePromoteCommand() *cobra.Command {
-	return &cobra.Command{
+	var force bool
+	cmd := &cobra.Command{
 		Use:   "promote TOPIC SUBSCRIPTION LANE",
 		Short: "End a canary: its consumers become the base ones",
 		Long: `End a canary that went well. The lane's consumers become the base ones, and keep
 its messages. The former base consumers finish what they hold and get no more.`,
 		Example: "reel lane promote orders billing canary --dir data",
 		RunE: a.onSubscription(func(ctx context.Context, s subscription, args []string) error {
-			return a.noteIfDone(s.PromoteLane(ctx, args[2]), "promoted lane %q of %v", args[2], s)
+			promote := s.PromoteLane
+			if force {
+				promote = s.ForcePromoteLane
+			}
+			return a.noteIfDone(promote(ctx, args[2]), "promoted lane %q of %v", args[2], s)
 		}),
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "promote even if the lane has no consumer to replace the base ones")
+	return cmd
 }
 
 func (a *app) laneRetireCommand() *cobra.Command {
@@ -133,5 +140,19 @@ func (a *app) laneListCommand() *cobra.Command {
 			closeInto(&err, func() error { return show(a, table.String(), entries...) })
 			return err
 		}),
+	}
+}
+
+// noteLaneWarning says so if a consumer that has just attached to a lane is probably in
+// the wrong one.
+func (a *app) noteLaneWarning(ctx context.Context, s subscription, lane string) {
+	infos, _ := s.Describe(ctx) // a failure must not stop the consumer
+	for _, info := range infos {
+		for _, c := range info.Consumers {
+			if c.Lane == lane && c.Warning != "" {
+				a.notef("warning: %s", c.Warning)
+				return
+			}
+		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/reel/reel/client"
+	"github.com/reel/reel/cmd/reel/internal/report"
 	"github.com/reel/reel/cmd/reel/internal/screen"
 )
 
@@ -19,6 +20,7 @@ such as "2024-01-31 15:04", which is local unless it names a zone.`
 func (a *app) seekCommand() *cobra.Command {
 	var o client.SeekOptions
 	var history bool
+	var epochs []client.Epoch
 	var partition partitionFlag
 	cmd := &cobra.Command{
 		Use:   "seek TOPIC SUBSCRIPTION [POSITION]",
@@ -52,7 +54,11 @@ reel seek orders billing --history --dir data`,
 			if err := checkOffsets(s.topic, partition, o.To); err != nil {
 				return err
 			}
-			results, err := s.SeekEach(ctx, o)
+			results, err := seek(ctx, s, o, epochs)
+			if errors.Is(err, client.ErrStaleEpoch) && o.IfEpoch != 0 && len(results) == 0 && s.topic.Partitions() > 1 {
+				err = fmt.Errorf("%w\nhint: each partition has its own epoch: 'reel stats' shows them, and --if-epochs takes one for each", err)
+			}
+			defer a.noteOddTimes(s.topic, results)
 			closeInto(&err, func() error { return show(a, describeSeek(s.topic, o, results), results...) })
 			return err
 		}),
@@ -66,14 +72,48 @@ reel seek orders billing --history --dir data`,
 	f := cmd.Flags()
 	f.BoolVar(&o.DryRun, "dry-run", false, "say what would be replayed or skipped, and change nothing")
 	f.Var(countFlag(&o.IfEpoch, 1), "if-epoch", "fail unless this is still the subscription's epoch")
+	f.Func("if-epochs", "fail unless the partitions are still in these `EPOCHS`, as in 2,1,1", func(list string) error {
+		for text := range strings.SplitSeq(list, ",") {
+			var e client.Epoch
+			if err := countFlag(&e, 1).Set(text); err != nil {
+				return err
+			}
+			epochs = append(epochs, e)
+		}
+		return nil
+	})
+	cmd.MarkFlagsMutuallyExclusive("if-epoch", "if-epochs")
 	f.BoolVar(&o.Undo, "undo", false, "restore the cursor from before the last seek, holes included")
 	f.BoolVar(&history, "history", false, "list the latest seeks")
 	f.Var(durationFlag(&o.Wait), "wait", "how long to wait for consumers to confirm (default 1s)")
 	f.Var(&partition, "partition", "move this partition only")
-	for _, other := range []string{"undo", "dry-run", "if-epoch", "wait"} {
+	for _, other := range []string{"undo", "dry-run", "if-epoch", "if-epochs", "wait"} {
 		cmd.MarkFlagsMutuallyExclusive("history", other)
 	}
 	return a.withData(cmd)
+}
+
+func seek(ctx context.Context, s subscription, o client.SeekOptions, epochs []client.Epoch) ([]client.SeekResult, error) {
+	if epochs != nil {
+		return s.SeekEachIf(ctx, o, epochs)
+	}
+	return s.SeekEach(ctx, o)
+}
+
+// noteOddTimes says where a seek by time may not have gone where it was meant to.
+func (a *app) noteOddTimes(t *client.Topic, results []client.SeekResult) {
+	for _, r := range results {
+		where := onPartition(t, r.Partition)
+		if r.Future {
+			a.notef("%sthat time is in the future, so it stands for the end of the log", where)
+		}
+		if r.BeforeOldest {
+			a.notef("%sthat time is before the oldest message, so it stands for the start of the log", where)
+		}
+		if r.Ahead > 0 {
+			a.notef("%s%s", where, report.Ahead(r.Ahead))
+		}
+	}
 }
 
 func describeSeek(t *client.Topic, o client.SeekOptions, results []client.SeekResult) string {

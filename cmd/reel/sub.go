@@ -101,6 +101,9 @@ func (a *app) consume(ctx context.Context, s subscription, o *subOptions) (err e
 		return err
 	}
 	defer closeInto(&err, func() error { return closeAndSync(ctx, s, consumer) })
+	if options.Lane != "" {
+		a.noteLaneWarning(ctx, s, options.Lane)
+	}
 
 	p := printer{out: a.newOutput(), consumer: consumer, options: o}
 	var buf client.Buffer

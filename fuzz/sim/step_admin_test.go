@@ -156,7 +156,7 @@ func (s *sim) changeLane() {
 	case n == 2:
 		s.note("%s: promote %s", sub.name, name)
 		active, before := sub.active[name], sub.lane(name).ending
-		expect(sub.real.PromoteLane(s.ctx, name), sub.promote(name))
+		expect(sub.real.ForcePromoteLane(s.ctx, name), sub.promote(name))
 		if active != nil && before == "" {
 			sub.active[""] = active
 		}

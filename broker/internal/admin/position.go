@@ -27,7 +27,7 @@ func (p *position) UnmarshalText(text []byte) error {
 // subscriptionOptions are [wire.SubscriptionOptions] whose start is a position.
 type subscriptionOptions struct {
 	wire.SubscriptionOptions
-	Start position `json:"start"`
+	Start position `json:"start,omitzero"`
 }
 
 func (o subscriptionOptions) parsed() wire.SubscriptionOptions {

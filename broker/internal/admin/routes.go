@@ -59,7 +59,7 @@ func action[In any](s *Server, pattern string, op wire.Op, f func(context.Contex
 
 // apply serves an operation that has no body and no result.
 func (s *Server) apply(ctx context.Context, c call, _ none) error {
-	return s.catalog.Apply(ctx, c.op, c.Target, catalog.Request{Lane: c.lane})
+	return s.catalog.Apply(ctx, c.op, c.Target, catalog.Request{})
 }
 
 func parseCall(r *http.Request, op wire.Op) (call, error) {
@@ -114,6 +114,9 @@ func (s *Server) addTopicRoutes() {
 	action(s, "PUT "+topicPath+"/options", wire.OpConfigureTopic, func(ctx context.Context, c call, o wire.TopicOptions) error {
 		return cat.ConfigureTopic(ctx, c.Topic, o)
 	})
+	action(s, "PATCH "+topicPath+"/options", wire.OpUpdateTopic, func(ctx context.Context, c call, u wire.TopicUpdate) error {
+		return cat.UpdateTopic(ctx, c.Topic, u)
+	})
 	route(s, "POST "+topicPath+"/grow", wire.OpGrowTopic, func(ctx context.Context, c call, l wire.Layout) (wire.TopicMap, error) {
 		return cat.Grow(ctx, c.Topic, l)
 	})
@@ -139,6 +142,9 @@ func (s *Server) addSubscriptionRoutes() {
 	}
 	action(s, "PUT "+subscriptionPath, wire.OpSubscribe, withOptions(wire.OpSubscribe, cat.Subscribe))
 	action(s, "PUT "+subscriptionPath+"/options", wire.OpConfigureSubscription, withOptions(wire.OpConfigureSubscription, cat.ConfigureSubscription))
+	action(s, "PATCH "+subscriptionPath+"/options", wire.OpUpdateSubscription, func(ctx context.Context, c call, u wire.SubscriptionUpdate) error {
+		return cat.UpdateSubscriptionAs(ctx, c.principal, c.Target, u)
+	})
 	action(s, "DELETE "+subscriptionPath, wire.OpDeleteSubscription, s.apply)
 	action(s, "POST "+subscriptionPath+"/pause", wire.OpPause, s.apply)
 	action(s, "POST "+subscriptionPath+"/resume", wire.OpResume, s.apply)
@@ -150,7 +156,8 @@ func (s *Server) addSubscriptionRoutes() {
 	})
 	type seek struct {
 		wire.SeekOptions
-		To *position `json:"to"` // so that an empty body is not a seek to the start
+		To       *position    `json:"to"` // so that an empty body is not a seek to the start
+		IfEpochs []wire.Epoch `json:"if_epochs"`
 	}
 	route(s, "POST "+subscriptionPath+"/seek", wire.OpSeek, func(ctx context.Context, c call, in seek) ([]wire.SeekResult, error) {
 		if (in.To != nil) == in.Undo {
@@ -158,7 +165,7 @@ func (s *Server) addSubscriptionRoutes() {
 		} else if in.To != nil {
 			in.SeekOptions.To = wire.Position(*in.To)
 		}
-		return cat.Seek(ctx, c.Target, in.SeekOptions)
+		return cat.SeekIf(ctx, c.Target, in.SeekOptions, in.IfEpochs)
 	})
 	action(s, "POST "+subscriptionPath+"/skip", wire.OpSkip, func(ctx context.Context, c call, r wire.Range) error {
 		return cat.Apply(ctx, c.op, c.Target, catalog.Request{Range: r})
@@ -179,7 +186,12 @@ func (s *Server) addLaneRoutes() {
 	}
 	action(s, "PUT "+lanePath, wire.OpSetLane, setLane)
 	action(s, "PUT "+subscriptionPath+"/base-lane", wire.OpSetLane, setLane)
-	action(s, "POST "+lanePath+"/promote", wire.OpPromoteLane, s.apply)
+	type promotion struct {
+		Force bool `json:"force"`
+	}
+	action(s, "POST "+lanePath+"/promote", wire.OpPromoteLane, func(ctx context.Context, c call, in promotion) error {
+		return cat.PromoteLane(ctx, c.Target, c.lane, in.Force)
+	})
 	type retirement struct {
 		To wire.Disposal `json:"to"`
 	}

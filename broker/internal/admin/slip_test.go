@@ -25,3 +25,25 @@ func TestPositionsAreSpeltAsOnTheCommandLine(t *testing.T) {
 		f.expect("POST "+sub+`/seek {"to": "01/02/2000"}`, 400, "ambiguous")
 	})
 }
+
+func TestPatchChangesOnlyWhatItNames(t *testing.T) {
+	f := start(t, "", Options{})
+	const topic, sub = "/v1/topics/t", "/v1/topics/t/subscriptions/s"
+	f.expect("PUT "+topic+` {"partitions": 2, "options": {"max_bytes": 5000, "evict": true}}`, 200, "")
+	f.expect("PATCH "+topic+`/options {"max_age_ns": 7, "evict": false}`, 204, "")
+	f.expect("PATCH "+topic+`/options {"max_age": 7}`, 400, "max_age")
+	f.expect("GET "+topic+"/stats", 200, `"partition":1,"options":{"max_bytes":5000,"max_age_ns":7}`)
+	f.expect("PUT "+sub+` {"mode": "shared"}`, 204, "")
+	f.expect("PATCH "+sub+`/options {"max_attempts": 3}`, 204, "")
+	f.expect("GET "+sub, 200, `"options":{"mode":"shared","max_attempts":3}`)
+}
+
+func TestPromotionWithNoCanaryNeedsForce(t *testing.T) {
+	f := start(t, "", Options{})
+	topic := must(f.engine.Topic(t.Context(), "t", wire.TopicOptions{}))
+	must(must(topic.Subscribe(t.Context(), "s", wire.SubscriptionOptions{})).Attach(t.Context(), wire.ConsumerOptions{}))
+	const lane = "/v1/topics/t/subscriptions/s/lanes/canary"
+	f.expect("PUT "+lane, 204, "")
+	f.expect("POST "+lane+"/promote", 409, "no consumer")
+	f.expect("POST "+lane+`/promote {"force": true}`, 204, "")
+}

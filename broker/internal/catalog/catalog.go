@@ -14,8 +14,9 @@
 //
 // # A seek, end to end
 //
-// A protocol calls [Authorize], and then [Catalog.Seek]. Catalog.run finds the step in the
-// table and the target's partitions in the directory. Catalog.fanOut calls Directory.Do
+// A protocol calls [Authorize], and then [Catalog.Seek]. That finds the step in the table
+// and the target's partitions in the directory, and checks any condition on all of them.
+// Catalog.fanOut calls Directory.Do
 // for all of them side by side. On each partition's leader that ends in [Request.Run],
 // which looks up the subscription and calls the step, seek. That waits out the leases of
 // an earlier broker, and then calls the engine. The replies come back in the order of their

@@ -165,6 +165,18 @@ func TestPartitionNamesAreNeverAmbiguous(t *testing.T) {
 	wantError(t, err, wire.ErrConflict)
 }
 
+type onePartitionDown struct {
+	Directory
+	down int
+}
+
+func (d onePartitionDown) Do(ctx context.Context, p Partition, r *Request) (Reply, error) {
+	if p.Number == d.down {
+		return Reply{}, wire.ErrUnavailable
+	}
+	return d.Directory.Do(ctx, p, r)
+}
+
 func TestSeekReportsEachPartition(t *testing.T) {
 	ctx, c := t.Context(), open(t, newEngine(t))
 	create(t, c, "t", 3)
@@ -176,8 +188,11 @@ func TestSeekReportsEachPartition(t *testing.T) {
 	wantError(t, err, wire.ErrInvalid)
 
 	must(c.Seek(ctx, Target{"t", "s", []int{1}}, wire.SeekOptions{To: wire.AtOffset(0)}))
-	results, err := c.Seek(ctx, all, wire.SeekOptions{IfEpoch: 1})
+	_, err = c.Seek(ctx, all, wire.SeekOptions{IfEpoch: 1})
 	wantError(t, err, wire.ErrStaleEpoch)
+	c.dir = onePartitionDown{c.dir, 1}
+	results, err := c.Seek(ctx, all, wire.SeekOptions{})
+	wantError(t, err, wire.ErrUnavailable)
 	partial, _ := errors.AsType[*PartialError](err)
 	if len(results) != 2 || results[1].Partition != 2 || results[1].Epoch != 2 || partial.Failed[0].Partition != 1 {
 		t.Errorf("got %+v and %v", results, err)

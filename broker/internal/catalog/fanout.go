@@ -117,7 +117,7 @@ func (c *Catalog) fanOut(ctx context.Context, topic string, e *Entry, chosen []i
 	g.SetLimit(256)
 	for k, i := range chosen {
 		g.Go(func() error {
-			replies[k], errs[k] = c.dir.Do(ctx, e.Partition(topic, i), r)
+			replies[k], errs[k] = c.dir.Do(ctx, e.Partition(topic, i), r.forPartition(i))
 			replies[k].Partition = i
 			return nil
 		})

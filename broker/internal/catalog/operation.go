@@ -93,6 +93,10 @@ var operations = map[wire.Op]operation{
 		name: "configure-topic", changesSettings: true,
 		onTopic: func(ctx context.Context, x *execution) error { return x.topic.Configure(ctx, x.TopicOptions) },
 	}},
+	wire.OpUpdateTopic: {right: auth.Admin, step: step{
+		name: "update-topic", changesSettings: true,
+		onTopic: func(ctx context.Context, x *execution) error { return x.topic.Update(ctx, x.TopicUpdate) },
+	}},
 
 	wire.OpListSubscriptions: {right: auth.Consume, step: step{name: "list", onTopic: listSubscriptions}},
 	wire.OpSubscribe:         {right: auth.Consume, step: step{name: "subscribe", changesSettings: true, onTopic: subscribe}},
@@ -100,12 +104,16 @@ var operations = map[wire.Op]operation{
 	wire.OpDescribe:          {right: auth.Consume, step: step{name: "describe", onSubscription: describe}},
 	wire.OpHistory:           {right: auth.Consume, step: step{name: "history", onSubscription: history}},
 	wire.OpSeek:              {right: auth.Consume, step: step{name: "seek", once: true, onSubscription: seek}},
+	wire.OpSeekIf:            {right: auth.Consume},
 	wire.OpRedrive:           {right: auth.Admin, step: step{name: "redrive", once: true, onSubscription: redrive}},
 	wire.OpDeleteSubscription: {right: auth.Admin, step: step{
 		name: "delete", changesSettings: true, once: true, onTopic: deleteSubscription,
 	}},
 	wire.OpConfigureSubscription: {right: auth.Admin, step: step{
 		name: "configure", changesSettings: true, onSubscription: configureSubscription,
+	}},
+	wire.OpUpdateSubscription: {right: auth.Admin, step: step{
+		name: "update", changesSettings: true, onSubscription: updateSubscription,
 	}},
 	wire.OpPause: {right: auth.Admin, step: step{
 		name: "pause", changesSettings: true,
@@ -125,8 +133,8 @@ var operations = map[wire.Op]operation{
 		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.SetLane(ctx, x.Lane, x.LaneOptions) },
 	}},
 	wire.OpPromoteLane: {right: auth.Admin, step: step{
-		name: "promote", changesSettings: true, once: true,
-		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.PromoteLane(ctx, x.Lane) },
+		name: "promote", changesSettings: true, once: true, // Catalog.PromoteLane makes the checks
+		onSubscription: func(ctx context.Context, x *execution) error { return x.sub.ForcePromoteLane(ctx, x.Lane) },
 	}},
 	wire.OpRetireLane: {right: auth.Admin, step: step{
 		name: "retire", changesSettings: true,

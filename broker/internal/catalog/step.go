@@ -46,12 +46,17 @@ type Request struct {
 	Lane                string                   `json:"lane,omitzero"`
 	TopicOptions        wire.TopicOptions        `json:"topic_options,omitzero"`
 	SubscriptionOptions wire.SubscriptionOptions `json:"subscription_options,omitzero"`
+	TopicUpdate         wire.TopicUpdate         `json:"topic_update,omitzero"`
+	SubscriptionUpdate  wire.SubscriptionUpdate  `json:"subscription_update,omitzero"`
 	LaneOptions         wire.LaneOptions         `json:"lane_options,omitzero"`
 	Disposal            wire.Disposal            `json:"disposal,omitzero"`
 	Seek                wire.SeekOptions         `json:"seek,omitzero"`
 	Range               wire.Range               `json:"range,omitzero"`
 	Template            *template                `json:"template,omitzero"`
 	Earlier             *template                `json:"earlier,omitzero"`
+
+	// ifEpochs has a Seek.IfEpoch for each partition. Only that one is sent to its leader.
+	ifEpochs map[int]wire.Epoch
 }
 
 // Reply is the outcome of a [Request].
@@ -143,6 +148,14 @@ func subscribe(ctx context.Context, x *execution) error {
 
 func configureSubscription(ctx context.Context, x *execution) error {
 	return x.sub.Configure(ctx, x.partition.withDeadLetter(x.Subscription, x.SubscriptionOptions))
+}
+
+func updateSubscription(ctx context.Context, x *execution) error {
+	u := x.SubscriptionUpdate
+	if u.DeadLetter != nil {
+		u.DeadLetter = new(x.partition.withDeadLetter(x.Subscription, wire.SubscriptionOptions{DeadLetter: *u.DeadLetter}).DeadLetter)
+	}
+	return x.sub.Update(ctx, u)
 }
 
 // deleteSubscription also deletes one that is too damaged to be looked up.

@@ -3,8 +3,11 @@ package catalog
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
+	"github.com/reel/reel/broker/internal/auth"
+	"github.com/reel/reel/internal/rules"
 	"github.com/reel/reel/wire"
 )
 
@@ -18,6 +21,21 @@ func (c *Catalog) Subscribe(ctx context.Context, t Target, o wire.SubscriptionOp
 func (c *Catalog) ConfigureSubscription(ctx context.Context, t Target, o wire.SubscriptionOptions) error {
 	o.Start = wire.Earliest()
 	return c.setOptions(ctx, t, wire.OpConfigureSubscription, o)
+}
+
+// UpdateSubscriptionAs changes some of a subscription's options. If the dead-letter topic
+// is among them, it first calls [Catalog.AuthorizeDeadLetter].
+func (c *Catalog) UpdateSubscriptionAs(ctx context.Context, who *auth.Principal, t Target, u wire.SubscriptionUpdate) error {
+	named := u.Apply(wire.SubscriptionOptions{})
+	if u.DeadLetter != nil {
+		if err := c.AuthorizeDeadLetter(ctx, who, wire.OpConfigureSubscription, t, named); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(named.Validate(), c.checkDeadLetter(named.DeadLetter)); err != nil {
+		return err
+	}
+	return c.Apply(ctx, wire.OpUpdateSubscription, t, Request{SubscriptionUpdate: u})
 }
 
 func (c *Catalog) setOptions(ctx context.Context, t Target, op wire.Op, o wire.SubscriptionOptions) error {
@@ -58,14 +76,6 @@ func (c *Catalog) Describe(ctx context.Context, t Target) ([]wire.SubscriptionIn
 	return collect(replies, func(r Reply) wire.SubscriptionInfo { return r.Info }), err
 }
 
-// Seek moves a subscription on each partition, and returns the results of those
-// that moved. An offset on several partitions gives [wire.ErrInvalid].
-// It first waits for the leases that an earlier broker granted to end.
-func (c *Catalog) Seek(ctx context.Context, t Target, o wire.SeekOptions) ([]wire.SeekResult, error) {
-	replies, err := c.run(ctx, wire.OpSeek, t, Request{Seek: o})
-	return collect(replies, func(r Reply) wire.SeekResult { return r.Seek }), err
-}
-
 // PartitionHistory lists a subscription's seeks on one partition, oldest first.
 type PartitionHistory struct {
 	Partition int               `json:"partition"`
@@ -86,4 +96,24 @@ func (c *Catalog) Redrive(ctx context.Context, t Target) (moved int, err error) 
 		moved += r.Moved
 	}
 	return moved, err
+}
+
+// PromoteLane promotes a lane on each partition. Unless force is set, it first checks
+// that no partition would be left without a consumer.
+func (c *Catalog) PromoteLane(ctx context.Context, t Target, lane string, force bool) error {
+	if err := wire.CheckName("lane", lane); err != nil {
+		return err
+	}
+	if !force {
+		infos, err := c.Describe(ctx, t)
+		if err != nil {
+			return nothingChanged(err)
+		}
+		for _, info := range infos {
+			if err := rules.Promotion(info.Lanes, lane); err != nil {
+				return fmt.Errorf("subscription %q of topic %q, partition %d: %w", t.Subscription, t.Topic, info.Partition, err)
+			}
+		}
+	}
+	return c.Apply(ctx, wire.OpPromoteLane, t, Request{Lane: lane})
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/engine"
 	"github.com/reel/reel/wire"
 )
@@ -26,6 +27,9 @@ type subscriptionTemplate struct {
 	Options wire.SubscriptionOptions `json:"options"`
 	Paused  bool                     `json:"paused"`
 	Lanes   []laneTemplate           `json:"lanes"`
+	// Endings lets a consumer present the standing that it has on the first partition.
+	// It is nil if there are no lanes, or the template is from the first release.
+	Endings *dispatch.Endings `json:"endings,omitempty"`
 }
 
 type laneTemplate struct {
@@ -63,6 +67,9 @@ func templateOf(ctx context.Context, t *engine.Topic) (*template, error) {
 			return nil, err
 		}
 		sub := subscriptionTemplate{Name: name, Options: info.Options, Paused: info.Paused}
+		if len(info.Lanes) > 0 {
+			sub.Endings = new(s.LaneEndings())
+		}
 		inherited := cmp.Or(info.Options.LanePolicy, all.Options.LanePolicy, wire.Fallback)
 		for _, l := range info.Lanes {
 			awaited := l.Name != "" && (l.State == "served" || l.State == "grace")
@@ -120,6 +127,11 @@ func (sub subscriptionTemplate) apply(ctx context.Context, p Partition, t *engin
 			return err
 		}
 	}
+	if sub.Endings != nil {
+		if err := s.SetLaneEndings(ctx, *sub.Endings); err != nil {
+			return err
+		}
+	}
 	if sub.Paused {
 		return s.Pause(ctx)
 	}
@@ -131,7 +143,7 @@ func (lane laneTemplate) apply(ctx context.Context, s *engine.Subscription) erro
 	case err != nil:
 		return err
 	case lane.Promoted:
-		return s.PromoteLane(ctx, lane.Name)
+		return s.ForcePromoteLane(ctx, lane.Name)
 	case lane.Retired:
 		return s.RetireLane(ctx, lane.Name, lane.Disposal)
 	case !lane.Awaited:

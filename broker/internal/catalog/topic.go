@@ -184,6 +184,14 @@ func (c *Catalog) ConfigureTopic(ctx context.Context, topic string, o wire.Topic
 	return c.Apply(ctx, wire.OpConfigureTopic, Target{Topic: topic}, Request{TopicOptions: o})
 }
 
+// UpdateTopic changes some options of every partition.
+func (c *Catalog) UpdateTopic(ctx context.Context, topic string, u wire.TopicUpdate) error {
+	if err := u.Apply(wire.TopicOptions{}).Validate(); err != nil {
+		return err
+	}
+	return c.Apply(ctx, wire.OpUpdateTopic, Target{Topic: topic}, Request{TopicUpdate: u})
+}
+
 // TopicStats returns an element for each partition that answers.
 func (c *Catalog) TopicStats(ctx context.Context, topic string) ([]wire.TopicStats, error) {
 	replies, err := c.run(ctx, wire.OpTopicStats, Target{Topic: topic}, Request{})

@@ -111,6 +111,10 @@ func (c *call) setOptions(ctx context.Context, set func(context.Context, catalog
 	return set(ctx, c.target, c.SubscriptionOptions)
 }
 
+func (c *call) updateSubscription(ctx context.Context) error {
+	return c.catalog.UpdateSubscriptionAs(ctx, c.conn.principal, c.target, c.SubscriptionUpdate)
+}
+
 func (c *call) subscriptionStats(ctx context.Context) error {
 	all, err := c.catalog.SubscriptionStats(ctx, c.target)
 	sum := &c.reply.Stats
@@ -138,7 +142,10 @@ func (c *call) describe(ctx context.Context) (err error) {
 }
 
 func (c *call) seek(ctx context.Context) (err error) {
-	c.reply.Seeks, err = c.catalog.Seek(ctx, c.target, c.Seek)
+	if c.Op == wire.OpSeekIf && len(c.Epochs) == 0 {
+		return fmt.Errorf("%w seek: it names no epochs", wire.ErrInvalid)
+	}
+	c.reply.Seeks, err = c.catalog.SeekIf(ctx, c.target, c.Seek, c.Epochs)
 	c.partial = len(c.reply.Seeks) > 0
 	return err
 }

@@ -40,15 +40,19 @@ var callHandlers = map[wire.Op]func(*call, context.Context) error{
 	wire.OpConfigureTopic: func(c *call, ctx context.Context) error {
 		return c.catalog.ConfigureTopic(ctx, c.Topic, c.TopicOptions)
 	},
+	wire.OpUpdateTopic: func(c *call, ctx context.Context) error { return c.catalog.UpdateTopic(ctx, c.Topic, c.TopicUpdate) },
 	wire.OpDeleteTopic: func(c *call, ctx context.Context) error { return c.catalog.DeleteTopic(ctx, c.Topic) },
 
 	wire.OpListSubscriptions:     (*call).listSubscriptions,
 	wire.OpSubscribe:             func(c *call, ctx context.Context) error { return c.setOptions(ctx, c.catalog.Subscribe) },
 	wire.OpConfigureSubscription: func(c *call, ctx context.Context) error { return c.setOptions(ctx, c.catalog.ConfigureSubscription) },
+	wire.OpUpdateSubscription:    (*call).updateSubscription,
 	wire.OpSubscriptionStats:     (*call).subscriptionStats,
 	wire.OpDescribe:              (*call).describe,
 	wire.OpSeek:                  (*call).seek,
+	wire.OpSeekIf:                (*call).seek,
 	wire.OpHistory:               (*call).history,
+	wire.OpPromoteLane:           func(c *call, ctx context.Context) error { return c.catalog.PromoteLane(ctx, c.target, c.Lane, c.Force) },
 	wire.OpRedrive:               (*call).redrive,
 
 	wire.OpMove:          onCluster((*call).move),

@@ -25,7 +25,7 @@ func (c *consumer) seek(cmd *protocol.Seek) error {
 	c.takeFeed().close()
 	to, err := c.target(cmd)
 	if err == nil {
-		_, err = c.conn.catalog.Seek(c.conn.ctx, g.partition.target(g.name), wire.SeekOptions{To: to})
+		err = c.conn.catalog.SeekPartition(c.conn.ctx, g.partition.target(g.name), to)
 	}
 	if err == nil {
 		for _, other := range g.members() {

@@ -63,8 +63,15 @@ func TestSeekAcrossPartitionsNeitherLosesNorRepeats(t *testing.T) {
 func TestPartialSeekNamesThePartitionsThatMoved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx := t.Context()
-		sub, middle := fourPartitions(t, Start(t, broker.Options{}))
-		Must(sub.Partition(1).Seek(ctx, wire.AtOffset(7)))(t)
+		s := Start(t, broker.Options{})
+		first, middle := fourPartitions(t, s)
+		OK(t, Must(first.Attach(ctx, wire.ConsumerOptions{}))(t).Close()) // so that a lease has been granted
+		// After a crash a seek waits for the old leases, which leaves time for another seek
+		// to come between its check and its move.
+		s.Kill()
+		s.Start()
+		sub := Must(Must(s.Dial(client.Options{}).LookupTopic(ctx, "t"))(t).LookupSubscription(ctx, "s"))(t)
+		time.AfterFunc(time.Second, func() { Must(onPartition(t, s, "t-partition-1").Seek(ctx, wire.AtOffset(7)))(t) })
 		results, err := sub.SeekEach(ctx, wire.SeekOptions{To: middle, IfEpoch: 1})
 		Is(t, err, wire.ErrStaleEpoch, "partition 1")
 		partial, _ := errors.AsType[*client.PartialError](err)

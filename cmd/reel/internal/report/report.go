@@ -54,6 +54,9 @@ func why(s *wire.SubscriptionInfo) (reasons []string) {
 		add("it has reached a limit: %s", s.Limit)
 	}
 	for _, c := range s.Consumers {
+		if c.Warning != "" {
+			add("consumer %q may be in the wrong lane: %s", c.Name, c.Warning)
+		}
 		if s.Ready > 0 && c.InFlight > 0 && c.InFlight >= uint64(c.MaxInFlight) {
 			add("consumer %q has no room: it holds %s, from offset %d", c.Name, screen.Count(c.InFlight, "unacked message"), c.Oldest)
 		}
@@ -61,11 +64,11 @@ func why(s *wire.SubscriptionInfo) (reasons []string) {
 	for _, lane := range s.Lanes {
 		waiting := screen.Count(lane.Backlog-lane.InFlight, "message")
 		switch {
-		case lane.Backlog == lane.InFlight:
 		case lane.Name == "":
 			if lane.Consumers == 0 && len(s.Consumers) > 0 {
 				add("the base lane has %s and no consumer", waiting)
 			}
+		case lane.Backlog == lane.InFlight:
 		case lane.State == "held":
 			add("lane %q holds %s for a consumer of its own", lane.Name, waiting)
 		case lane.State == "grace":
@@ -111,6 +114,9 @@ func (p *Partition) summary(detail bool) string {
 	if h := p.HeldBy; h != nil {
 		fmt.Fprintf(&out, "retention is held back by subscription %q, at offset %d (%s)\n", h.Subscription, h.Offset, h.State)
 	}
+	if p.Ahead > 0 {
+		fmt.Fprintln(&out, Ahead(p.Ahead))
+	}
 	if f := p.Forms; p.Options.Format == wire.Decaton {
 		fmt.Fprintf(&out, "forms appended since the engine opened: %s envelope, %s header, %s native\n",
 			screen.Number(f.Envelope), screen.Number(f.Header), screen.Number(f.Native))
@@ -155,6 +161,12 @@ func (s *Subscription) detail(now time.Time) string {
 		lanes.Add(LaneCells(lane)...)
 	}
 	return fmt.Sprintf("subscription %q\n%s", s.Name, indent(out.String()+consumers.String()+lanes.String()))
+}
+
+// Ahead explains a [wire.TopicStats.Ahead] that is not zero.
+func Ahead(by time.Duration) string {
+	return fmt.Sprintf("the log's time is %s ahead of the clock, so a seek by time may replay more than is meant",
+		human.FormatDuration(by.Round(time.Second)))
 }
 
 // LaneHeadings name the cells of [LaneCells].
