@@ -30,7 +30,7 @@ func (ls Lanes) WithEndings(e Endings) Lanes {
 // then restarted has lost its standing, and still names its lane. That is harmless until
 // the lane is set again: it then joins the new canary, and the base lane has nobody.
 func (d *Dispatcher) Warning(c *Consumer) string {
-	if c.peers == nil || c.peers == &d.base.consumers || len(d.base.consumers.members) > 0 {
+	if c.peers == nil || c.peers == &d.base.consumers || d.base.consumers.members.len() > 0 {
 		return ""
 	}
 	if !slices.Contains(d.config.Lanes.ended, endedLane{c.config.Lane, true}) {
