@@ -102,14 +102,15 @@ func New(e *engine.Engine, o Options) (*Broker, error) {
 // startProtocols makes each protocol's server. If it fails, it leaves none running.
 func (b *Broker) startProtocols(features wire.FeatureSet) (err error) {
 	o := &b.options
+	budget := listener.NewBudget(o.MaxBufferedBytes)
 	b.pulsar, err = pulsar.New(b.catalog, pulsar.Options{
-		Options: o.listenerOptions(), MaxMessageBytes: o.PulsarMaxMessageBytes, FrameTimeout: o.FrameTimeout,
+		Options: o.listenerOptions(budget), MaxMessageBytes: o.PulsarMaxMessageBytes, FrameTimeout: o.FrameTimeout,
 	})
 	if err != nil {
 		return err
 	}
 	b.native = native.New(b.engine, b.catalog, native.Options{
-		Options: o.listenerOptions(), Lease: o.Lease, FrameTimeout: o.FrameTimeout, Features: features, Node: b.node,
+		Options: o.listenerOptions(budget), Lease: o.Lease, FrameTimeout: o.FrameTimeout, Features: features, Node: b.node,
 	})
 	pulsarRoutes := b.pulsar.Handler()
 	b.admin = admin.NewServer(b.catalog, admin.Options{

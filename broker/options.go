@@ -44,7 +44,9 @@ type Options struct {
 	MaxConnectionsPerHost int
 	// MaxBufferedBytes caps three things, each by itself: the memory for all
 	// incoming frames over 512 KiB, of which one host may have half; that for
-	// decompressing such batches; and what waits to be written to one connection.
+	// decompressing such batches; and what waits to be written to all connections,
+	// of both protocols, beyond 32 KiB for each. When that last runs short, clients
+	// that hold some of it and do not read are disconnected.
 	// The default is 256 MiB, and the least is 64 MiB.
 	MaxBufferedBytes int64
 	// FrameTimeout is how long a hello, or a frame once begun, may take to arrive,
@@ -74,9 +76,9 @@ func (o Options) withDefaults() (Options, error) {
 }
 
 // listenerOptions returns the options of a protocol's listener. Each protocol has the
-// whole of each limit to itself.
-func (o *Options) listenerOptions() listener.Options {
-	return listener.Options{Logger: o.Logger, TLS: o.TLS, Limits: listener.Limits{
+// whole of each limit to itself, but for the budget, which they share.
+func (o *Options) listenerOptions(budget *listener.Budget) listener.Options {
+	return listener.Options{Budget: budget, Logger: o.Logger, TLS: o.TLS, Limits: listener.Limits{
 		MaxConnections: o.MaxConnections, MaxConnectionsPerHost: o.MaxConnectionsPerHost, MaxBufferedBytes: o.MaxBufferedBytes,
 	}}
 }

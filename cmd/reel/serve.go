@@ -84,7 +84,7 @@ func (o *serveOptions) addFlags(f *pflag.FlagSet) {
 	f.Var(durationFlag(&o.broker.Lease), "lease", "how long a client may hand out prefetched messages unheard (default 3s)")
 	f.Var(countFlag(&o.broker.MaxConnections, 1), "max-connections", "refuse connections past this many (default 4096)")
 	f.Var(countFlag(&o.broker.MaxConnectionsPerHost, 1), "max-connections-per-host", "and past this many from one address (default half of those)")
-	f.Var(sizeFlag(&o.broker.MaxBufferedBytes), "max-buffered-bytes", "the memory for large incoming frames (default 256MiB)")
+	f.Var(sizeFlag(&o.broker.MaxBufferedBytes), "max-buffered-bytes", "the memory for large incoming frames, and again for what clients have yet to read (default 256MiB)")
 	f.Var(durationFlag(&o.broker.FrameTimeout), "frame-timeout", "drop a client whose frame takes longer to arrive (default 30s)")
 	f.Var(sizeFlag(&o.broker.PulsarMaxMessageBytes), "pulsar-max-message-size", "the largest message or batch that a Pulsar client may send (default 5MiB)")
 	f.Var(durationFlag(&o.drainTimeout), "drain-timeout", "how long a shutdown waits for clients")

@@ -15,6 +15,8 @@ const (
 	chunkBytes = 256 << 10
 	// Copying less than minLentBytes costs less than a write of its own.
 	minLentBytes = 128 << 10
+	// progressBytes is the most that Run writes before it reports progress.
+	progressBytes = 1 << 20
 )
 
 // Outbox queues frames for a connection, so that no sender ever waits for it.
@@ -110,9 +112,9 @@ func (o *Outbox) Close() {
 }
 
 // Run writes frames to conn until the Outbox is closed or a write fails, which
-// closes it. Unless timeout is zero, a write that takes longer fails. After
-// each write Run calls wrote, if that is not nil.
-func (o *Outbox) Run(conn net.Conn, timeout time.Duration, wrote func()) error {
+// closes it. Unless timeout is zero, a write that takes longer fails. If wrote is
+// not nil, Run calls it with the size of each write, and writes at most 1 MiB at a time.
+func (o *Outbox) Run(conn net.Conn, timeout time.Duration, wrote func(n int)) error {
 	defer o.Close()
 	var blocks []*Block
 	for {
@@ -125,14 +127,22 @@ func (o *Outbox) Run(conn net.Conn, timeout time.Duration, wrote func()) error {
 				// This fails only on a closed connection, which the write reports better.
 				_ = conn.SetWriteDeadline(time.Now().Add(timeout))
 			}
-			if _, err := conn.Write(b.B); err != nil {
+			rest := b.B
+			for wrote != nil && len(rest) > progressBytes {
+				if _, err := conn.Write(rest[:progressBytes]); err != nil {
+					return err
+				}
+				rest = rest[progressBytes:]
+				wrote(progressBytes)
+			}
+			if _, err := conn.Write(rest); err != nil {
 				return err
 			}
 			o.queued.Add(-int64(len(b.B)))
 			b.Free()
 			blocks[i] = nil
 			if wrote != nil {
-				wrote()
+				wrote(len(rest))
 			}
 		}
 	}

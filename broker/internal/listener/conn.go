@@ -23,7 +23,8 @@ type Conn struct {
 	cancel   context.CancelCauseFunc
 	host     *host // nil until the connection is admitted
 	hijacked bool
-	drain    func() // server.mu guards it
+	account  *Account // nil until OpenAccount
+	drain    func()   // server.mu guards it
 }
 
 func (s *Server) newConn(socket net.Conn, inProcess bool) *Conn {
@@ -73,6 +74,15 @@ func (c *Conn) OnDrain(drain func()) {
 // Hijack leaves the socket open when the handler returns. The handler calls it after
 // giving the connection to another owner, who must close it.
 func (c *Conn) Hijack() { c.hijacked = true }
+
+// OpenAccount returns the connection's account with the server's [Budget], which is closed
+// when the handler returns. The handler calls it at most once. queued gives the bytes that
+// wait to be written, apart from those that are reserved, and must take no lock. wake is
+// called on a goroutine of its own when a Reserve that failed is worth trying again.
+func (c *Conn) OpenAccount(queued func() int, wake func()) *Account {
+	c.account = &Account{budget: c.server.options.Budget, queued: queued, wake: wake, abort: c.Abort}
+	return c.account
+}
 
 // ReserveFrame waits until a frame of n bytes may be buffered, or ctx ends. Unless it
 // fails, ReleaseFrame must follow. The connection must have been admitted.

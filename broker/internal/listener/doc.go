@@ -3,6 +3,7 @@
 // the memory for their frames, and drains them at a shutdown.
 //
 // A protocol makes one [Server] and gives it a [Handler], which receives a [Conn].
+// The servers of one broker share a [Budget] for what their clients have yet to read.
 // HTTP, whose accept loop belongs to net/http, uses only the [Limiter].
 //
 // # The life of a connection
@@ -29,6 +30,7 @@
 //
 // # Lock order
 //
-// Server.mu comes before Limiter.mu. Neither is held while a protocol's code runs, so
+// Server.mu comes before Limiter.mu, and Budget.mu nests with neither. None is held while
+// a protocol's code runs, but for an account's queued func, which takes no lock. So
 // a protocol may call this package under any lock of its own.
 package listener

@@ -31,6 +31,9 @@ var ErrDraining = fmt.Errorf("broker is %w: it is shutting down", wire.ErrUnavai
 // Options configure a [Server].
 type Options struct {
 	Limits
+	// Budget bounds what waits to be written. If it is nil, the server has one of its
+	// own, of MaxBufferedBytes.
+	Budget *Budget
 	// Logger must be set.
 	Logger *slog.Logger
 	// TLS, if set, secures every connection that is not in-process.
@@ -62,6 +65,9 @@ type Server struct {
 
 // New returns a server that has yet to be given a listener.
 func New(o Options) *Server {
+	if o.Budget == nil {
+		o.Budget = NewBudget(o.MaxBufferedBytes)
+	}
 	s := &Server{
 		options: o, limiter: NewLimiter(o.Limits), frames: semaphore.NewWeighted(o.MaxBufferedBytes),
 		admitted: make(map[*Conn]struct{}),
@@ -192,6 +198,9 @@ func (s *Server) admit(c *Conn) error {
 // remove forgets a connection whose handler has returned.
 func (s *Server) remove(c *Conn) {
 	c.cancel(nil)
+	if c.account != nil {
+		c.account.close()
+	}
 	if !c.hijacked {
 		_ = c.Socket.Close() // the handler may have closed it already
 	}

@@ -33,6 +33,7 @@ type conn struct {
 	accepted *listener.Conn
 	in       *frameio.Reader
 	out      *frameio.Outbox
+	account  *listener.Account // for what is in out
 	// The handshake sets these.
 	principal      *auth.Principal
 	clientFeatures wire.FeatureSet
@@ -70,6 +71,7 @@ func newConn(s *Server, accepted *listener.Conn) *conn {
 		exchanges: make(map[uint32]*exchange),
 		watched:   make(map[string]*wire.TopicMap),
 	}
+	c.account = accepted.OpenAccount(c.out.Queued, c.resumeFeeds)
 	c.in = frameio.NewReader(accepted.Stream, c.timeout())
 	c.ctx, c.cancel = context.WithCancelCause(accepted.Context())
 	return c
@@ -205,7 +207,7 @@ func (c *conn) activeFeatures() wire.FeatureSet { return *c.features.Load() }
 
 // readFrame reads and handles one frame. It returns an error only if the connection must end.
 func (c *conn) readFrame() error {
-	if err := c.awaitRoom(c.ctx, stopReadingBytes); err != nil {
+	if err := c.awaitRoom(c.ctx, c.readingLimit()); err != nil {
 		return err
 	}
 	c.reader.Store(readerWaiting)

@@ -58,5 +58,5 @@
 //  3. the engine's locks, which it may hold while it calls a sink or publisher.answer
 //  4. publisher.mu
 //  5. one of conn.mu, conn.delivering, Server.mu and sessions.mu, which never nest
-//  6. the outbox's lock
+//  6. the outbox's lock, or the budget's
 package native

@@ -38,13 +38,32 @@ func (c *conn) read(ctx context.Context, x *exchange, req *wire.Request) error {
 	if err := c.awaitRoom(ctx, congestedBytes); err != nil {
 		return err
 	}
-	return topic.ViewBatches(ctx, from, pageBytes, func(run []byte) error {
-		run, err := fitPage(run, req.Range.End, c.activeFeatures().Avoid())
-		if err == nil {
-			c.finish(x, func() { c.out.Send(wire.FrameBatches, x.id, run) })
+	for {
+		err := topic.ViewBatches(ctx, from, pageBytes, func(run []byte) error { return c.sendPage(x, run, req.Range.End) })
+		if !errors.Is(err, errOverBudget) {
+			return err
 		}
+		if err := c.account.Await(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+var errOverBudget = errors.New("the budget has no room for the page")
+
+// sendPage ends x with the batches of run that come before end.
+func (c *conn) sendPage(x *exchange, run []byte, end wire.Offset) error {
+	page, err := fitPage(run, end, c.activeFeatures().Avoid())
+	if err != nil {
 		return err
-	})
+	}
+	reserved := c.account.Reserve(len(page))
+	if !reserved {
+		return errOverBudget
+	}
+	defer c.account.Release(len(page))
+	c.finish(x, func() { c.out.Send(wire.FrameBatches, x.id, page) })
+	return nil
 }
 
 // checkLog refuses a read that would go on in another log than it began in.

@@ -62,6 +62,8 @@ const (
 	// Frames from clients that are over largeFrameBytes share sharedFrameBytes.
 	largeFrameBytes  = 512 << 10
 	sharedFrameBytes = 256 << 20
+	// unreadBytes is the budget for what native clients have yet to read.
+	unreadBytes = 256 << 20
 	// maxRoutes bounds the topics whose maps are cached.
 	maxRoutes = 1 << 16
 )
@@ -110,6 +112,7 @@ func New(o Options) *Proxy {
 		listener: listener.New(listener.Options{
 			Logger: o.Logger, TLS: o.TLS, AdmitOnAccept: true,
 			Limits: listener.Limits{MaxConnections: o.MaxConnections, MaxConnectionsPerHost: o.MaxConnections},
+			Budget: listener.NewBudget(unreadBytes),
 		}),
 	}
 	p.ctx, p.stop = context.WithCancel(context.Background())
@@ -120,11 +123,13 @@ func New(o Options) *Proxy {
 func (p *Proxy) Serve(l net.Listener) error { return p.serve(l, p.relay) }
 
 // ServePulsar is Serve for Pulsar's protocol.
-func (p *Proxy) ServePulsar(l net.Listener) error { return p.serve(l, p.splice) }
+func (p *Proxy) ServePulsar(l net.Listener) error {
+	return p.serve(l, func(c *listener.Conn) error { return p.splice(c.Context(), c.Stream) })
+}
 
-func (p *Proxy) serve(l net.Listener, protocol func(context.Context, net.Conn) error) error {
+func (p *Proxy) serve(l net.Listener, protocol func(*listener.Conn) error) error {
 	return p.listener.Serve(l, func(c *listener.Conn) {
-		cause := protocol(c.Context(), c.Stream)
+		cause := protocol(c)
 		p.options.Logger.Debug("connection ended", "client", c.Socket.RemoteAddr(), "cause", cause)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/broker/internal/catalog"
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/internal/frameio"
 	"github.com/reel/reel/wire"
 )
@@ -34,7 +35,8 @@ type session struct {
 	proxy   *Proxy
 	ctx     context.Context // ends with the session
 	out     *outbox
-	hello   wire.Hello // what the proxy says to each node for this client
+	account *listener.Account // for what is in out, or on its way there
+	hello   wire.Hello        // what the proxy says to each node for this client
 	workers sync.WaitGroup
 
 	mu        sync.Mutex           // guards the rest, and the upstreams' state
@@ -75,7 +77,13 @@ type outbox struct {
 
 func newOutbox() *outbox { return &outbox{Outbox: frameio.NewOutbox()} }
 
-func (o *outbox) run(c net.Conn) error { return o.Run(c, frameTimeout, o.written.Notify) }
+// run writes the frames to c, and gives wrote the size of each write.
+func (o *outbox) run(c net.Conn, wrote func(n int)) error {
+	return o.Run(c, frameTimeout, func(n int) {
+		wrote(n)
+		o.written.Notify()
+	})
+}
 
 // awaitRoom waits until no more than maxQueuedBytes are queued, or ctx ends.
 func (o *outbox) awaitRoom(ctx context.Context) {
@@ -100,11 +108,13 @@ func send[T *wire.Hello | *wire.Reply | *wire.Fault | *wire.Notice](o *outbox, k
 }
 
 // relay serves a native client.
-func (p *Proxy) relay(ctx context.Context, client net.Conn) error {
-	ctx, cancel := context.WithCancel(ctx)
+func (p *Proxy) relay(accepted *listener.Conn) error {
+	client := accepted.Stream
+	ctx, cancel := context.WithCancel(accepted.Context())
 	s := &session{proxy: p, ctx: ctx, out: newOutbox(), byAddr: map[string]*upstream{}, exchanges: map[uint32]*exchange{}}
+	s.account = accepted.OpenAccount(s.out.Queued, func() {})
 	s.workers.Go(func() {
-		_ = s.out.run(client) // closing the socket makes the reader fail too
+		_ = s.out.run(client, s.account.Wrote) // closing the socket makes the reader fail too
 		_ = client.Close()
 		cancel()
 	})

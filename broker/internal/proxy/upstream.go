@@ -12,7 +12,7 @@ import (
 )
 
 // upstream is a session's connection to one node. Frames can be queued while it
-// is being made. Its methods need the session's lock, except for run, read and
+// is being made. Its methods need the session's lock, except for run, read, relayFrame and
 // checkHeartbeat, which take it.
 type upstream struct {
 	session *session
@@ -74,7 +74,7 @@ func (u *upstream) run(g *nodeConn) (reached bool) {
 		time.AfterFunc(nodeTimeout, func() { u.cancel(errClientGone) })
 	})()
 	s.workers.Go(func() {
-		if err := u.out.run(g.conn); err != nil {
+		if err := u.out.run(g.conn, func(int) {}); err != nil {
 			u.cancel(err)
 			return
 		}
@@ -101,23 +101,38 @@ func (u *upstream) read(g *nodeConn) error {
 			return err
 		}
 		u.busy.Store(true) // a frame has a time limit of its own
-		body, err := g.in.Body()
-		if err != nil {
-			return err
-		}
-		s.mu.Lock()
-		err = s.fromNode(u, h, body)
-		if err == nil && u.draining {
-			u.drain()
-		}
-		s.mu.Unlock()
-		if err != nil {
+		if err := u.relayFrame(g, h); err != nil {
 			return err
 		}
 		s.out.awaitRoom(s.ctx)
 		u.silent.Store(false)
 		u.busy.Store(false)
 	}
+}
+
+// relayFrame reads the body of a frame, once the budget has room for it, and passes it on.
+func (u *upstream) relayFrame(g *nodeConn, h wire.FrameHeader) error {
+	s := u.session
+	for s.ctx.Err() == nil { // once the client has gone, its outbox keeps nothing
+		reserved := s.account.Reserve(h.Length)
+		if reserved {
+			defer s.account.Release(h.Length)
+			break
+		}
+		_ = s.account.Await(s.ctx) // it fails only when the session ends
+	}
+	defer g.in.Release()
+	body, err := g.in.Body()
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err = s.fromNode(u, h, body)
+	if err == nil && u.draining {
+		u.drain()
+	}
+	return err
 }
 
 func (u *upstream) begin(x *exchange, request []byte) {

@@ -153,6 +153,8 @@ func (r *chunkReader) sendChunk(ctx context.Context, o wire.Offset, cost int) er
 		return err
 	}
 	defer c.conn.chunkBudget.Release(share)
+	c.conn.out.hold(cost)
+	defer c.conn.out.hold(-cost)
 	written := make(chan struct{})
 	err := entry.ViewBatch(ctx, c.group.partition.log, o, func(b wire.Batch) error {
 		p := newQueuedDelivery(b.Bytes(), cost, wire.Span{Range: b.Offsets(), Attempt: r.attempt})

@@ -78,7 +78,7 @@ func newConn(g *Gateway, accepted *listener.Conn) *conn {
 	c := &conn{
 		Gateway: g, accepted: accepted, socket: socket, in: bufio.NewReaderSize(socket, smallFrameBytes),
 		logger: g.options.Logger.With("protocol", "pulsar", "client", socket.RemoteAddr().String()),
-		out:    newOutbox(socket, g.options.MaxBufferedBytes), tasks: newTasks(),
+		out:    newOutbox(accepted, g.options.MaxBufferedBytes), tasks: newTasks(),
 		chunkBudget: semaphore.NewWeighted(g.options.MaxBufferedBytes),
 	}
 	c.ctx, c.cancel = context.WithCancel(g.ctx)

@@ -4,8 +4,10 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/reel/reel/broker/internal/listener"
 	"github.com/reel/reel/broker/internal/pulsar/protocol"
 )
 
@@ -24,6 +26,11 @@ const (
 // has been closed has none left to be written.
 type outbox struct {
 	socket net.Conn
+	// account is with the budget of the whole broker. Queued deliveries are reserved there.
+	account *listener.Account
+	// unreserved is the other memory that waits for the client: commands, chunks, and what
+	// is being written.
+	unreserved atomic.Int64
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -31,15 +38,16 @@ type outbox struct {
 	commands []byte
 	ready    []*consumer
 	ending   bool
-	// room is what is left of the budget for the consumers' queued deliveries.
+	// room is what is left of the connection's own limit on the consumers' queued deliveries.
 	room int64
 	// starved is the consumers that were refused room. They are scheduled when there
 	// is some again.
 	starved []*consumer
 }
 
-func newOutbox(socket net.Conn, budget int64) *outbox {
-	o := &outbox{socket: socket, room: budget}
+func newOutbox(accepted *listener.Conn, limit int64) *outbox {
+	o := &outbox{socket: accepted.Stream, room: limit}
+	o.account = accepted.OpenAccount(func() int { return int(o.unreserved.Load()) }, func() { o.unreserve(0) })
 	o.changed.L = &o.mu
 	return o
 }
@@ -51,10 +59,20 @@ func (o *outbox) send(cmds ...protocol.Command) {
 	if o.ending {
 		return
 	}
+	before := len(o.commands)
 	for _, cmd := range cmds {
 		o.commands = o.coder.AppendCommand(o.commands, cmd)
 	}
+	o.hold(len(o.commands) - before)
 	o.changed.Broadcast()
+}
+
+// hold counts n more bytes, or fewer if n is negative, that have no reservation.
+func (o *outbox) hold(n int) {
+	after := o.unreserved.Add(int64(n))
+	if max(after, after-int64(n)) > listener.AllowanceBytes {
+		o.account.Update()
+	}
 }
 
 // schedule gives c a turn, after the commands that are queued now.
@@ -71,11 +89,12 @@ func (o *outbox) enqueue(c *consumer) {
 	}
 }
 
-// reserve takes n bytes of the budget for c, unless it is used up.
+// reserve takes n bytes for c, unless the connection or the broker has no room.
 func (o *outbox) reserve(c *consumer, n int) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.room > 0 {
+	reserved := o.room > 0 && o.account.Reserve(n)
+	if reserved {
 		o.room -= int64(n)
 		return true
 	}
@@ -85,11 +104,13 @@ func (o *outbox) reserve(c *consumer, n int) bool {
 	return false
 }
 
+// unreserve gives back n bytes, and schedules the starved consumers if they may find room.
 func (o *outbox) unreserve(n int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.room += int64(n)
-	if o.room > 0 {
+	o.account.Release(n)
+	if o.room > 0 && len(o.starved) > 0 && !o.account.Waiting() {
 		for _, c := range o.starved {
 			c.starved = false
 			o.enqueue(c)
@@ -102,9 +123,14 @@ func (o *outbox) unreserve(n int) {
 func (o *outbox) awaitRoom() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for len(o.commands) > maxPendingBytes && !o.ending {
+	for o.tooManyReplies() && !o.ending {
 		o.changed.Wait()
 	}
+}
+
+// tooManyReplies has a lower limit while the broker's budget is overdrawn. The caller holds o.mu.
+func (o *outbox) tooManyReplies() bool {
+	return len(o.commands) > maxPendingBytes || len(o.commands) > listener.AllowanceBytes && o.account.Update()
 }
 
 // finish makes run return once the queued commands are written.
@@ -119,6 +145,7 @@ func (o *outbox) finish() {
 type frames struct {
 	coder protocol.Coder
 	bytes []byte
+	held  int // how much of bytes outbox.hold has counted
 
 	// Reused, to save allocations.
 	message protocol.Message
@@ -159,6 +186,7 @@ func (o *outbox) take(out *frames, turns *[]*consumer) bool {
 		o.changed.Wait()
 	}
 	out.bytes, o.commands = o.commands, out.bytes
+	out.held = len(out.bytes)
 	*turns, o.ready = o.ready, (*turns)[:0]
 	for _, c := range *turns {
 		c.scheduled = false
@@ -168,13 +196,16 @@ func (o *outbox) take(out *frames, turns *[]*consumer) bool {
 }
 
 func (o *outbox) write(out *frames) bool {
+	o.hold(len(out.bytes) - out.held)
 	for p := range slices.Chunk(out.bytes, writeBytes) {
 		_ = o.socket.SetWriteDeadline(time.Now().Add(2 * keepAlive)) // if the socket is closed, the write says so
 		if _, err := o.socket.Write(p); err != nil {
 			return false
 		}
+		o.account.Wrote(len(p))
 	}
-	out.bytes = out.bytes[:0]
+	o.hold(-len(out.bytes))
+	out.bytes, out.held = out.bytes[:0], 0
 	if cap(out.bytes) > writeBytes {
 		out.bytes = nil
 	}
