@@ -38,7 +38,8 @@ type DB struct {
 	failure  *failure
 	throttle *compactionThrottle
 
-	failOnDamage atomic.Bool
+	failOnDamage   atomic.Bool
+	rangeDeletions atomic.Int64 // since limitRangeDeletions last began a flush
 
 	// mu guards calls, and is held to set closing. calls counts the calls in progress,
 	// plus one until Close. When it reaches zero, drained is closed.
@@ -169,8 +170,36 @@ func (db *DB) writeChange(prefix []byte, c *Change, o *pebble.WriteOptions) erro
 		if err := db.throttle.wait(db.pebble, db.failure); err != nil {
 			return err
 		}
-		return db.pebble.Apply(batch, o)
+		if err := db.pebble.Apply(batch, o); err != nil {
+			return err
+		}
+		return db.limitRangeDeletions(c)
 	}))
+}
+
+// maxRangeDeletions is about how many a memtable may hold.
+const maxRangeDeletions = 128
+
+// limitRangeDeletions begins a flush if c has left too many range deletions in the memtable.
+// Pebble sorts them all again for the first read after each new one, so deleting n topics
+// would otherwise cost n squared.
+func (db *DB) limitRangeDeletions(c *Change) error {
+	var n int64
+	err := c.each(func(m mutation) error {
+		if m.kind == mutationDeleteRange {
+			n++
+		}
+		return nil
+	})
+	if err != nil || n == 0 {
+		return err
+	}
+	total := db.rangeDeletions.Add(n)
+	if total >= maxRangeDeletions {
+		db.rangeDeletions.Store(0)
+		_, err = db.pebble.AsyncFlush()
+	}
+	return err
 }
 
 // maxChangeBytes keeps a batch well short of the size at which Pebble panics.
