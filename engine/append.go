@@ -22,12 +22,14 @@ type appender struct {
 	builder wire.Builder
 	batchInspector
 	forms wire.FormCounts
+	// noWait says to refuse the batch sooner than wait for a backup.
+	noWait bool
 }
 
 var appenders = sync.Pool{New: func() any { return new(appender) }}
 
 func (a *appender) release() {
-	a.forms = wire.FormCounts{}
+	a.forms, a.noWait = wire.FormCounts{}, false
 	appenders.Put(a)
 }
 
@@ -119,15 +121,23 @@ func (a *appender) addLifted(r Record) error {
 // the order of the appends, either inside this one or on a goroutine of the
 // log's, and must not block.
 func (topic *Topic) AppendBatch(b wire.Batch, done func(Appended, error)) error {
+	return topic.current().appendBatch(b, done, false)
+}
+
+// TryAppendBatch is AppendBatch for a goroutine that has other work, such as a
+// connection's reader. If there can be no room for b until a backup has ended, which may
+// take minutes, it gives [wire.ErrUnavailable] at once. See [Topic.AwaitBackup].
+func (topic *Topic) TryAppendBatch(b wire.Batch, done func(Appended, error)) error {
+	return topic.current().appendBatch(b, done, true)
+}
+
+func (t *loadedTopic) appendBatch(b wire.Batch, done func(Appended, error), noWait bool) error {
 	if done == nil || len(b.Bytes()) == 0 {
 		return fmt.Errorf("%w call: AppendBatch needs a batch and a func", ErrInvalid)
 	}
-	return topic.current().appendBatch(b, done)
-}
-
-func (t *loadedTopic) appendBatch(b wire.Batch, done func(Appended, error)) error {
 	a := appenders.Get().(*appender)
 	defer a.release()
+	a.noWait = noWait
 	err := a.decoder.Validate(b)
 	if err == nil && t.options().Format == Decaton {
 		b, err = a.liftBatch(b)
@@ -204,7 +214,10 @@ func (t *loadedTopic) write(ctx context.Context, a *appender, b wire.Batch, now 
 			}
 			return appended, end, nil
 		case errors.Is(err, errMakeRoom):
-			err = t.retention.makeRoom(ctx, int64(len(b.Bytes())))
+			err = t.yieldToBackup(ctx, a.noWait)
+			if err == nil {
+				err = t.retention.makeRoom(ctx, int64(len(b.Bytes())))
+			}
 		case errors.Is(err, errSaveFirst):
 			err = t.saver.sync(ctx)
 		case errors.Is(err, ErrFull):

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/reel/reel/internal/store"
+	"github.com/reel/reel/wire"
 )
 
 // Backup makes in dest, which must be missing or empty, a durable copy of the
@@ -37,6 +38,7 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 	if err := e.dir.CheckStandalone(); err != nil {
 		return err
 	}
+	e.backups.Add(1)
 	e.backingUp.Store(true)
 	defer e.backingUp.Store(false)
 
@@ -55,6 +57,34 @@ func (e *Engine) backup(ctx context.Context, dest string) error {
 		}
 	}
 	return b.Finish()
+}
+
+// AwaitBackup returns when the backup has ended for which [Topic.TryAppendBatch] last
+// refused a batch. If there is none, it returns at once.
+func (topic *Topic) AwaitBackup(ctx context.Context) error {
+	t := topic.current()
+	if t.refusedFor.Load() != t.engine.backups.Load() {
+		return nil
+	}
+	return t.yieldToBackup(ctx, false)
+}
+
+// yieldToBackup waits for a running backup, since nothing can be trimmed until that has
+// ended. With noWait it gives an error instead.
+func (t *loadedTopic) yieldToBackup(ctx context.Context, noWait bool) error {
+	e := t.engine
+	if !e.backingUp.Load() {
+		return nil
+	}
+	if noWait {
+		t.refusedFor.Store(e.backups.Load())
+		return fmt.Errorf("topic %q is %w: it is at its MaxBytes, and cannot be trimmed during a backup", t.name, wire.ErrUnavailable)
+	}
+	if err := e.backupMu.lockUnless(ctx, e.usable); err != nil {
+		return err
+	}
+	e.backupMu.unlock()
+	return nil
 }
 
 // checkpoint copies the saved state to b, and returns all the topics that are in it.

@@ -160,7 +160,7 @@ func (t *loadedTopic) appendAll(batches []*batching.Batch) (outcomes []batchOutc
 	done := make(chan batchOutcome, len(batches))
 	accepted := 0
 	for _, b := range batches {
-		refusal = t.appendBatch(b.Encoded, func(a Appended, err error) { done <- batchOutcome{a, err} })
+		refusal = t.appendBatch(b.Encoded, func(a Appended, err error) { done <- batchOutcome{a, err} }, false)
 		if refusal != nil {
 			break
 		}

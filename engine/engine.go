@@ -60,9 +60,10 @@ type Engine struct {
 	events    eventQueue
 	lost      lossReport // for Sync
 
-	backupMu  ctxMutex    // held for a backup, and to delete a topic
-	backingUp atomic.Bool // a backup is running, so nothing may be trimmed
-	adminMu   ctxMutex    // held to create, load or delete a topic
+	backupMu  ctxMutex      // held for a backup, and to delete a topic
+	backingUp atomic.Bool   // a backup is running, so nothing may be trimmed
+	backups   atomic.Uint64 // how many have begun
+	adminMu   ctxMutex      // held to create, load or delete a topic
 
 	mu     sync.Mutex
 	loaded map[string]*loadedTopic // guarded by mu

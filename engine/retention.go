@@ -221,12 +221,6 @@ func (rt *retention) expiry(end Offset, stamped int64) int64 {
 // makeRoom trims the topic so that a batch of size bytes may fit, or says why it cannot.
 func (rt *retention) makeRoom(ctx context.Context, size int64) error {
 	t := rt.topic
-	if e := t.engine; e.backingUp.Load() { // nothing can be trimmed until the backup has ended
-		if err := e.backupMu.lockUnless(ctx, e.usable); err != nil {
-			return err
-		}
-		e.backupMu.unlock()
-	}
 	if err := t.saver.lock(ctx); err != nil {
 		return err
 	}

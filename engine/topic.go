@@ -42,6 +42,8 @@ type loadedTopic struct {
 	saver     saver
 	retention retention
 	watchers  watchers
+	// refusedFor is the value of Engine.backups when TryAppendBatch last refused a batch.
+	refusedFor atomic.Uint64
 
 	// record is the topic's settings as last saved. It is replaced under saver.mu.
 	record atomic.Pointer[store.TopicRecord]

@@ -212,8 +212,8 @@ func (c *conn) drain() {
 	for _, x := range c.exchanges {
 		if p, ok := x.stream.(*publisher); ok {
 			publishers = append(publishers, p)
-		} else if x.op == wire.OpRead {
-			x.cancel(nil) // it may be waiting for a message that never comes
+		} else if x.op == wire.OpRead || x.op == wire.OpPublish {
+			x.cancel(nil) // it may be waiting for a message that never comes, or for a backup
 		}
 	}
 	c.mu.Unlock()

@@ -41,6 +41,11 @@ func (c *conn) publish(ctx context.Context, x *exchange, req *wire.Request) erro
 	if err != nil {
 		return err
 	}
+	// A batch that needs room during a backup is refused, so that the reader goes on. Its
+	// client opens a stream to send it again, and waits here, where it holds up nobody.
+	if err := topic.AwaitBackup(ctx); err != nil {
+		return err
+	}
 	key := sessionKeyOf(req)
 	return c.server.sessions.open(ctx, key, req.Session.Turn, func(release func()) (stream, error) {
 		p := &publisher{conn: c, exchange: x, key: key, topic: topic, release: release}
@@ -99,7 +104,7 @@ func (p *publisher) append(body []byte) error {
 		}
 		defer c.server.decompressed.Release(size)
 	}
-	return topic.AppendBatch(batch, p.stored)
+	return topic.TryAppendBatch(batch, p.stored)
 }
 
 // answer is called by the engine with the outcome of each batch, in order.

@@ -81,7 +81,7 @@ func (p *producer) send(cmd *protocol.Send, m *protocol.Metadata, payload []byte
 // append ends.
 func (p *producer) store(cmd *protocol.Send, batch wire.Batch) error {
 	p.appending.Add(1)
-	err := p.partition.log.AppendBatch(batch, func(a wire.Appended, err error) {
+	err := p.partition.log.TryAppendBatch(batch, func(a wire.Appended, err error) {
 		defer p.appending.Done()
 		p.answerSend(cmd, a, err)
 	})
