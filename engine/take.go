@@ -42,7 +42,7 @@ func (s *loadedSubscription) take(ctx context.Context, c *dispatch.Consumer, mos
 		return takenBatch{}, nil
 	}
 	epoch := d.Epoch()
-	w, err := s.reader.window(ctx, from, min(most, room))
+	w, err := s.reader.window(ctx, from, min(most, room), most > 1)
 	if stale := d.Epoch() != epoch || !proceed(); stale || err != nil {
 		if w != nil {
 			w.release()
@@ -104,7 +104,7 @@ func (s *loadedSubscription) sortIntoLanes(ctx context.Context) error {
 			s.unlock()
 			return nil
 		}
-		w, err := s.reader.window(ctx, from, wire.Unlimited)
+		w, err := s.reader.window(ctx, from, wire.Unlimited, false)
 		if err == nil {
 			if s.ended == nil {
 				s.dispatcher.Sort(&w.Window)

@@ -31,7 +31,7 @@ func (s *loadedSubscription) skipUnwanted(end Offset) bool {
 	d := s.dispatcher
 	first := d.Progress().Floor()
 	for from := first; from < min(end, s.topic.committedEnd()) && d.Oldest().Consumer == ""; from = d.Progress().Floor() {
-		w, err := s.reader.window(s.topic.lifetime, from, wire.Unlimited)
+		w, err := s.reader.window(s.topic.lifetime, from, wire.Unlimited, false)
 		if err != nil {
 			break // a message that cannot be read may be wanted, and a consumer will report it
 		}

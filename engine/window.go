@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/reel/reel/dispatch"
 	"github.com/reel/reel/internal/env"
@@ -36,6 +37,9 @@ const (
 	minWindowMessages = 256
 	// plainWindowBytes cuts short a window of compressed batches, unless it is wider.
 	plainWindowBytes = 4 * readBytes
+	// trustPerByte is how long a window's checksums are trusted, for each of its bytes.
+	// Checking a byte takes about a hundredth of that.
+	trustPerByte = 10 * time.Nanosecond
 )
 
 // window is a stretch of the log that has been read for dispatch. While it is not in
@@ -45,8 +49,9 @@ type window struct {
 	batches []byte
 	run     store.Run
 	reader  store.Reader
-	users   atomic.Int32 // raised under windowCache.mu; at 0 it may be refilled
-	started bool         // an embedded consumer has taken from it; under Subscription.mu
+	users   atomic.Int32     // raised under windowCache.mu; at 0 it may be refilled
+	started bool             // an embedded consumer has taken from it; under Subscription.mu
+	checked dispatch.Instant // when its checksums last were; under Subscription.mu once it is cached
 
 	mu       sync.Mutex // guards unpacker
 	unpacker wire.Unpacker
@@ -89,6 +94,12 @@ func (wc *windowCache) clear() {
 	wc.mu.Lock()
 	defer wc.mu.Unlock()
 	wc.cached = nil
+}
+
+func (wc *windowCache) remove(w *window) {
+	wc.mu.Lock()
+	defer wc.mu.Unlock()
+	wc.cached = slices.DeleteFunc(wc.cached, func(other *window) bool { return other == w })
 }
 
 // find returns a window that holds from and was routed by router, or nil. The window
@@ -157,12 +168,16 @@ type windowReader struct {
 
 // window returns a window that holds from, and is in use. Subscription.mu is held, but
 // is released while the log is read, so the subscription may have ended by the time
-// that window returns.
-func (wr *windowReader) window(ctx context.Context, from Offset, count int) (*window, error) {
+// that window returns. recheck is as for [windowReader.stillIntact].
+func (wr *windowReader) window(ctx context.Context, from Offset, count int, recheck bool) (*window, error) {
 	s := wr.sub
 	router := s.dispatcher.Router()
 	if w := wr.cache.find(from, router); w != nil {
-		return w, nil
+		if !recheck || wr.stillIntact(w) {
+			return w, nil
+		}
+		wr.cache.remove(w)
+		w.release()
 	}
 	consumers, end := max(len(s.attachments), 1), s.topic.committedEnd()
 	s.unlock()
@@ -175,6 +190,34 @@ func (wr *windowReader) window(ctx context.Context, from Offset, count int) (*wi
 		wr.cache.clear()
 	}
 	return w, err
+}
+
+// stillIntact checks a cached window again, unless it has just been. Its bytes are the
+// file's own, so damage to the file shows in them, however long ago they were read. This
+// reads the clock, which costs too much for a call that takes a single message.
+// Subscription.mu is held, but is released during a check.
+func (wr *windowReader) stillIntact(w *window) bool {
+	s := wr.sub
+	now := s.topic.engine.instant()
+	if time.Duration(now-w.checked) <= time.Duration(len(w.batches))*trustPerByte {
+		return true
+	}
+	s.unlock()
+	err := store.Guard(func() error {
+		for rest := w.batches; len(rest) > 0; {
+			b, err := wire.ParseBatch(rest)
+			if err != nil {
+				return err
+			}
+			rest = rest[len(b.Bytes()):]
+		}
+		return nil
+	})
+	s.mu.Lock()
+	if err == nil {
+		w.checked = now
+	}
+	return err == nil
 }
 
 // read reads and caches a window at the start of backlog, and returns it in use. No
@@ -200,6 +243,7 @@ func (wr *windowReader) read(ctx context.Context, backlog Range, count, consumer
 	if err := w.fill(ctx, backlog.First, int(min(uint64(max(count, minWindowMessages)), backlog.Len())), size, router, uint64(s.id)); err != nil {
 		return nil, err
 	}
+	w.checked = s.topic.engine.instant()
 	wr.cache.add(w, keep)
 	return w, nil
 }
