@@ -184,8 +184,8 @@ func (e *Engine) stoppedTopics() (stopped []*loadedTopic) {
 	return stopped
 }
 
-// reloadingError is a failure that the engine will try to mend. It matches ErrUnavailable
-// too, so that a broker's clients keep trying, as they do while it restarts.
+// reloadingError is a failure that the engine or its cluster will try to mend. It matches
+// ErrUnavailable too, so that a broker's clients keep trying, as they do while it restarts.
 type reloadingError struct{ failure error }
 
 func (e reloadingError) Error() string   { return e.failure.Error() }

@@ -127,10 +127,7 @@ func (t *loadedTopic) fail(err error) error {
 	if !errors.Is(err, ErrFailed) && !errors.Is(err, ErrClosed) {
 		err = fmt.Errorf("%w: %w", ErrFailed, err)
 	}
-	err = fmt.Errorf("topic %q: %w", t.name, err)
-	if t.local {
-		err = untilReloaded(err)
-	}
+	err = untilReloaded(fmt.Errorf("topic %q: %w", t.name, err))
 	first := t.end(err)
 	if first && t.engine.dir.Err() == nil { // a failure of the saved state is logged once for all topics
 		t.outage.logged.Store(true)
