@@ -116,6 +116,9 @@ func (c *Client) callOnce(ctx context.Context, req *wire.Request) (wire.Reply, e
 			if err == nil {
 				return reply, nil
 			}
+			if transient(err) {
+				c.avoidAddr(conn.addr)
+			}
 			if inDoubt(err) {
 				return reply, unknownOutcome(err)
 			}
