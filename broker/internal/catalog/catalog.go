@@ -64,20 +64,20 @@ type Options struct {
 type Catalog struct {
 	dir    Directory
 	tokens *auth.Tokens
-	leases *leaseMarker
+	leases *leaseMarker // nil in a cluster
 }
 
 // Open returns the catalog of e. It finishes a creation, growth or deletion
 // that a crash interrupted. An engine should have one catalog at a time.
 func Open(ctx context.Context, e *engine.Engine, o Options) (*Catalog, error) {
+	if o.Cluster != nil {
+		return &Catalog{dir: o.Cluster, tokens: o.Tokens}, nil
+	}
 	leases, err := readLeaseMarker(e, o.Lease)
 	if err != nil {
 		return nil, err
 	}
-	c := &Catalog{dir: o.Cluster, tokens: o.Tokens, leases: leases}
-	if o.Cluster != nil {
-		return c, nil
-	}
+	c := &Catalog{tokens: o.Tokens, leases: leases}
 	c.dir, err = openLocal(ctx, e, leases.expiry)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package catalog
 // After a crash, clients may go on handing out prefetched messages until the leases that
 // the old broker granted have ended. The new broker does not know who they are, so it cannot
 // tell them of a seek. It finds a marker instead, and lets a lease pass before any seek.
+// A cluster's node keeps no marker, since each new leader waits for its predecessor's leases.
 
 import (
 	"context"
@@ -46,6 +47,9 @@ func readLeaseMarker(e *engine.Engine, lease time.Duration) (*leaseMarker, error
 // one. It is cheap after the first time.
 func (c *Catalog) RecordLeases(ctx context.Context) error {
 	n := c.leases
+	if n == nil {
+		return nil
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.stored >= n.lease {
@@ -62,6 +66,9 @@ func (c *Catalog) RecordLeases(ctx context.Context) error {
 // that the next one need not wait before it answers a seek.
 func (c *Catalog) ClearLeases(ctx context.Context) error {
 	n := c.leases
+	if n == nil {
+		return nil
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.stored == 0 || time.Now().Before(n.expiry) {
