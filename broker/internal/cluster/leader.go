@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -150,7 +151,9 @@ func (l leader) advanceMove(ctx context.Context) (transferee uint64) {
 	}
 	want := wantedReplicas(p.Home)
 	if _, at := g.Status(); !at.HasExactly(want) {
-		if mustLeave := g.Reconfigure(term, want); mustLeave {
+		named := slices.Collect(maps.Values(p.ReplicaIDs))
+		gone := func(id uint64) bool { return !slices.Contains(named, id) }
+		if mustLeave := g.Reconfigure(term, want, gone); mustLeave {
 			return g.Transferee(term, want)
 		}
 		return 0

@@ -189,7 +189,7 @@ func (g *metaGroup) lead(ctx context.Context, s raftgroup.Status) {
 		settled := at.HasExactly(want)
 		mustLeave := g.member.draining.Load()
 		if !mustLeave && !settled {
-			mustLeave = g.group.Reconfigure(s.Term, want)
+			mustLeave = g.group.Reconfigure(s.Term, want, m.Roster.removed)
 		}
 		retry := time.After(tick)
 		switch {

@@ -39,12 +39,13 @@ func (g *Group) caughtUp(id uint64) bool {
 //
 // A newcomer is a learner until it has caught up, and no replica that answers leaves
 // before all have arrived, so a move never lowers the number of copies on the way.
-func (g *Group) Reconfigure(term uint64, want []uint64) (mustLeave bool) {
+// gone reports whether a replica can never answer again.
+func (g *Group) Reconfigure(term uint64, want []uint64, gone func(id uint64) bool) (mustLeave bool) {
 	g.do(func() {
 		if !g.leads(term) || g.confPending {
 			return
 		}
-		kind, id := g.nextConfChange(want)
+		kind, id := g.nextConfChange(want, gone)
 		mustLeave = id == g.Replica()
 		if id != raft.None && !mustLeave {
 			// Raft drops a change while another is pending, and the caller comes back.
@@ -56,8 +57,13 @@ func (g *Group) Reconfigure(term uint64, want []uint64) (mustLeave bool) {
 
 // nextConfChange returns a change and its replica, which is raft.None if no step can
 // be taken now.
-func (g *Group) nextConfChange(want []uint64) (pb.ConfChangeType, uint64) {
+func (g *Group) nextConfChange(want []uint64, gone func(uint64) bool) (pb.ConfChangeType, uint64) {
 	voters, learners := g.applied.Voters, g.applied.Learners
+	// A voter that is gone leaves before its successor gets a vote. Otherwise one bad disk
+	// could hold two votes of four, and by losing the successor too end the quorum for good.
+	if i := slices.IndexFunc(voters, gone); i >= 0 {
+		return pb.ConfChangeRemoveNode, voters[i]
+	}
 	for _, id := range learners {
 		if !slices.Contains(want, id) {
 			return pb.ConfChangeRemoveNode, id

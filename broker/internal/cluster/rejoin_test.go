@@ -1,0 +1,115 @@
+package cluster_test
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/reel/reel/client"
+	bt "github.com/reel/reel/internal/testing/brokertest"
+	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/wire"
+)
+
+// loseDisk kills a node of three, and starts it on an empty disk.
+func (r *fixture) loseDisk(name string) *bt.Node {
+	r.Nodes[name].Kill(nil)
+	n := r.NewNode(name, "a", "b", "c")
+	n.Start()
+	time.Sleep(5 * time.Second)
+	return n
+}
+
+func TestAReplicaCanBeLostAgainAtAnyStageOfItsRefill(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		topic := r.onA(wire.TopicOptions{})
+		r.fill(topic, 0, 10)
+		for i := range time.Duration(16) {
+			c := r.loseDisk("c")
+			if c.Broker.Health() != nil { // or else its last disk had not taken its place
+				bt.OK(t, r.client.ReplaceNode(r.ctx, "c"))
+			}
+			time.Sleep(i * 100 * time.Millisecond)
+		}
+		r.awaitWhole()
+		r.wantLogOnEach(topic, 10)
+	})
+}
+
+func TestACommandGetsPastANodeThatTakesNoPart(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		r.loseDisk("a")
+		operator := r.Dial("operator", client.Options{}, "a", "b")
+		bt.Eventually(t, func() error { return operator.ReplaceNode(r.ctx, "a") })
+		r.awaitWhole()
+	})
+}
+
+func TestANodeHealsItselfFromTheMomentThatItJoins(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		c := r.loseDisk("c")
+		r.Net.SetLatency(100 * time.Millisecond)
+		bt.OK(t, r.client.ReplaceNode(r.ctx, "c"))
+		bt.Eventually(t, func() error {
+			if !bytes.Contains(bt.Must(vfs.ReadFile(c.Disk, "/data/REEL"))(t), []byte("replication")) {
+				return errors.New("it has yet to join")
+			}
+			return nil
+		})
+		c.Kill(nil)
+		bt.OK(t, c.Disk.Flip(slices.Max(r.files("c", "/data/state", ".log")), 20))
+		c.Start()
+		r.awaitWhole()
+	})
+}
+
+func TestANodeStartsThoughItHasLostMetadataThatItConfirmed(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		c, log := r.Nodes["c"], slices.Max(r.files("c", "/data/state", ".log"))
+		before := bt.Must(c.Disk.Stat(log))(t).Size()
+		topic := r.onA(wire.TopicOptions{})
+		r.fill(topic, 0, 10)
+		c.Kill(nil)
+		bt.OK(t, errors.Join(c.Disk.CutShort(log, before), c.Disk.Delete("/data/state/SYNCED")))
+		bt.OK(t, vfs.RemoveAll(c.Disk, "/data/topics")) // or the engine would find the loss first
+		c.Start()
+		r.awaitWhole()
+		r.wantLogOnEach(topic, 10)
+	})
+}
+
+func TestAConsumerOutlivesTheFailureOfItsLeadersSavedState(t *testing.T) {
+	onThreeWith(t, scrubOften, func(t *testing.T, r *fixture) {
+		topic := r.onA(wire.TopicOptions{})
+		c := bt.Must(bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t).Attach(r.ctx, wire.ConsumerOptions{}))(t)
+		// Which of the node's parts hears of the failure first is a race, so it gets several chances.
+		for i := range 8 {
+			r.awaitLeader(topic, "a")
+			bt.OK(t, r.Nodes["a"].Disk.Delete("/data/state/SYNCED"))
+			time.Sleep(6 * time.Second)
+			r.awaitWhole()
+			r.fill(topic, i, i+1)
+			bt.OK(t, bt.ErrorOf(c.Receive(r.ctx)))
+		}
+	})
+}
+
+func TestAMessageThatIsDamagedAfterItsFirstDeliveryComesAgainIntact(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		topic := r.onA(wire.TopicOptions{})
+		r.fill(topic, 0, 50)
+		r.awaitLeader(topic, "a")
+		sub := bt.Must(topic.Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
+		c := bt.Must(sub.Attach(r.ctx, wire.ConsumerOptions{}))(t)
+		bt.Take(t, c, 50)
+		r.flip("a", 25)
+		time.Sleep(time.Millisecond)
+		bt.Must(sub.Seek(r.ctx, wire.Earliest()))(t)
+		for _, m := range bt.Take(t, c, 50) {
+			bt.Equal(t, "value", string(m.Value), strconv.Itoa(int(m.Offset)))
+		}
+	})
+}
