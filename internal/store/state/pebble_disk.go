@@ -147,6 +147,11 @@ func (d *pebbleDisk) Open(name string, _ ...pebblevfs.OpenOption) (pebblevfs.Fil
 	if err := d.failure.or(nil); err != nil {
 		return nil, err // the file may be one that was never written
 	}
+	if strings.HasPrefix(name, "OPTIONS-") {
+		// Pebble reads this only to compare settings that Reel never changes, and then writes
+		// another. It has no checksum, so damage that no scrub can find would stop the next Open.
+		return pebblevfs.NewMemFile(nil), nil
+	}
 	f := &pebbleFile{disk: d, name: name}
 	if err := f.open(os.O_RDONLY); err != nil {
 		return nil, d.readError(err)
