@@ -20,8 +20,9 @@ const (
 	dataDir   = "/data/reel"
 	backupDir = "/backups/reel"
 	diskBytes = 1 << 40
-	// The topics. Only orders has a subscription.
-	orders, ring, scratch, deadLetters = "orders", "ring", "scratch", "orders/work/dead"
+	// The topics. Only orders has a subscription. Its dead-letter topic is not the default
+	// one, which would take its MaxAge and lose what the model looks for.
+	orders, ring, scratch, deadLetters = "orders", "ring", "scratch", "failed"
 )
 
 // workload makes a fixed series of calls, whether or not they fail, and records in
@@ -133,7 +134,7 @@ func (w *workload) open() {
 	if !w.create(orders, engine.TopicOptions{SegmentBytes: 300, MaxAge: time.Minute}) {
 		return
 	}
-	w.sub, err = w.topics[orders].Subscribe(w.ctx, "work", engine.SubscriptionOptions{Mode: engine.Shared, MaxAttempts: 9})
+	w.sub, err = w.topics[orders].Subscribe(w.ctx, "work", engine.SubscriptionOptions{DeadLetter: deadLetters, Mode: engine.Shared, MaxAttempts: 9})
 	if w.promised("Subscribe", err) {
 		w.epoch = max(w.epoch, 1)
 	}
