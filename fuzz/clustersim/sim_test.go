@@ -191,7 +191,7 @@ func (s *sim) setUp(seed uint64) {
 	s.operator = operator{admin: dial("operator", client.Options{}), outcomes: map[string]string{}}
 	count := pick(s, 1, 1, 2)
 	for i := range count {
-		l := s.drawLoad(fmt.Sprint("t", i), time.Duration(count))
+		l := s.drawLoad(fmt.Sprint("t", i), count)
 		s.note("topic %s has %d replicas, messages of %d bytes, segments of %d, and a limit of %d",
 			l.Topic, l.Layout.Replicas, l.ValueBytes, l.Options.SegmentBytes, l.Options.MaxBytes)
 		s.topics = append(s.topics, &topic{Workload: faulttest.StartLoad(s.t, seed<<8|uint64(i), dial, l), name: l.Topic, replicas: l.Layout.Replicas})
@@ -205,8 +205,8 @@ func (s *sim) setUp(seed uint64) {
 
 // drawLoad returns a light load, since a run's cost is mostly that of its calls. The
 // steps add appends where they matter.
-func (s *sim) drawLoad(name string, slower time.Duration) faulttest.Load {
-	every := func(d time.Duration) faulttest.Callers { return faulttest.Callers{Count: 1, Pause: 2 * d * slower} }
+func (s *sim) drawLoad(name string, topics int) faulttest.Load {
+	every := func(d time.Duration) faulttest.Callers { return faulttest.Callers{Count: 1, Pause: 2 * d * time.Duration(topics)} }
 	l := faulttest.Load{
 		Topic: name, Layout: wire.Layout{Replicas: 3},
 		ValueBytes: pick(s, 100, 1500, 12_000), // only the last makes segments that have an index
