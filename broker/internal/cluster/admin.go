@@ -63,7 +63,7 @@ func (n *Node) Remove(ctx context.Context, name string) error {
 // Replace gives a node that has lost its directory a new id, and new replicas in the place of
 // all that it had. It can then join with an empty directory.
 func (n *Node) Replace(ctx context.Context, name string) error {
-	member, err := n.awaitMember(ctx)
+	member, err := n.awaitMemberOrRefuse(ctx)
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func (n *Node) Place(others []catalog.Home, count int, l wire.Layout) ([]catalog
 
 // Update changes a topic's entry, and gives new partitions a moment to elect leaders.
 func (n *Node) Update(ctx context.Context, topic string, f func(*catalog.Entry) (*catalog.Entry, error)) (next *catalog.Entry, err error) {
-	member, err := n.awaitMember(ctx)
+	member, err := n.awaitMemberOrRefuse(ctx)
 	if err != nil {
 		return nil, err
 	}

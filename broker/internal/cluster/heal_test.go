@@ -327,6 +327,21 @@ func TestANodeWithAnEmptyDiskIsRefilledAfterOneCommand(t *testing.T) {
 	})
 }
 
+func TestARequestThatIsNotRepeatedGoesPastANodeThatTakesNoPart(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		r.onA(wire.TopicOptions{})
+		r.Nodes["a"].Kill(nil)
+		r.NewNode("a", "b", "c").Start()
+		time.Sleep(5 * time.Second)
+		viaA := func() *client.Client { return r.Dial("operator", client.Options{}, "a", "b") }
+		bt.Is(t, bt.ErrorOf(viaA().Recover(r.ctx, wire.RecoverOptions{From: "b"})), wire.ErrConflict, "nothing that has lost its majority")
+		bt.Is(t, viaA().RemoveNode(r.ctx, "x"), wire.ErrNotFound)
+		bt.OK(t, viaA().DeleteTopic(r.ctx, "t"))
+		bt.OK(t, viaA().ReplaceNode(r.ctx, "a"))
+		r.awaitWhole()
+	})
+}
+
 func TestAFullDiskIsAPassingState(t *testing.T) {
 	for _, full := range [][]string{{"c"}, {"a"}, {"b", "c"}} {
 		onThree(t, func(t *testing.T, r *fixture) {

@@ -159,6 +159,18 @@ func (n *Node) awaitMember(ctx context.Context) (*member, error) {
 	}
 }
 
+// awaitMemberOrRefuse is awaitMember for a request that has done nothing yet. Its error says
+// so, which lets a client take even a request that it must not repeat to another node.
+func (n *Node) awaitMemberOrRefuse(ctx context.Context) (*member, error) {
+	m, err := n.awaitMember(ctx)
+	if errors.Is(err, wire.ErrUnavailable) {
+		refusal := wire.NewFault(err)
+		refusal.Untouched = true
+		return nil, refusal
+	}
+	return m, err
+}
+
 func (n *Node) errNotJoined() error {
 	if err := *n.joinErr.Load(); err != nil {
 		return fmt.Errorf("%w: %v", wire.ErrUnavailable, err) //nolint:errorlint // the cause is not the caller's to act on
@@ -192,7 +204,7 @@ func (n *Node) metadata() *metadata {
 
 // edit changes the metadata: see [metaGroup.edit].
 func (n *Node) edit(ctx context.Context, f func(*metadata, *edit) error) error {
-	m, err := n.awaitMember(ctx)
+	m, err := n.awaitMemberOrRefuse(ctx)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ type recoveryPlan struct {
 
 // Recover has the cluster go on from one node's copy of what has lost its majority.
 func (n *Node) Recover(ctx context.Context, o wire.RecoverOptions) (wire.Recovery, error) {
-	m, err := n.awaitMember(ctx)
+	m, err := n.awaitMemberOrRefuse(ctx)
 	if err != nil {
 		return wire.Recovery{}, err
 	}
