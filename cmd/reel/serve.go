@@ -161,7 +161,9 @@ func (a *app) serve(ctx context.Context, o *serveOptions) (err error) {
 	defer surviveHangups(log)()
 	o.engine.Logger, o.broker.Logger = log, log
 	e, err := openEngine(o.dir, o.engine)
-	if err != nil {
+	if errors.Is(err, engine.ErrCorrupt) && o.node.name != "" {
+		return fmt.Errorf("%w\nhint: if most nodes are whole, move this directory aside, run 'reel cluster replace %s', and start on an empty one", err, o.node.name)
+	} else if err != nil {
 		return err
 	}
 	defer closeInto(&err, e.Close)

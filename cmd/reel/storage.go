@@ -47,7 +47,7 @@ Damage is named by file and offsets, and makes the exit status 1.`,
 			damaged, err := a.runCheck(cmd.Context(), dir, engine.Verify, "damaged")
 			if damaged > 0 {
 				// Damage is reported even if standard output was closed, which alone exits with 0.
-				return fmt.Errorf("found damage in %s: 'reel repair' sets it aside", screen.Count(damaged, "topic"))
+				return fmt.Errorf("found damage in %s: 'reel repair' sets it aside\nhint: if this is a cluster's node, start it instead, and the others mend it", screen.Count(damaged, "topic"))
 			}
 			return a.noteIfDone(err, "no damage found")
 		},

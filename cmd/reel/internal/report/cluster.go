@@ -35,7 +35,7 @@ func Cluster(s wire.ClusterStatus) string {
 	out.WriteString(table.String())
 	for _, n := range s.Nodes {
 		if n.Error != "" {
-			fmt.Fprintf(&out, "\nnode %q takes no part: %s\n", n.Name, n.Error)
+			fmt.Fprintf(&out, "\nnode %q takes no part: %s\n", n.Name, strings.TrimPrefix(n.Error, wire.ErrUnavailable.Error()+": "))
 		}
 	}
 	writeProblems(&out, s.Problems)

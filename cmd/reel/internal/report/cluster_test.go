@@ -12,7 +12,7 @@ import (
 func TestAClustersProblemsAreGroupedAndCounted(t *testing.T) {
 	s := wire.ClusterStatus{ID: "id", From: "a", Leader: "a", MapEpoch: 7, Partitions: 12, Unhealthy: 15, Nodes: []wire.NodeStatus{
 		{Node: wire.Node{Name: "a", Addr: "a:1"}, State: "up", Replicas: 12, Leads: 12, Repairs: wire.Repairs{Ranges: 2, Reloads: 1, ScrubbedBytes: 2048}},
-		{Node: wire.Node{Name: "b", Addr: "b:1"}, State: "down", Replicas: 12, Error: "its disk is full"},
+		{Node: wire.Node{Name: "b", Addr: "b:1"}, State: "down", Replicas: 12, Error: "unavailable: its disk is full"},
 	}}
 	s.Problems = []wire.ReplicaStatus{{Topic: "t", Partition: 3, Node: "a", State: "damaged", Reason: "a bad checksum", Action: "it is being fetched"}}
 	for i := range 12 {
