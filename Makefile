@@ -11,7 +11,7 @@ BENCH         ?= .
 
 MODULES := $(patsubst %/go.mod,%,./go.mod $(wildcard */go.mod))
 
-.PHONY: test test-modules lint fuzz soak bench microbench dist lock interop
+.PHONY: test test-modules test-upgrade lint fuzz soak bench microbench dist lock interop
 
 # The root module's tests, under the race detector.
 test:
@@ -21,8 +21,13 @@ test:
 test-modules:
 	@set -ex; for m in $(filter-out .,$(MODULES)); do $(GO) -C $$m test ./...; done
 
+# A cluster of the first release is upgraded under load. It builds that release from
+# the repository's history, so it needs git, tar and a clone that is not shallow.
+test-upgrade:
+	$(GO) test -count=1 -tags upgrade -run '^TestUpgrade' ./cmd/reel
+
 lint:
-	@set -ex; for m in $(MODULES); do (cd $$m && $(GO) vet ./... && $(GOLANGCI_LINT) run ./...); done
+	@set -ex; for m in $(MODULES); do (cd $$m && $(GO) vet -tags upgrade ./... && $(GOLANGCI_LINT) run --build-tags upgrade ./...); done
 
 # Every fuzz target in turn, since go test takes one at a time.
 fuzz:

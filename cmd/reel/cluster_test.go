@@ -5,13 +5,16 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,6 +26,7 @@ import (
 	"time"
 
 	"github.com/reel/reel/client"
+	"github.com/reel/reel/cmd/reel/internal/report"
 	bt "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/internal/testing/faulttest"
 )
@@ -36,17 +40,20 @@ type realCluster struct {
 	public map[string]string // each node's address in --peers
 	dirs   map[string]string
 	flags  []string
-	log    syncBuffer
+	// programs has the binary of each node that is not to run this build.
+	programs map[string]string
+	log      syncBuffer
 
 	mu      sync.Mutex // guards the rest
 	running map[string]*exec.Cmd
 	bound   map[string]string // where each process listens
+	http    map[string]string // where it serves HTTP
 }
 
 func newRealCluster(t testing.TB) *realCluster {
 	c := &realCluster{
 		t: t, net: bt.NewNetwork(), public: map[string]string{}, dirs: map[string]string{},
-		running: map[string]*exec.Cmd{}, bound: map[string]string{},
+		programs: map[string]string{}, running: map[string]*exec.Cmd{}, bound: map[string]string{}, http: map[string]string{},
 	}
 	t.Cleanup(func() {
 		c.net.Close()
@@ -132,21 +139,96 @@ func forwardAll(l net.Listener, dial func(*bufio.Reader) (net.Conn, error)) {
 }
 
 func (c *realCluster) start(name string) {
+	c.t.Helper()
+	must(c.t, c.tryStart(name))
+}
+
+// tryStart returns an error, with what the node said, if it exits before it listens.
+func (c *realCluster) tryStart(name string) error {
 	var peers []string
 	for _, peer := range c.names {
 		peers = append(peers, peer+"="+c.public[peer])
 	}
-	args := []string{"serve", "--json", "--dir", c.dirs[name], "--listen", "127.0.0.1:0", "--node", name, "--peers", strings.Join(peers, ",")}
-	cmd := exec.CommandContext(context.WithoutCancel(c.t.Context()), "reel", append(args, c.flags...)...)
+	args := []string{
+		"serve", "--json", "--dir", c.dirs[name], "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0",
+		"--node", name, "--peers", strings.Join(peers, ","),
+	}
+	cmd := exec.CommandContext(context.WithoutCancel(c.t.Context()), cmp.Or(c.programs[name], "reel"), append(args, c.flags...)...)
+	logged := len(c.log.String())
 	cmd.Stderr = &c.log
 	stdout := bt.Must(cmd.StdoutPipe())(c.t)
 	must(c.t, cmd.Start())
 	var addrs map[string]string
-	err := json.NewDecoder(stdout).Decode(&addrs)
+	if err := json.NewDecoder(stdout).Decode(&addrs); err != nil {
+		err = cmd.Wait()
+		return fmt.Errorf("node %s did not start: %w\n%s", name, err, c.log.String()[logged:])
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.running[name], c.bound[name] = cmd, addrs["listen"]
-	must(c.t, err)
+	c.running[name], c.bound[name], c.http[name] = cmd, addrs["listen"], addrs["http"]
+	return nil
+}
+
+// health returns nil if a running node answers /healthz with 200.
+func (c *realCluster) health(name string) error {
+	c.mu.Lock()
+	addr := c.http[name]
+	c.mu.Unlock()
+	response, err := http.Get("http://" + addr + "/healthz")
+	if err != nil {
+		return err
+	}
+	body, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("node %s: %s: %s", name, response.Status, body)
+	}
+	return errors.Join(err, response.Body.Close())
+}
+
+// whole returns the status as a node sees it, and an error unless every node is up and
+// healthy, and every partition has a leader and all its replicas.
+func (c *realCluster) whole(operator *client.Client) (client.ClusterStatus, error) {
+	s, err := operator.Cluster(c.t.Context())
+	if err != nil {
+		return s, err
+	}
+	down := slices.ContainsFunc(s.Nodes, func(n client.NodeStatus) bool { return n.State != "up" })
+	if down || s.Leader == "" || s.Leaderless+s.Moving+s.Unhealthy > 0 {
+		return s, errors.New(report.Cluster(s))
+	}
+	for _, n := range s.Nodes {
+		err = errors.Join(err, c.health(n.Name))
+	}
+	return s, err
+}
+
+func (c *realCluster) awaitWhole(operator *client.Client) {
+	c.t.Helper()
+	bt.Eventually(c.t, func() error { return bt.ErrorOf(c.whole(operator)) })
+}
+
+// emptyDirectory stands for a new disk.
+func (c *realCluster) emptyDirectory(name string) {
+	for _, entry := range bt.Must(os.ReadDir(c.dirs[name]))(c.t) {
+		// A node that is running may add a file to a directory that is being removed.
+		bt.Eventually(c.t, func() error { return os.RemoveAll(filepath.Join(c.dirs[name], entry.Name())) })
+	}
+}
+
+// replace runs the command for a node that has been stopped, once it counts as down.
+func (c *realCluster) replace(name string) {
+	c.t.Helper()
+	others := slices.DeleteFunc(slices.Clone(c.names), func(other string) bool { return other == name })
+	server := "--server=" + c.public[others[0]]
+	bt.Eventually(c.t, func() error {
+		var s client.ClusterStatus
+		must(c.t, json.Unmarshal([]byte(reel(c.t, "", "cluster", "status", "--json", server)), &s))
+		if !slices.ContainsFunc(s.Nodes, func(n client.NodeStatus) bool { return n.Name == name && n.State == "down" }) {
+			return errors.New(report.Cluster(s))
+		}
+		return nil
+	})
+	reel(c.t, "", "cluster", "replace", name, server)
 }
 
 // signal sends a node a signal, and waits for it to exit if that is what it means.
@@ -268,6 +350,7 @@ func TestARemovalFirstNamesTheTopicsThatLoseAReplica(t *testing.T) {
 	expectFailure(t, `node "x": not found`, "cluster", "remove", "x", server)
 	expectText(t, "the removal", notices(t, "cluster", "remove", "c", server),
 		`warning: topic "three" will have 2 replicas in place of 3, until a node is added`+"\n"+`removed node "c"; it can be stopped`+"\n")
+	awaitStatus(t, "--server="+c.public["c"], "This node was removed")
 }
 
 func TestHistoriesUnderFaultsOnRealProcesses(t *testing.T) {

@@ -78,3 +78,22 @@ func TestATerminalGetsProgressEscapesAndQuestions(t *testing.T) {
 		}
 	}
 }
+
+func TestARecoveryShowsWhatMayBeLostBeforeItAsks(t *testing.T) {
+	t.Parallel()
+	_, server := loseHalfOfAPair(t)
+	for _, answer := range []string{"", "y"} {
+		cmd, screen := onTerminal(t, nil, "cluster", "recover", "--from", "a", server)
+		awaitText(t, screen, "may be lost: messages from offset 3 on")
+		awaitText(t, screen, "[y/N] ")
+		fmt.Fprintln(screen, answer)
+		must(t, screen.Flush())
+		if answer == "y" {
+			awaitText(t, screen, `recovered 1 partition from node "a"`)
+			must(t, cmd.Wait())
+		} else if cmd.Wait() == nil {
+			t.Error("it succeeded without a yes")
+		}
+	}
+	expectText(t, "the log", reel(t, "", "read", "t", server), numbered(0, 3))
+}
