@@ -3,7 +3,8 @@
 //
 // Each is an archive in testdata, beside the lines that its writer read back from
 // it. Neither file is ever changed. A release that stores something new adds it to
-// the workload and to the inventory, and writes a set of its own:
+// the workload and to the inventory, lists in releases the kinds of directory that
+// differ, and writes them as a set of its own:
 //
-//	go test ./internal/testing/golden -write v2
+//	go test ./internal/testing/golden -write v3
 package golden

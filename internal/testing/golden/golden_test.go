@@ -20,21 +20,28 @@ import (
 	"github.com/reel/reel/internal/testing/promise"
 )
 
-var write = flag.String("write", "", "write a new set of directories, under this name")
+var write = flag.String("write", "", "write the set of directories that has this name in releases")
 
 // The kinds of directory in a set, and what writes each.
 var kinds = map[string]func(t *testing.T, root string){"closed": writeClosed, "killed": writeKilled, "cluster": writeCluster}
 
-// releases are the sets that must be there.
-var releases = []string{"v1"}
+// releases are the sets that must be there. A later one has only the kinds in which it
+// stores something new.
+var releases = map[string][]string{
+	"v1": {"closed", "killed", "cluster"},
+	"v2": {"cluster"}, // with self-healing finalized
+}
 
 func TestEveryReleasesDataOpensWhole(t *testing.T) {
 	sets := releases
 	if *write != "" {
-		sets = []string{*write}
+		if releases[*write] == nil {
+			t.Fatalf("first add %q to releases, with its kinds", *write)
+		}
+		sets = map[string][]string{*write: releases[*write]}
 	}
-	for _, release := range sets {
-		for kind := range kinds {
+	for release, kindsOfSet := range sets {
+		for _, kind := range kindsOfSet {
 			t.Run(release+"-"+kind, func(t *testing.T) {
 				base := filepath.Join("testdata", release+"-"+kind)
 				if *write != "" {
