@@ -141,7 +141,7 @@ func (e *Engine) usable() error {
 // be called late, when some have been loaded from a newer saved state.
 func (e *Engine) fail(err error) {
 	e.options.Logger.Error("engine failed", "error", err)
-	emit(&e.events, e.events.Failure, FailureEvent{Err: e.stateError(err)})
+	emit(&e.events, e.events.Failure, FailureEvent{Err: err}) // e.dir is not set yet if Open is still running
 	for _, t := range e.loadedTopics() {
 		t.checkStorage()
 	}

@@ -73,6 +73,8 @@ func (n *Node) Replace(ctx context.Context, name string) error {
 			return fmt.Errorf("node %q: %w", name, wire.ErrNotFound)
 		case member.up(*node):
 			return fmt.Errorf("%w: node %q is taking part, so it has not lost its directory", wire.ErrConflict, name)
+		case node.Store == "" && member.selfHealing():
+			return nil // no directory has claimed its place
 		}
 		return replaceNode(m, e, name)
 	})

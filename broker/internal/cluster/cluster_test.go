@@ -436,7 +436,7 @@ func TestWritesFailWhenMostReplicasCannotStoreThem(t *testing.T) {
 
 		r.fill(topic, 11, 20)
 		r.wantLog(topic, 20)
-		bt.OK(t, r.Nodes["b"].Broker.Health())
+		bt.Eventually(t, r.Nodes["b"].Broker.Health) // once it has caught up
 	})
 }
 

@@ -6,6 +6,7 @@ package cluster
 // identity only if the roster has a place for it that no directory has taken yet.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -111,23 +112,28 @@ func newProbeReply(o *Options, m *member) probeReply {
 	return probeReply{Roster: roster{Founders: o.founders()}}
 }
 
-// answerProbe sends the roster. First it gives a node that has lost its saved state a new place, if that asks.
+// answerProbe sends the roster. First it gives the dialer a place, if that asks for one.
 func (n *Node) answerProbe(c *transport.Conn, m *member, h *transport.Hello) {
 	defer func() { _ = c.Close() }()
 	ctx, cancel := context.WithTimeout(n.tasks.Context(), transport.HandshakeTimeout)
 	defer cancel()
 	defer c.CloseWith(ctx)()
-	if m != nil && h.Replace != 0 {
-		// The edit names the new Store, so that no directory but that one can take the new id.
+	if m != nil && (h.Replace != 0 || h.Claim != 0) {
+		// The edit names the dialer's Store, so that no directory but that one can take the id.
 		_ = m.meta.edit(ctx, func(meta *metadata, e *edit) error {
-			// If the node is still heard, the dialer is not that node, or has only just stopped.
-			if node := meta.Roster.byName(h.Name); node == nil || node.ID != h.Replace || m.up(*node) {
+			switch node := meta.Roster.byName(h.Name); {
+			case node == nil || m.up(*node): // the dialer is not that node, or has only just stopped
+				return nil
+			case node.ID == h.Claim && node.Store == "":
+				e.Roster = meta.Roster.clone()
+			case node.ID == h.Replace:
+				if err := replaceNode(meta, e, h.Name); err != nil {
+					return err
+				}
+				m.logger.Warn("refilling a node whose saved state was damaged", "peer", h.Name)
+			default:
 				return nil
 			}
-			if err := replaceNode(meta, e, h.Name); err != nil {
-				return err
-			}
-			m.logger.Warn("refilling a node whose saved state was damaged", "peer", h.Name)
 			e.Roster.byName(h.Name).Store = h.Store
 			return nil
 		})
@@ -169,13 +175,13 @@ func (j joiner) findCluster(ctx context.Context) (*roster, error) {
 	for i, node := range founders {
 		replies[i] = newProbeReply(j.options, nil)
 		if node.Name != name {
-			wg.Go(func() { replies[i], errs[i] = j.probe(ctx, node, 0) })
+			wg.Go(func() { replies[i], errs[i] = j.probe(ctx, node, transport.Hello{}) })
 		}
 	}
 	wg.Wait()
 
 	var obstacle error
-	willing, exists := 0, false
+	willing, exists, lost := 0, false, false
 	for i, reply := range replies {
 		r := &reply.Roster
 		m := r.byName(name)
@@ -191,11 +197,24 @@ func (j joiner) findCluster(ctx context.Context) (*roster, error) {
 			willing++
 		case m == nil || m.Leaving:
 			obstacle = fmt.Errorf("%w: node %q is not a member of the cluster of node %q: add it there", wire.ErrNotFound, name, founders[i].Name)
-		case m.Store != "":
-			return nil, errLostStore(name)
-		default:
+		case m.Store != "" && m.Store != j.store:
+			lost = true
+		case r.Finalized.Has(wire.FeatureSelfHealing):
+			if err := r.checkFeatures(name, j.options.Features); err != nil {
+				return nil, err
+			}
+			// The roster may be an old one, so the place is this node's only once an edit says so.
+			claimed, err := j.probe(ctx, founders[i], transport.Hello{Claim: m.ID})
+			if place := claimed.Roster.byName(name); err == nil && place != nil && place.Store == j.store {
+				return &claimed.Roster, nil
+			}
+			obstacle = cmp.Or(obstacle, err, errNoQuorum(founders[i].Name))
+		case !lost:
 			return r, r.checkFeatures(name, j.options.Features)
 		}
+	}
+	if lost {
+		return nil, errLostStore(name)
 	}
 	// Alone, a node that has lost its directory could not tell that it had.
 	if !exists && willing > len(founders)/2 {
@@ -213,7 +232,7 @@ func (j joiner) findNewPlace(ctx context.Context) (*roster, error) {
 		if node.Name == name {
 			continue
 		}
-		reply, err := j.probe(ctx, node, 0)
+		reply, err := j.probe(ctx, node, transport.Hello{})
 		place := reply.Roster.byName(name)
 		if err != nil || !reply.Joined {
 			continue
@@ -222,7 +241,7 @@ func (j joiner) findNewPlace(ctx context.Context) (*roster, error) {
 			continue
 		}
 		if place.Store != j.store {
-			reply, err = j.probe(ctx, node, place.ID)
+			reply, err = j.probe(ctx, node, transport.Hello{Replace: place.ID})
 			place = reply.Roster.byName(name)
 		}
 		if err == nil && place != nil && place.Store == j.store {
@@ -232,10 +251,10 @@ func (j joiner) findNewPlace(ctx context.Context) (*roster, error) {
 	return nil, obstacle
 }
 
-// probe asks a node for its roster. If replace is not 0, it is that of [transport.Hello].
-func (j joiner) probe(ctx context.Context, node wire.Node, replace uint64) (probeReply, error) {
+// probe asks a node for its roster. It passes on the Replace and the Claim of ask.
+func (j joiner) probe(ctx context.Context, node wire.Node, ask transport.Hello) (probeReply, error) {
 	h := j.options.hello(transport.Identity{Store: j.store})
-	h.Purpose, h.To, h.Replace = transport.ForProbe, node.Name, replace
+	h.Purpose, h.To, h.Replace, h.Claim = transport.ForProbe, node.Name, ask.Replace, ask.Claim
 	c, err := j.options.network().Connect(ctx, node.Addr, h)
 	if err != nil {
 		return probeReply{}, err

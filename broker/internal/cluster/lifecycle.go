@@ -20,6 +20,7 @@ import (
 
 // start resumes a node that has an identity, and leaves anything that takes time to supervise.
 func (n *Node) start() (err error) {
+	n.newStore = rand.Text()
 	n.catalog, err = catalog.Open(n.tasks.Context(), n.engine, catalog.Options{Cluster: n})
 	if err != nil {
 		return err
@@ -50,6 +51,7 @@ func (n *Node) resume(self transport.Identity) error {
 	if err != nil {
 		return err
 	}
+	n.newStore = rand.Text()
 	n.setJoinErr(nil)
 	n.member.Store(m)
 	m.start()
@@ -109,7 +111,7 @@ func (n *Node) rejoin() error {
 	}
 	self, err := readIdentity(n.dir.DB())
 	if err == nil && self.Name == "" {
-		self, err = joiner{&n.options, n.dir, rand.Text()}.join(n.tasks.Context(), n.setJoinErr)
+		self, err = joiner{&n.options, n.dir, n.newStore}.join(n.tasks.Context(), n.setJoinErr)
 	}
 	if err != nil {
 		return err

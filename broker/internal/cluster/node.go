@@ -104,6 +104,9 @@ type Node struct {
 	catalog *catalog.Catalog // for creating dead-letter topics
 	tasks   *tasks.Group
 	started time.Time
+	// newStore is the Store of the next identity that the node takes. It outlasts a try that
+	// fails, since the roster may have it by then. Only start and supervise use it.
+	newStore string
 
 	refillRate, scrubRate *rate.Limiter
 	repairs               repairCounts

@@ -73,6 +73,8 @@ type Hello struct {
 	// Replace, in a probe, is the id that the dialer had until it lost its saved state. It
 	// asks for a new one, for the Store that it has now.
 	Replace uint64 `json:"replace,omitzero"`
+	// Claim, in a probe, is an id that the dialer takes to be free. It asks for that one.
+	Claim uint64 `json:"claim,omitzero"`
 }
 
 type handshakeResult struct {
