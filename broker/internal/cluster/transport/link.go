@@ -41,7 +41,8 @@ var ErrFrame = fmt.Errorf("%w frame from another node", wire.ErrInvalid)
 
 // link is the queue of messages for one connection.
 type link struct {
-	wake chan struct{}
+	wake   chan struct{} // there is something to send
+	redial chan struct{} // the peer is known to be up, so a link that is down need not wait
 
 	mu        sync.Mutex
 	connected bool

@@ -100,7 +100,7 @@ func (t *Transport) peer(id uint64) *peer {
 		p := &peer{id: id}
 		p.ctx, p.remove = context.WithCancel(t.tasks.Context())
 		for _, l := range []*link{&p.control, &p.bulk} {
-			l.wake = make(chan struct{}, 1)
+			l.wake, l.redial = make(chan struct{}, 1), make(chan struct{}, 1)
 			t.tasks.Go(func() { t.runLink(p, l) })
 		}
 		peers[id] = p
@@ -212,7 +212,10 @@ func (t *Transport) runLink(p *peer, l *link) {
 			end(l.write(ctx, c, leading))
 			t.config.Logger.Debug("link has ended", "peer", p.id, "error", context.Cause(ctx))
 		}
-		if tasks.Sleep(p.ctx, raftgroup.TickInterval) != nil {
+		select {
+		case <-time.After(raftgroup.TickInterval):
+		case <-l.redial:
+		case <-p.ctx.Done():
 			return
 		}
 	}
@@ -235,6 +238,9 @@ func (t *Transport) serve(c *Conn, h Hello) {
 	var err error
 	switch h.Purpose {
 	case ForRaft:
+		// A node that has just started knows of no leaders until the links to it are up.
+		tasks.Wake(p.control.redial)
+		tasks.Wake(p.bulk.redial)
 		t.tasks.Go(func() { sendKeepalives(p.ctx, c) })
 		err = readLink(c, t.config.Deliver, func(leading leaderTerms) { t.heardFrom(p, leading) })
 	case ForCalls:
