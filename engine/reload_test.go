@@ -241,7 +241,8 @@ func TestHandlesAreUsedDuringReloads(t *testing.T) {
 		var workers sync.WaitGroup
 		var seen [total]atomic.Bool
 		retry := func(err error) bool {
-			if err != nil && !errors.Is(err, engine.ErrFailed) && !errors.Is(err, engine.ErrStaleEpoch) && !errors.Is(err, engine.ErrClosed) {
+			// A failure to allocate space refuses one append with its cause, and stops nothing.
+			if err != nil && !errors.Is(err, syscall.EIO) && !errors.Is(err, engine.ErrFailed) && !errors.Is(err, engine.ErrStaleEpoch) && !errors.Is(err, engine.ErrClosed) {
 				r.Error(err)
 			}
 			time.Sleep(50 * time.Millisecond)

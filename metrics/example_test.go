@@ -21,9 +21,9 @@ func must[T any](v T, err error) T {
 
 func ExampleNewCollector() {
 	ctx, dir := context.Background(), must(os.MkdirTemp("", "reel"))
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	e := must(engine.Open(dir, engine.Options{}))
-	defer e.Close()
+	defer func() { check(e.Close()) }()
 	orders := must(e.Topic(ctx, "orders", engine.TopicOptions{}))
 	must(orders.Subscribe(ctx, "billing", engine.SubscriptionOptions{}))
 	must(orders.Append(ctx, engine.Record{}, engine.Record{}))
@@ -40,4 +40,10 @@ func ExampleNewCollector() {
 	// reel_healthy 1
 	// reel_subscription_epoch 1
 	// reel_topic_retained_messages 2
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
 }

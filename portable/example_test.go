@@ -21,22 +21,28 @@ func must[T any](v T, err error) T {
 
 func Example() {
 	ctx, dir := context.Background(), must(os.MkdirTemp("", "reel"))
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	order := func(b portable.Backend) {
 		orders := must(b.Topic(ctx, "orders", engine.TopicOptions{}))
 		fmt.Println("stored at", must(orders.Append(ctx, engine.Record{Value: []byte("tea")})))
 	}
 
 	e := must(engine.Open(dir, engine.Options{}))
-	defer e.Close()
+	defer func() { check(e.Close()) }()
 	order(portable.Embedded(e))
 
 	b := must(broker.New(e, broker.Options{}))
-	defer b.Close()
+	defer func() { check(b.Close()) }()
 	c := must(client.Dial(ctx, "in-process", client.Options{Dial: b.Dial}))
-	defer c.Close()
+	defer func() { check(c.Close()) }()
 	order(portable.Remote(c))
 	// Output:
 	// stored at 0
 	// stored at 1
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
 }

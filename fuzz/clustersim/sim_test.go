@@ -206,7 +206,9 @@ func (s *sim) setUp(seed uint64) {
 // drawLoad returns a light load, since a run's cost is mostly that of its calls. The
 // steps add appends where they matter.
 func (s *sim) drawLoad(name string, topics int) faulttest.Load {
-	every := func(d time.Duration) faulttest.Callers { return faulttest.Callers{Count: 1, Pause: 2 * d * time.Duration(topics)} }
+	every := func(d time.Duration) faulttest.Callers {
+		return faulttest.Callers{Count: 1, Pause: 2 * d * time.Duration(topics)}
+	}
 	l := faulttest.Load{
 		Topic: name, Layout: wire.Layout{Replicas: 3},
 		ValueBytes: pick(s, 100, 1500, 12_000), // only the last makes segments that have an index

@@ -27,12 +27,12 @@ func TestAReplicaCanBeLostAgainAtAnyStageOfItsRefill(t *testing.T) {
 	onThree(t, func(t *testing.T, r *fixture) {
 		topic := r.onA(wire.TopicOptions{})
 		r.fill(topic, 0, 10)
-		for i := range time.Duration(16) {
+		for i := range 16 {
 			c := r.loseDisk("c")
 			if c.Broker.Health() != nil { // or else its last disk had not taken its place
 				bt.OK(t, r.client.ReplaceNode(r.ctx, "c"))
 			}
-			time.Sleep(i * 100 * time.Millisecond)
+			time.Sleep(time.Duration(i) * 100 * time.Millisecond)
 		}
 		r.awaitWhole()
 		r.wantLogOnEach(topic, 10)
