@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/reel/reel/broker"
 	"github.com/reel/reel/client"
 	bt "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/internal/vfs"
@@ -111,5 +112,19 @@ func TestAMessageThatIsDamagedAfterItsFirstDeliveryComesAgainIntact(t *testing.T
 		for _, m := range bt.Take(t, c, 50) {
 			bt.Equal(t, "value", string(m.Value), strconv.Itoa(int(m.Offset)))
 		}
+	})
+}
+
+func TestANodeThatIsRejoiningDoesNotSayThatATopicIsMissing(t *testing.T) {
+	onThreeWith(t, func(o *broker.ClusterOptions) { o.ScrubInterval = 100 * time.Millisecond }, func(t *testing.T, r *fixture) {
+		bt.Must(r.onA(wire.TopicOptions{}).Subscribe(r.ctx, "s", wire.SubscriptionOptions{}))(t)
+		c := r.Nodes["c"]
+		c.Stop()
+		c.Start() // so that requests wait for it to join, and are not refused at once
+		viaC := r.Dial("other", client.Options{Disable: []wire.Feature{wire.FeaturePartitionMap}}, "c")
+		sub := bt.Must(bt.Must(viaC.LookupTopic(r.ctx, "t"))(t).LookupSubscription(r.ctx, "s"))(t)
+		bt.OK(t, c.Disk.Delete("/data/state/CONFIRMED"))
+		time.Sleep(300 * time.Millisecond)
+		bt.Must(sub.Stats(r.ctx))(t)
 	})
 }

@@ -100,6 +100,13 @@ func (r *router) awaitLeader(ctx context.Context, p catalog.Partition) (*nodeInf
 		}
 		p, exists := r.member.meta.current().latest(p)
 		if !exists {
+			// A node that has lost its saved state starts again with no metadata at all.
+			if err := r.member.meta.refresh(ctx); err != nil {
+				return nil, err
+			}
+			p, exists = r.member.meta.current().latest(p)
+		}
+		if !exists {
 			return nil, fmt.Errorf("topic %q: %w", p.Topic, wire.ErrNotFound)
 		} else if err := r.checkQuorum(p); err != nil {
 			return nil, err

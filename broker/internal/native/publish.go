@@ -26,7 +26,8 @@ type publisher struct {
 	stored   func(wire.Appended, error) // p.answer, bound once so that a batch allocates nothing
 
 	// appending is held from the check that the stream goes on until the engine has the batch.
-	appending sync.Mutex
+	// That can wait for a commit, so it is a channel, whose waiters testing/synctest can see.
+	appending chan struct{}
 
 	mu         sync.Mutex // guards the rest
 	unanswered int        // batches that are with the engine
@@ -48,7 +49,7 @@ func (c *conn) publish(ctx context.Context, x *exchange, req *wire.Request) erro
 	}
 	key := sessionKeyOf(req)
 	return c.server.sessions.open(ctx, key, req.Session.Turn, func(release func()) (stream, error) {
-		p := &publisher{conn: c, exchange: x, key: key, topic: topic, release: release}
+		p := &publisher{conn: c, exchange: x, key: key, topic: topic, release: release, appending: make(chan struct{}, 1)}
 		p.stored = p.answer
 		if err := c.openStream(ctx, x, p, &wire.Reply{TopicOptions: topic.Options()}); err != nil {
 			return nil, err
@@ -59,8 +60,8 @@ func (c *conn) publish(ctx context.Context, x *exchange, req *wire.Request) erro
 
 // publish handles a Publish frame, on the reader.
 func (p *publisher) publish(body []byte) {
-	p.appending.Lock()
-	defer p.appending.Unlock()
+	p.appending <- struct{}{}
+	defer func() { <-p.appending }()
 	p.mu.Lock()
 	stopped := p.stopped
 	if !stopped {
@@ -151,7 +152,7 @@ func (p *publisher) lose(cause error) {
 
 // replace waits for an append in progress, so that the new stream's batches follow it.
 func (p *publisher) replace() {
-	p.appending.Lock()
-	defer p.appending.Unlock()
+	p.appending <- struct{}{}
+	defer func() { <-p.appending }()
 	p.lose(errReplaced)
 }
