@@ -125,6 +125,6 @@ func TestANodeThatIsRejoiningDoesNotSayThatATopicIsMissing(t *testing.T) {
 		sub := bt.Must(bt.Must(viaC.LookupTopic(r.ctx, "t"))(t).LookupSubscription(r.ctx, "s"))(t)
 		bt.OK(t, c.Disk.Delete("/data/state/CONFIRMED"))
 		time.Sleep(300 * time.Millisecond)
-		bt.Must(sub.Stats(r.ctx))(t)
+		bt.Must(sub.Partition(0).Stats(r.ctx))(t)
 	})
 }
