@@ -64,7 +64,7 @@ func (n *Node) checkHello(m *member, h *transport.Hello) error {
 	}
 	r := &m.meta.current().Roster
 	if r.removed(h.ID) && r.byName(h.Name) != nil && r.byName(h.Name).Store == "" {
-		return fmt.Errorf("%w: node %q has been replaced: start it on an empty directory", wire.ErrConflict, h.Name)
+		return errReplaced(h.Name)
 	} else if r.removed(h.ID) {
 		return errRemoved(h.Name)
 	} else if node := r.byID(h.ID); node != nil && node.Store != "" && node.Store != h.Store {
@@ -93,6 +93,10 @@ func errFounders(a string, ofA []wire.Node, b string, ofB []wire.Node) error {
 
 func errLostStore(name string) error {
 	return fmt.Errorf("%w: node %q does not have the directory with which it joined: to have it refilled, run: reel cluster replace %[2]s", wire.ErrConflict, name)
+}
+
+func errReplaced(name string) error {
+	return fmt.Errorf("%w: node %q has been replaced: start it on an empty directory", wire.ErrConflict, name)
 }
 
 func errRemoved(name string) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/reel/reel/client"
 	bt "github.com/reel/reel/internal/testing/brokertest"
 	"github.com/reel/reel/internal/vfs"
+	"github.com/reel/reel/internal/vfs/memfs"
 	"github.com/reel/reel/wire"
 )
 
@@ -126,5 +128,32 @@ func TestANodeThatIsRejoiningDoesNotSayThatATopicIsMissing(t *testing.T) {
 		bt.OK(t, c.Disk.Delete("/data/state/CONFIRMED"))
 		time.Sleep(300 * time.Millisecond)
 		bt.Must(sub.Partition(0).Stats(r.ctx))(t)
+	})
+}
+
+func TestANodeThatIsReplacedAgainBeforeItIsHeardStartsOver(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		topic := r.onA(wire.TopicOptions{})
+		r.fill(topic, 0, 10)
+		r.Nodes["c"].Kill(nil)
+		time.Sleep(5 * time.Second)
+		operator := r.Dial("operator", client.Options{}, "a")
+		bt.OK(t, operator.ReplaceNode(r.ctx, "c"))
+
+		// It claims its place, and then takes a while to store its identity.
+		c, proceed := r.NewNode("c", "a", "b"), make(chan struct{})
+		c.Disk.SetHook(func(op memfs.Op) error {
+			if strings.Contains(op.Path, "CONFIRMED") {
+				<-proceed
+			}
+			return nil
+		})
+		c.Start()
+		time.Sleep(2 * time.Second)
+		err := operator.ReplaceNode(r.ctx, "c")
+		close(proceed)
+		bt.OK(t, err)
+		r.awaitWhole()
+		r.wantLogOnEach(topic, 10)
 	})
 }

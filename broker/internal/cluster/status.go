@@ -167,12 +167,17 @@ func errNoQuorum(node string) error {
 // removed reports whether this node knows that it has been removed. It may never get the edit
 // that says so, and then finds out by being refused.
 func (m *member) removed() bool {
+	return m.refusedWith(errRemoved(m.self.Name)) || m.meta.current().Roster.removed(m.self.ID)
+}
+
+// refusedWith reports whether some node last turned this one away for a reason.
+func (m *member) refusedWith(reason error) bool {
 	for _, refusal := range m.transport.Refusals() {
-		if strings.HasSuffix(refusal.Error(), errRemoved(m.self.Name).Error()) {
+		if strings.HasSuffix(refusal.Error(), reason.Error()) {
 			return true
 		}
 	}
-	return m.meta.current().Roster.removed(m.self.ID)
+	return false
 }
 
 // report is what a node says of itself.
@@ -253,6 +258,11 @@ func (m *member) monitor() {
 			}
 		}
 		m.router.reports.Store(&all)
+		// An operator who repeats a replacement can overtake a node that has just taken its new
+		// id. That node holds nothing yet, so it starts again and takes the next.
+		if replaced := errReplaced(m.self.Name); m.meta.current().Revision == 0 && m.refusedWith(replaced) {
+			m.node.discardStateIfLost(fmt.Errorf("%w: %w", raftgroup.ErrLost, replaced))
+		}
 		if !refilled && m.health() == nil {
 			refilled = m.dropSetAside() == nil
 		}

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/reel/reel/engine"
+	"github.com/reel/reel/internal/iolock"
 	"github.com/reel/reel/wire"
 )
 
@@ -26,8 +27,7 @@ type publisher struct {
 	stored   func(wire.Appended, error) // p.answer, bound once so that a batch allocates nothing
 
 	// appending is held from the check that the stream goes on until the engine has the batch.
-	// That can wait for a commit, so it is a channel, whose waiters testing/synctest can see.
-	appending chan struct{}
+	appending iolock.Mutex
 
 	mu         sync.Mutex // guards the rest
 	unanswered int        // batches that are with the engine
@@ -49,7 +49,7 @@ func (c *conn) publish(ctx context.Context, x *exchange, req *wire.Request) erro
 	}
 	key := sessionKeyOf(req)
 	return c.server.sessions.open(ctx, key, req.Session.Turn, func(release func()) (stream, error) {
-		p := &publisher{conn: c, exchange: x, key: key, topic: topic, release: release, appending: make(chan struct{}, 1)}
+		p := &publisher{conn: c, exchange: x, key: key, topic: topic, release: release}
 		p.stored = p.answer
 		if err := c.openStream(ctx, x, p, &wire.Reply{TopicOptions: topic.Options()}); err != nil {
 			return nil, err
@@ -60,8 +60,8 @@ func (c *conn) publish(ctx context.Context, x *exchange, req *wire.Request) erro
 
 // publish handles a Publish frame, on the reader.
 func (p *publisher) publish(body []byte) {
-	p.appending <- struct{}{}
-	defer func() { <-p.appending }()
+	p.appending.Lock()
+	defer p.appending.Unlock()
 	p.mu.Lock()
 	stopped := p.stopped
 	if !stopped {
@@ -152,7 +152,7 @@ func (p *publisher) lose(cause error) {
 
 // replace waits for an append in progress, so that the new stream's batches follow it.
 func (p *publisher) replace() {
-	p.appending <- struct{}{}
-	defer func() { <-p.appending }()
+	p.appending.Lock()
+	defer p.appending.Unlock()
 	p.lose(errReplaced)
 }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"sync"
 
+	"github.com/reel/reel/internal/iolock"
 	"github.com/reel/reel/internal/vfs"
 	"github.com/reel/reel/wire"
 )
@@ -42,7 +42,7 @@ type patcher struct {
 	*shared
 	segments *segmentList
 	writer   *writer
-	patching sync.Mutex // held for a whole patch, so that syncs of a file do not overlap
+	patching iolock.Mutex // held for a whole patch, so that syncs of a file do not overlap
 }
 
 func (pt *patcher) patch(h *Hole, batches []byte) (whole bool, err error) {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"sync"
 
+	"github.com/reel/reel/internal/iolock"
 	"github.com/reel/reel/wire"
 )
 
@@ -33,7 +33,7 @@ type TailFile struct {
 type tailRecord struct {
 	save func(TailFile) error // nil if the owner keeps no copy
 
-	mu    sync.Mutex // held across save, so that calls never overlap; guards the rest
+	mu    iolock.Mutex // held across save, so that calls never overlap; guards the rest
 	saved TailFile
 	err   error // after a failed save, nobody knows which value the owner has
 }

@@ -62,6 +62,8 @@ func Open(fs vfs.FS, dir string, o Options) (*DB, error) {
 	if err == nil {
 		err = db.openPebble(o)
 		if err == nil {
+			// After a power cut, a file that the sync manifest had yet to name would never be checked.
+			db.disk.write(db.disk.syncManifest.sync)
 			err = db.failure.watch(o.OnFailure)
 		}
 		if err != nil {

@@ -13,6 +13,8 @@ import (
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/reel/reel/internal/iolock"
 )
 
 const (
@@ -88,7 +90,7 @@ type Group struct {
 	config   Config
 	started  time.Time
 	workers  sync.WaitGroup
-	applying sync.Mutex // keeps Install and Apply apart
+	applying iolock.Mutex // keeps Install and Apply apart
 
 	// hardState belongs to the append worker. Its Commit is never past the synced log.
 	hardState HardState

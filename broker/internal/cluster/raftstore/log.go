@@ -14,6 +14,7 @@ import (
 
 	"github.com/reel/reel/broker/internal/cluster/raftgroup"
 	"github.com/reel/reel/broker/internal/cluster/tasks"
+	"github.com/reel/reel/internal/iolock"
 	"github.com/reel/reel/internal/store/commitlog"
 	"github.com/reel/reel/internal/store/state"
 	"github.com/reel/reel/wire"
@@ -44,12 +45,12 @@ type Log struct {
 
 	// applying is held to change the saved state, and to take a consistent view of it. It
 	// guards the next two.
-	applying sync.Mutex
+	applying iolock.Mutex
 	parts    entryRun // of a change whose last part has yet to be committed
 	unsynced int      // bytes of entries applied since the saved state was last synced
 
 	// files is held to use these, and exclusively to replace them.
-	files  sync.RWMutex
+	files  iolock.Mutex
 	record Record
 	log    *commitlog.Log
 
