@@ -162,7 +162,10 @@ func (t *loadedTopic) earlierDeadLetters(ctx context.Context, subscription strin
 	if errors.Is(err, ErrNotFound) {
 		return store.Redriven{}, nil
 	} else if err != nil {
-		return store.Redriven{}, fmt.Errorf("its dead-letter topic: %w", err)
+		// The subscription may never need that topic, so its trouble is no reason to refuse.
+		t.engine.options.Logger.Warn("cannot read a new subscription's dead-letter topic, so a redrive may bring back older letters",
+			"topic", t.name, "subscription", subscription, "error", err)
+		return store.Redriven{}, ctx.Err()
 	}
 	all, incarnation := dead.extent()
 	return store.Redriven{Incarnation: incarnation, End: all.End}, nil

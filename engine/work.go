@@ -43,6 +43,10 @@ type WorkOptions struct {
 // Work ends when ctx does or a receive call fails, as it does after Close, and
 // returns that error once every handler has returned. It waits out a disk error.
 func (consumer *Consumer) Work(ctx context.Context, o WorkOptions, handle func(ctx context.Context, m Message) error) error {
+	if o.PassLane {
+		plain := handle
+		handle = func(ctx context.Context, m Message) error { return plain(WithLane(ctx, m.Meta.Lane), m) }
+	}
 	return work.Run(ctx, workConsumer{consumer}, work.Options(o), handle)
 }
 
@@ -94,11 +98,18 @@ func (s *loadedSubscription) cancelHandlers(e Epoch) {
 
 // WithLane returns a context under which appended and sent records take the
 // given lane, unless they name their own. An empty lane undoes an outer one.
-func WithLane(ctx context.Context, lane string) context.Context { return lanectx.With(ctx, lane) }
+// Package client heeds it too.
+func WithLane(ctx context.Context, lane string) context.Context {
+	return context.WithValue(lanectx.With(ctx, lane), appendLaneKey{}, lane)
+}
+
+// appendLaneKey holds the lane for [Topic.Append]. That ignores a lane that only package client
+// has put in a context, since programs with a client's handler rely on it to store no lane.
+type appendLaneKey struct{}
 
 // inLaneOf returns rs, or if ctx carries a lane, a copy in which that is the default.
 func (t *loadedTopic) inLaneOf(ctx context.Context, rs []Record) []Record {
-	lane := lanectx.From(ctx)
+	lane, _ := ctx.Value(appendLaneKey{}).(string)
 	if lane == "" {
 		return rs
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/reel/reel/broker"
@@ -62,6 +63,7 @@ func TestANodeHealsItselfFromTheMomentThatItJoins(t *testing.T) {
 			}
 			return nil
 		})
+		synctest.Wait() // for the rest of the step that wrote that
 		c.Kill(nil)
 		bt.OK(t, c.Disk.Flip(slices.Max(r.files("c", "/data/state", ".log")), 20))
 		c.Start()
