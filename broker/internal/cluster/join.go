@@ -26,6 +26,10 @@ import (
 // identityRow is the node's row that holds its [transport.Identity].
 const identityRow = "identity"
 
+// claimRow holds the Store with which the node has asked for a place. If it is killed before it
+// has stored its identity, it then knows that place for its own.
+const claimRow = "claim"
+
 func readIdentity(db *state.DB) (transport.Identity, error) {
 	return raftstore.GetRow[transport.Identity](db, identityRow)
 }
@@ -155,14 +159,22 @@ type joiner struct {
 // join joins the cluster that the node's peers are in, or founds it with them. It tries
 // until it can, and reports why each try failed.
 func (j joiner) join(ctx context.Context, report func(error)) (transport.Identity, error) {
-	find := j.findCluster
-	if j.dir.SelfHealing() {
-		find = j.findNewPlace
+	find := j.findNewPlace
+	if !j.dir.SelfHealing() {
+		claimed, err := raftstore.GetRow[string](j.dir.DB(), claimRow)
+		if err != nil {
+			return transport.Identity{}, err
+		}
+		j.store = cmp.Or(claimed, j.store)
+		find = j.findCluster
 	}
 	for {
 		r, err := find(ctx)
 		if err == nil {
 			return j.enrol(r)
+		}
+		if failure := j.dir.DB().Err(); failure != nil {
+			return transport.Identity{}, failure // so that the node reloads its saved state
 		}
 		report(err)
 		if err := tasks.Sleep(ctx, tick); err != nil {
@@ -208,6 +220,10 @@ func (j joiner) findCluster(ctx context.Context) (*roster, error) {
 				return nil, err
 			}
 			// The roster may be an old one, so the place is this node's only once an edit says so.
+			var c state.NodeChange
+			if err := cmp.Or(raftstore.PutRow(&c, claimRow, j.store), j.dir.DB().CommitNode(&c)); err != nil {
+				return nil, err
+			}
 			claimed, err := j.probe(ctx, founders[i], transport.Hello{Claim: m.ID})
 			if place := claimed.Roster.byName(name); err == nil && place != nil && place.Store == j.store {
 				return &claimed.Roster, nil

@@ -159,3 +159,38 @@ func TestANodeThatIsReplacedAgainBeforeItIsHeardStartsOver(t *testing.T) {
 		r.wantLogOnEach(topic, 10)
 	})
 }
+
+func TestANodeThatIsKilledAfterItHasClaimedItsPlaceKeepsIt(t *testing.T) {
+	onThree(t, func(t *testing.T, r *fixture) {
+		bt.OK(t, r.client.AddNode(r.ctx, "d", bt.Addr("d")))
+		d := r.NewNode("d", "a")
+		d.Start()
+		d.Kill(nil) // which leaves a directory, so that the hook below lets it start
+		d.Disk.SetHook(func(op memfs.Op) error {
+			if strings.Contains(op.Path, "REEL.tmp") {
+				return errDisk
+			}
+			return nil
+		})
+		d.Start()
+		time.Sleep(2 * time.Second)
+		d.Kill(nil)
+		r.awaitWhole()
+	})
+}
+
+func TestAScrubFindsALostMarkerThoughTheSyncManifestWasLostBefore(t *testing.T) {
+	onThreeWith(t, scrubOften, func(t *testing.T, r *fixture) {
+		c := r.Nodes["c"]
+		c.Kill(nil)
+		bt.OK(t, c.Disk.Delete("/data/state/SYNCED"))
+		r.awaitWhole()
+		for _, file := range r.files("c", "/data/state", "") {
+			if strings.Contains(file, "marker.format-version") {
+				bt.OK(t, c.Disk.Delete(file))
+			}
+		}
+		time.Sleep(10 * time.Second)
+		bt.Equal(t, "reloads", repairsOf(r.awaitWhole(), "c").Reloads, 1)
+	})
+}

@@ -90,6 +90,9 @@ func openSyncManifest(fsys vfs.FS, dir string, readOnly bool) (*syncManifest, er
 	if readOnly {
 		return m, nil
 	}
+	if err := m.addMarkers(); err != nil {
+		return nil, err
+	}
 	m.file, err = fsys.OpenFile(path, os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return nil, err
@@ -100,6 +103,25 @@ func openSyncManifest(fsys vfs.FS, dir string, readOnly bool) (*syncManifest, er
 		return nil, errors.Join(err, m.close())
 	}
 	return m, nil
+}
+
+// addMarkers names the marker files that an earlier sync manifest, since lost, had named.
+// Pebble never writes them again, so their loss would otherwise go unnoticed from then on.
+func (m *syncManifest) addMarkers() error {
+	names, err := m.fs.List(m.dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if _, named := m.entries[name]; named || !strings.HasPrefix(name, "marker.") {
+			continue
+		}
+		if err := m.fs.SyncDir(m.dir); err != nil {
+			return err
+		}
+		m.entries[name] = syncedPrefix{sum: xxhash.Sum64(nil)}
+	}
+	return nil
 }
 
 func (m *syncManifest) lock()   { m.sem <- struct{}{} }
