@@ -52,7 +52,7 @@ func (q queue) work(ctx context.Context, do func(ctx context.Context, job string
 	if err != nil {
 		return err
 	}
-	defer consumer.Close()
+	defer consumer.Close() //nolint:errcheck // closing the engine reports any failure
 	options := engine.WorkOptions{
 		Workers: 4,
 		Grace:   10 * time.Second,
